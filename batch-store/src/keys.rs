@@ -1,0 +1,58 @@
+//! The layout of the key space. Numbers are fixed-width hex, so that they sort as numbers.
+
+use std::ops::Range;
+
+pub const FORMAT: &str = "format";
+pub const NEXT_ID: &str = "next-id";
+pub const INSTANCES: &str = "i/";
+
+pub fn instance(id: u64) -> String {
+    format!("{INSTANCES}{id:016x}")
+}
+
+/// Holds the id of the newest instance with this identity, and outlives it.
+pub fn identity(identity: &str) -> String {
+    format!("k/{identity}")
+}
+
+pub fn job(job: &str) -> String {
+    format!("j/{job}\0")
+}
+
+pub fn job_entry(name: &str, id: u64) -> String {
+    format!("{}{id:016x}", job(name))
+}
+
+/// The prefix of everything else that belongs to an instance.
+pub fn run(id: u64) -> String {
+    format!("r/{id:016x}/")
+}
+
+pub fn epoch(id: u64) -> String {
+    run(id) + "epoch"
+}
+
+pub fn stop_request(id: u64) -> String {
+    run(id) + "stop"
+}
+
+pub fn step(id: u64, path: &str) -> String {
+    format!("{}s/{path}", run(id))
+}
+
+pub fn rejects(id: u64, path: &str) -> String {
+    format!("{}x/{path}\0", run(id))
+}
+
+pub fn reject(id: u64, path: &str, number: u64) -> String {
+    format!("{}{number:016x}", rejects(id, path))
+}
+
+/// The keys that start with `prefix`, whose last character is an ASCII separator.
+pub fn under(prefix: &str) -> Range<String> {
+    let mut end = prefix.to_owned();
+    if let Some(last) = end.pop() {
+        end.push(char::from(last as u8 + 1));
+    }
+    prefix.to_owned()..end
+}

@@ -1,0 +1,26 @@
+//! The durable record of batch runs. Programs use it through `batch-core`.
+//!
+//! A [`Store`] is an ordered map with guarded commits and locks that die with their process.
+//! [`Repository`] and [`Owner`] build the life of a run on those primitives, once for every back
+//! end.
+
+mod error;
+mod keys;
+mod memory;
+mod owner;
+mod record;
+mod redb;
+mod repository;
+mod store;
+
+pub use error::{Error, Result};
+pub use memory::MemoryStore;
+pub use owner::{Edit, Owner};
+pub use record::{
+    Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Progress,
+    Reject, Phase, Status, Step, StepExecution, Time, Tuning, Value,
+};
+pub use repository::{FORMAT_VERSION, Latest, Repository};
+pub use store::{Change, Guard, Lock, Order, Store};
+
+pub use self::redb::{Access, RedbStore};

@@ -1,0 +1,103 @@
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::record::encode;
+use crate::{Change, Error, Guard, Instance, Lock, Reject, Result, Step, Store, keys};
+
+/// A change to an instance.
+#[derive(Clone, Copy, Debug)]
+pub enum Edit<'a> {
+    /// Replaces the instance's record.
+    Instance(&'a Instance),
+    /// Replaces a step's record.
+    Step(&'a Step),
+    /// Removes the step with this path, and its rejects.
+    Forget(&'a str),
+    /// Sets the reject with this number of the step with this path.
+    Reject(&'a str, u64, &'a Reject),
+}
+
+/// The right to change one instance. While it exists, the instance counts as alive.
+///
+/// Edits reach the store in the order given, and threads that commit at the same time share one
+/// transaction. After one failed commit nothing more is written, because what the store holds is
+/// then unknown.
+#[derive(Debug)]
+pub struct Owner {
+    store: Arc<dyn Store>,
+    id: u64,
+    epoch: [Guard; 1],
+    queue: Mutex<Queue>,
+    committed: Condvar,
+    _lock: Lock,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    changes: Vec<Change>,
+    /// How many changes have ever been queued, and how many of them are durable.
+    queued: usize,
+    durable: usize,
+    committing: bool,
+    failure: Option<Error>,
+}
+
+impl Owner {
+    pub(crate) fn new(store: Arc<dyn Store>, id: u64, epoch: u64, lock: Lock) -> Self {
+        let epoch = [Guard { key: keys::epoch(id), value: Some(encode(&epoch)) }];
+        Self { store, id, epoch, queue: Mutex::default(), committed: Condvar::new(), _lock: lock }
+    }
+
+    /// The instance's id.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Queues `edits` to be saved, all or none, by the next commit.
+    pub fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {
+        let mut changes = Vec::new();
+        for edit in edits {
+            changes.push(match edit {
+                Edit::Instance(instance) => Change::Put(keys::instance(self.id), encode(instance)),
+                Edit::Step(step) => Change::Put(keys::step(self.id, &step.path), encode(step)),
+                Edit::Reject(path, number, reject) => {
+                    Change::Put(keys::reject(self.id, path, number), encode(reject))
+                }
+                Edit::Forget(path) => Change::Delete(keys::step(self.id, path)),
+            });
+            if let Edit::Forget(path) = edit {
+                changes.push(Change::DeleteRange(keys::under(&keys::rejects(self.id, path))));
+            }
+        }
+        let mut queue = self.queue.lock();
+        queue.queued += changes.len();
+        queue.changes.append(&mut changes);
+    }
+
+    /// Makes everything staged so far durable.
+    pub fn commit(&self) -> Result<()> {
+        let mut queue = self.queue.lock();
+        let wanted = queue.queued;
+        loop {
+            if let Some(error) = &queue.failure {
+                return Err(error.clone());
+            } else if queue.durable >= wanted {
+                return Ok(());
+            } else if queue.committing {
+                self.committed.wait(&mut queue);
+                continue;
+            }
+            let changes = mem::take(&mut queue.changes);
+            queue.committing = true;
+            match MutexGuard::unlocked(&mut queue, || self.store.commit(&self.epoch, &changes)) {
+                Ok(true) => queue.durable += changes.len(),
+                Ok(false) => queue.failure = Some(Error::Fenced(self.id)),
+                Err(error) => queue.failure = Some(error),
+            }
+            queue.committing = false;
+            self.committed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,390 @@
+//! What is stored. Every record is CBOR with named fields; a change that an earlier build would
+//! misread needs a new [`FORMAT_VERSION`](crate::FORMAT_VERSION).
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    ciborium::into_writer(record, &mut bytes).expect("records hold only plain data");
+    bytes
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A value of the job's own, as CBOR.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Value(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+/// Microseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub u64);
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        Self::UNIX_EPOCH + Duration::from_micros(time.0)
+    }
+}
+
+/// Where a run, an execution or a step stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Status {
+    /// A live process is running it.
+    #[default]
+    Started,
+    /// It is running, and has been asked to stop.
+    Stopping,
+    /// It stopped on request, and can be resumed.
+    Stopped,
+    /// It ended with an error, and can be resumed.
+    Failed,
+    /// Its process died, and it can be resumed.
+    Crashed,
+    /// It ran to its end.
+    Completed,
+    /// An operator gave it up for good.
+    Abandoned,
+}
+
+impl Status {
+    /// Whether a process is at work on it.
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Started | Self::Stopping)
+    }
+
+    /// Whether nothing is left to resume.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Abandoned)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A job with its identifying parameters, and every attempt to run it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Instance {
+    /// Unique in the store, and never reused.
+    pub id: u64,
+    /// The job's name.
+    pub job: String,
+    /// A digest of the job's name and identifying parameters.
+    pub identity: String,
+    /// Whether the same identity may run again after completion.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeatable: bool,
+    /// Where it stands.
+    pub status: Status,
+    /// Whether it waits for an operator's go-ahead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: bool,
+    /// The parameters of the newest execution, without secrets and services.
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: BTreeMap<String, Value>,
+    /// What the job returned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub value: Option<Value>,
+    /// The exit status and process exit code, if the job chose them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit: Option<(String, u8)>,
+    /// The attempts, oldest first.
+    pub executions: Vec<Execution>,
+    /// What operators changed by hand, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interventions: Vec<Intervention>,
+}
+
+impl Instance {
+    /// Records that the process that was running it, if any, is gone.
+    pub(crate) fn orphan(&mut self) {
+        if self.status.is_running() {
+            self.status = Status::Crashed;
+            if let Some(execution) = self.executions.last_mut() {
+                execution.status = Status::Crashed;
+            }
+        }
+    }
+}
+
+/// One attempt to run an instance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Execution {
+    /// How it stands or ended.
+    pub status: Status,
+    /// When it began.
+    pub started: Time,
+    /// When it ended, unless it is running or crashed.
+    pub ended: Option<Time>,
+    /// Its non-identifying parameters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: BTreeMap<String, Value>,
+    /// The operator's overrides.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tuning: Tuning,
+    /// Why it failed or stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// Whether it failed because going on would not have been safe.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: bool,
+    /// The paths of the steps whose errors ended it, if the job's body returned an error.
+    #[serde(skip_serializing_if = "is_default")]
+    pub causes: Option<Vec<String>>,
+}
+
+/// Overrides of the options that a job's chunk steps declare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// Items in a chunk.
+    pub chunk_size: Option<usize>,
+    /// Threads that process items.
+    pub threads: Option<usize>,
+    /// Records that a step may skip.
+    pub skip_limit: Option<u64>,
+}
+
+/// A change that an operator made to a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intervention {
+    /// When.
+    pub at: Time,
+    /// What, in words.
+    pub action: String,
+}
+
+/// What a [`Step`] record stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// A step.
+    #[default]
+    Step,
+    /// A loop or partition; the value is its keys.
+    Plan,
+    /// A point where the job stops itself; completed once an operator lets it pass.
+    Stop,
+}
+
+/// Everything that is known of one step of an instance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    /// Its identity within the instance.
+    pub path: String,
+    /// What the record stands for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: Kind,
+    /// Where it ran: a position in a sequence, then a branch and a position for each fan-out.
+    pub place: Vec<u32>,
+    /// Where it stands.
+    pub status: Status,
+    /// Whether its failure is to be tried again rather than replayed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reopened: bool,
+    /// A random number that stays the same until the step completes or is forgotten.
+    pub key: u128,
+    /// A digest of the data arguments that it first had.
+    pub arguments: Option<u64>,
+    /// What it returned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub value: Option<Value>,
+    /// Its counts, as of the checkpoint.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counts: Counts,
+    /// How far it says that it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub progress: Option<Progress>,
+    /// Where its pipeline resumes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Value>,
+    /// The state that its own code saved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saved: Option<Value>,
+    /// The files that it read to their end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: Vec<FileRead>,
+    /// The files that it writes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Vec<FileWritten>,
+    /// The bytes that go before its rejects to make them a file like the input.
+    #[serde(skip_serializing_if = "is_default", with = "serde_bytes")]
+    pub reject_header: Vec<u8>,
+    /// Its attempts, oldest first.
+    pub executions: Vec<StepExecution>,
+}
+
+/// One attempt to run a step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepExecution {
+    /// The job's execution that it was part of, from 1.
+    pub execution: usize,
+    /// How it stands or ended.
+    pub status: Status,
+    /// When it began.
+    pub started: Time,
+    /// When it ended or, if it has not, when it was last recorded.
+    pub updated: Time,
+    /// The messages of its error, outermost first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Vec<String>,
+}
+
+/// Work done out of a total, in any unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What is done.
+    pub done: u64,
+    /// What there is in all.
+    pub total: u64,
+}
+
+/// What a step has done, over all executions of its run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Items read without error.
+    pub read: u64,
+    /// Items written.
+    pub written: u64,
+    /// Items that a `filter` dropped, or that a `flat_map` turned into nothing.
+    pub filtered: u64,
+    /// Bad records skipped: the sum of the next three.
+    pub skipped: u64,
+    /// Records that could not be read.
+    pub read_skips: u64,
+    /// Items that could not be processed.
+    pub process_skips: u64,
+    /// Items that could not be written.
+    pub write_skips: u64,
+    /// Chunks finished.
+    pub commits: u64,
+    /// Chunks, or writes of a chunk, that failed.
+    pub rollbacks: u64,
+    /// Attempts repeated after an error.
+    pub retries: u64,
+    /// The step's own named counters.
+    pub counters: BTreeMap<String, u64>,
+}
+
+impl Counts {
+    /// The named counter's value; zero if it was never counted.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
+    }
+}
+
+impl AddAssign<&Self> for Counts {
+    fn add_assign(&mut self, other: &Self) {
+        self.read += other.read;
+        self.written += other.written;
+        self.filtered += other.filtered;
+        self.skipped += other.skipped;
+        self.read_skips += other.read_skips;
+        self.process_skips += other.process_skips;
+        self.write_skips += other.write_skips;
+        self.commits += other.commits;
+        self.rollbacks += other.rollbacks;
+        self.retries += other.retries;
+        for (name, count) in &other.counters {
+            let total = self.counters.entry(name.clone()).or_default();
+            *total = total.saturating_add(*count);
+        }
+    }
+}
+
+impl<C: std::borrow::Borrow<Self>> std::iter::Sum<C> for Counts {
+    fn sum<I: Iterator<Item = C>>(all: I) -> Self {
+        let mut total = Self::default();
+        all.for_each(|counts| total += counts.borrow());
+        total
+    }
+}
+
+/// What the file system says of a file. Any write changes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileStamp {
+    /// Its length in bytes.
+    pub len: u64,
+    /// Its number in the file system.
+    pub inode: u64,
+    /// When its content last changed, as programs may set it.
+    pub modified: Time,
+    /// When anything about it last changed, as only the system sets it.
+    pub changed: Time,
+}
+
+/// The first `len` bytes of a file, as a step read them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRead {
+    /// The file, as an absolute path.
+    pub path: PathBuf,
+    /// Its stamp, if an equal stamp proves it untouched.
+    pub stamp: Option<FileStamp>,
+    /// How many bytes were read.
+    pub len: u64,
+    /// Their CRC-32.
+    pub checksum: u32,
+}
+
+/// A file that a step writes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileWritten {
+    /// Its final name.
+    pub path: PathBuf,
+    /// Its name until it is whole.
+    pub temporary: PathBuf,
+}
+
+/// The part of a pipeline where something went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// Reading or decoding a record.
+    Read,
+    /// A stage between the reader and the writer.
+    Process,
+    /// Encoding or writing an item.
+    Write,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A record that was skipped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reject {
+    /// Where in the pipeline it failed.
+    pub phase: Phase,
+    /// Where in the input it is: a file and line, or an item's number.
+    pub position: String,
+    /// Its bytes in the input file, if it has any and the step keeps them.
+    #[serde(with = "serde_bytes")]
+    pub raw: Option<Vec<u8>>,
+    /// What was wrong with it.
+    pub error: String,
+}

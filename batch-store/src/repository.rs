@@ -1,0 +1,224 @@
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::record::encode;
+use crate::{
+    Change, Error, Guard, Instance, Lock, Order, Owner, Reject, Result, Status, Step, Store, keys,
+};
+
+/// The newest format that this build reads, and the one that it writes.
+pub const FORMAT_VERSION: u64 = 1;
+
+/// The runs in a [`Store`]. Anyone may read them; changing one takes its [`Owner`].
+#[derive(Clone, Debug)]
+pub struct Repository {
+    store: Arc<dyn Store>,
+}
+
+/// The newest instance of an identity.
+#[derive(Clone, Debug)]
+pub struct Latest {
+    /// Its id.
+    pub id: u64,
+    /// Its record; `None` if it completed and has been purged.
+    pub instance: Option<Instance>,
+}
+
+impl Repository {
+    /// Reads `store`, unless a later release wrote it.
+    pub fn open(store: Arc<dyn Store>) -> Result<Self> {
+        let repository = Self { store };
+        match repository.get(keys::FORMAT)? {
+            Some(found) if found > FORMAT_VERSION => Err(Error::NewerFormat {
+                store: repository.location(),
+                found,
+                supported: FORMAT_VERSION,
+            }),
+            _ => Ok(repository),
+        }
+    }
+
+    /// Where the store is.
+    pub fn location(&self) -> String {
+        self.store.location()
+    }
+
+    /// An instance as it stands now: crashed, if its owner has died.
+    pub fn instance(&self, id: u64) -> Result<Option<Instance>> {
+        self.get(&keys::instance(id))?.map(|stored| self.with_live_status(stored)).transpose()
+    }
+
+    /// Up to `limit` instances with an id below `before`, newest first.
+    pub fn instances(&self, job: Option<&str>, before: u64, limit: usize) -> Result<Vec<Instance>> {
+        let (start, end) = match job {
+            Some(job) => (keys::job(job), keys::job_entry(job, before)),
+            None => (keys::INSTANCES.into(), keys::instance(before)),
+        };
+        let mut instances = Vec::new();
+        for (_, bytes) in self.store.scan(&start..&end, Order::Descending, limit)? {
+            instances.extend(match job {
+                Some(_) => self.instance(self.decode(&bytes)?)?,
+                None => Some(self.with_live_status(self.decode(&bytes)?)?),
+            });
+        }
+        Ok(instances)
+    }
+
+    /// The newest instance with this identity.
+    pub fn latest(&self, identity: &str) -> Result<Option<Latest>> {
+        let id = self.get(&keys::identity(identity))?;
+        id.map(|id| Ok(Latest { id, instance: self.instance(id)? })).transpose()
+    }
+
+    /// An instance's steps, in the order of the job's body.
+    pub fn steps(&self, id: u64) -> Result<Vec<Step>> {
+        let mut steps: Vec<Step> = self.list(&keys::step(id, ""), "", usize::MAX)?;
+        steps.sort_by(|a, b| a.place.cmp(&b.place));
+        Ok(steps)
+    }
+
+    /// Up to `limit` of a step's rejects, in input order, leaving out the first `from`.
+    pub fn rejects(&self, id: u64, path: &str, from: u64, limit: usize) -> Result<Vec<Reject>> {
+        self.list(&keys::rejects(id, path), &keys::reject(id, path, from), limit)
+    }
+
+    /// Stores a new instance, gives it an id and takes it.
+    ///
+    /// Returns `None` if `previous` is no longer the newest instance of its identity.
+    pub fn create(&self, instance: &mut Instance, previous: Option<u64>) -> Result<Option<Owner>> {
+        let identity = keys::identity(&instance.identity);
+        while self.get(&identity)? == previous {
+            let next = self.get(keys::NEXT_ID)?;
+            let lock = self.lock_free_id(next.unwrap_or(1), &mut instance.id)?;
+            let id = instance.id;
+            let guards = [guard(keys::NEXT_ID, next), guard(&identity, previous)];
+            let changes = [
+                Change::Put(keys::FORMAT.into(), encode(&FORMAT_VERSION)),
+                Change::Put(keys::NEXT_ID.into(), encode(&(id + 1))),
+                Change::Put(identity.clone(), encode(&id)),
+                Change::Put(keys::job_entry(&instance.job, id), encode(&id)),
+                Change::Put(keys::epoch(id), encode(&1)),
+                Change::Put(keys::instance(id), encode(instance)),
+            ];
+            if self.store.commit(&guards, &changes)? {
+                return Ok(Some(Owner::new(self.store.clone(), id, 1, lock)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes an instance, and shuts out whoever had it before.
+    ///
+    /// Returns `None` if a live process has it, or if it does not exist.
+    pub fn take(&self, id: u64) -> Result<Option<(Owner, Instance)>> {
+        let Some(lock) = self.store.try_lock(id)? else { return Ok(None) };
+        let Some(epoch) = self.get::<u64>(&keys::epoch(id))? else { return Ok(None) };
+        let changes = [
+            Change::Put(keys::epoch(id), encode(&(epoch + 1))),
+            Change::Delete(keys::stop_request(id)),
+        ];
+        if !self.store.commit(&[guard(&keys::epoch(id), Some(epoch))], &changes)? {
+            return Ok(None);
+        }
+        // Only now can the record no longer change under us.
+        Ok(self.get::<Instance>(&keys::instance(id))?.map(|mut instance| {
+            instance.orphan();
+            (Owner::new(self.store.clone(), id, epoch + 1, lock), instance)
+        }))
+    }
+
+    /// Asks the process that runs an instance to stop.
+    pub fn request_stop(&self, id: u64) -> Result<()> {
+        self.store.commit(&[], &[Change::Put(keys::stop_request(id), Vec::new())]).map(drop)
+    }
+
+    /// Whether the instance has been asked to stop since it was last taken.
+    pub fn stop_requested(&self, id: u64) -> Result<bool> {
+        Ok(self.store.get(&keys::stop_request(id))?.is_some())
+    }
+
+    /// Removes those of `instances` that are final and unchanged, and returns their ids.
+    ///
+    /// The identity of a completed instance stays, so that it is still not run twice.
+    pub fn purge(&self, instances: &[Instance]) -> Result<Vec<u64>> {
+        let (mut guards, mut changes, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        for instance in instances.iter().filter(|instance| instance.status.is_final()) {
+            let (id, identity) = (instance.id, keys::identity(&instance.identity));
+            // The epoch is read first: whoever takes the instance after the comparison raises it.
+            let epoch = self.get(&keys::epoch(id))?;
+            if self.store.is_locked(id)? || self.instance(id)?.as_ref() != Some(instance) {
+                continue;
+            }
+            guards.push(guard(&keys::epoch(id), epoch));
+            let must_refuse = instance.status == Status::Completed && !instance.repeatable;
+            if !must_refuse && self.get(&identity)? == Some(id) {
+                guards.push(guard(&identity, Some(id)));
+                changes.push(Change::Delete(identity));
+            }
+            changes.push(Change::Delete(keys::instance(id)));
+            changes.push(Change::Delete(keys::job_entry(&instance.job, id)));
+            changes.push(Change::DeleteRange(keys::under(&keys::run(id))));
+            ids.push(id);
+        }
+        if ids.is_empty() || self.store.commit(&guards, &changes)? {
+            Ok(ids)
+        } else {
+            self.purge(instances)
+        }
+    }
+
+    /// Gives unused space back to the system.
+    pub fn compact(&self) -> Result<()> {
+        self.store.compact()
+    }
+
+    /// Passes over the ids that other processes are about to use, rather than wait for them.
+    fn lock_free_id(&self, from: u64, id: &mut u64) -> Result<Lock> {
+        *id = from;
+        loop {
+            match self.store.try_lock(*id)? {
+                Some(lock) => return Ok(lock),
+                None => *id += 1,
+            }
+        }
+    }
+
+    fn with_live_status(&self, mut instance: Instance) -> Result<Instance> {
+        while instance.status.is_running() {
+            if self.store.is_locked(instance.id)? {
+                if self.stop_requested(instance.id)? {
+                    instance.status = Status::Stopping;
+                }
+                break;
+            }
+            // The owner may have ended in good order between the read and the probe.
+            match self.get(&keys::instance(instance.id))? {
+                Some(reread) if reread != instance => instance = reread,
+                _ => instance.orphan(),
+            }
+        }
+        Ok(instance)
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.store.get(key)?.map(|bytes| self.decode(&bytes)).transpose()
+    }
+
+    fn list<T: DeserializeOwned>(&self, prefix: &str, from: &str, limit: usize) -> Result<Vec<T>> {
+        let all = keys::under(prefix);
+        let entries = self.store.scan(from.max(&all.start)..&all.end, Order::Ascending, limit)?;
+        entries.into_iter().map(|(_, bytes)| self.decode(&bytes)).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        ciborium::from_reader(bytes).map_err(|error| Error::Damaged {
+            store: self.location(),
+            cause: format!("a record does not decode: {error}"),
+        })
+    }
+}
+
+fn guard(key: &str, number: Option<u64>) -> Guard {
+    Guard { key: key.into(), value: number.as_ref().map(encode) }
+}
