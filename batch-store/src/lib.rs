@@ -17,8 +17,8 @@ pub use error::{Error, Result};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use record::{
-    Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Progress,
-    Reject, Phase, Status, Step, StepExecution, Time, Tuning, Value,
+    Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Phase,
+    Progress, Reject, Status, Step, StepExecution, Time, Tuning, Value,
 };
 pub use repository::{FORMAT_VERSION, Latest, Repository};
 pub use store::{Change, Guard, Lock, Order, Store};

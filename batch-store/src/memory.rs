@@ -29,7 +29,8 @@ impl Store for MemoryStore {
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>> {
         let entries = self.entries.lock();
-        let range = entries.range::<str, _>((Bound::Included(keys.start), Bound::Excluded(keys.end)));
+        let range =
+            entries.range::<str, _>((Bound::Included(keys.start), Bound::Excluded(keys.end)));
         Ok(order.take(range.map(|(key, value)| (key.clone(), value.clone())), limit))
     }
 

@@ -31,7 +31,7 @@ pub struct Owner {
     epoch: [Guard; 1],
     queue: Mutex<Queue>,
     committed: Condvar,
-    _lock: Lock,
+    lock: Mutex<Option<Lock>>,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +47,14 @@ struct Queue {
 impl Owner {
     pub(crate) fn new(store: Arc<dyn Store>, id: u64, epoch: u64, lock: Lock) -> Self {
         let epoch = [Guard { key: keys::epoch(id), value: Some(encode(&epoch)) }];
-        Self { store, id, epoch, queue: Mutex::default(), committed: Condvar::new(), _lock: lock }
+        Self {
+            store,
+            id,
+            epoch,
+            queue: Mutex::default(),
+            committed: Condvar::new(),
+            lock: Mutex::new(Some(lock)),
+        }
     }
 
     /// The instance's id.
@@ -74,6 +81,12 @@ impl Owner {
         let mut queue = self.queue.lock();
         queue.queued += changes.len();
         queue.changes.append(&mut changes);
+    }
+
+    /// Gives the instance up, as dropping does. Later commits fail.
+    pub fn release(&self) {
+        self.queue.lock().failure.get_or_insert(Error::Fenced(self.id));
+        self.lock.lock().take();
     }
 
     /// Makes everything staged so far durable.

@@ -75,7 +75,9 @@ fn purging_keeps_what_can_resume_and_what_must_be_refused() {
     on_every_store(|store| {
         let runs = Repository::open(store).unwrap();
         let repeatable = Instance { repeatable: true, ..instance("again", Status::Completed) };
-        for mut new in [instance("failed", Status::Failed), instance("done", Status::Completed), repeatable] {
+        for mut new in
+            [instance("failed", Status::Failed), instance("done", Status::Completed), repeatable]
+        {
             runs.create(&mut new, None).unwrap().unwrap();
         }
         assert_eq!(runs.purge(&runs.instances(None, u64::MAX, 9).unwrap()).unwrap(), [3, 2]);
@@ -84,7 +86,10 @@ fn purging_keeps_what_can_resume_and_what_must_be_refused() {
         assert_eq!(runs.instances(Some("job"), u64::MAX, 9).unwrap().len(), 1);
         assert!(matches!(runs.latest("done").unwrap(), Some(Latest { id: 2, instance: None })));
         assert!(runs.latest("again").unwrap().is_none());
-        assert_eq!(runs.create(&mut instance("new", Status::Started), None).unwrap().unwrap().id(), 4);
+        assert_eq!(
+            runs.create(&mut instance("new", Status::Started), None).unwrap().unwrap().id(),
+            4
+        );
     });
 }
 

@@ -53,7 +53,8 @@ fn a_writer_stuck_in_a_commit_is_waited_for_then_named() {
     let open = || RedbStore::open_with_patience(&path, Access::Write, Duration::from_millis(50));
     let store = open().unwrap();
     let mut builder = redb::Builder::new();
-    let other = builder.set_concurrency_mode(redb::ConcurrencyMode::MultiWriter).open(&path).unwrap();
+    let other =
+        builder.set_concurrency_mode(redb::ConcurrencyMode::MultiWriter).open(&path).unwrap();
     let stuck = other.begin_write().unwrap();
 
     assert!(matches!(store.commit(&[], &[]), Err(Error::Busy { .. })));

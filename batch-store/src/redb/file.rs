@@ -7,7 +7,9 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use redb::backends::FileBackend;
-use redb::{Builder, ConcurrencyMode, Database, Error, ReadOnlyDatabase, StorageBackend, StorageError};
+use redb::{
+    Builder, ConcurrencyMode, Database, Error, ReadOnlyDatabase, StorageBackend, StorageError,
+};
 
 use super::patient::Patient;
 use crate::Lock;
@@ -63,7 +65,8 @@ impl StoreFile {
     }
 
     pub fn open_read_only(&self) -> Result<ReadOnlyDatabase, Error> {
-        Ok(builder().open_read_only_with_backend(Patient::new(self.backend(false)?, self.patience))?)
+        Ok(builder()
+            .open_read_only_with_backend(Patient::new(self.backend(false)?, self.patience))?)
     }
 
     pub fn try_lock(&self, id: u64) -> Result<Option<Lock>, Error> {

@@ -67,18 +67,26 @@ impl RedbStore {
 
     /// A store for this process alone on any redb back end, such as a simulated disk.
     pub fn with_backend(backend: impl StorageBackend) -> Result<Self> {
-        let store = Self { home: Home::Backend(ProcessLocks::default()), database: RwLock::default() };
+        let store =
+            Self { home: Home::Backend(ProcessLocks::default()), database: RwLock::default() };
         let open = || {
             let mut builder = Database::builder();
-            let database = builder.set_check_integrity_on_open(true).create_with_backend(backend)?;
+            let database =
+                builder.set_check_integrity_on_open(true).create_with_backend(backend)?;
             create_table(&database).map(|()| database)
         };
-        *store.database.write() = Some(Handle::Writer(open().map_err(|error| store.explain(error))?));
+        *store.database.write() =
+            Some(Handle::Writer(open().map_err(|error| store.explain(error))?));
         Ok(store)
     }
 
-    fn with<T>(&self, access: Access, act: impl FnOnce(&Handle) -> Result<T, redb::Error>) -> Result<T> {
-        let serves = |handle: &Handle| access == Access::Read || matches!(handle, Handle::Writer(_));
+    fn with<T>(
+        &self,
+        access: Access,
+        act: impl FnOnce(&Handle) -> Result<T, redb::Error>,
+    ) -> Result<T> {
+        let serves =
+            |handle: &Handle| access == Access::Read || matches!(handle, Handle::Writer(_));
         let result = loop {
             if let Some(handle) = self.database.read().as_ref().filter(|handle| serves(handle)) {
                 break act(handle);
@@ -183,7 +191,12 @@ impl Store for RedbStore {
         self.read(|table| Ok(table.get(key.as_bytes())?.map(|found| found.value().to_vec())))
     }
 
-    fn scan(&self, keys: Range<&str>, order: Order, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+    fn scan(
+        &self,
+        keys: Range<&str>,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
         self.read(|table| {
             let entries = table.range(keys.start.as_bytes()..keys.end.as_bytes())?.map(|entry| {
                 let (key, value) = entry?;

@@ -1,0 +1,208 @@
+//! The grammar of the command line.
+
+use std::path::PathBuf;
+
+use batch_store::Tuning;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use clap_complete::Shell;
+use jiff::{Span, SpanRelativeTo};
+
+use crate::job::{Kind, ParameterSpec, flag_name};
+use crate::operator::RunOptions;
+use crate::text::Leaf;
+use crate::{JobDefinition, Params, value};
+
+const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 resume refused";
+
+pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
+    let job_names = || PossibleValuesParser::new(jobs.iter().map(|job| job.graph.name));
+    let id = || {
+        Arg::new("id")
+            .value_name("ID")
+            .required(true)
+            .value_parser(value_parser!(u64))
+            .help("The run's id")
+    };
+    let step = || {
+        Arg::new("step")
+            .value_name("STEP")
+            .required(true)
+            .help("A step's name or path, as `show` prints it")
+    };
+    let dry_run = || flag("dry-run", "Only say what would change");
+    let on_run = |name, about| Command::new(name).about(about).arg(id());
+    let run_flags = [
+        flag("again", "Start a new run, even if these parameters have had one"),
+        flag("ok-if-completed", "Exit with 0 instead of 5 if the run has already completed"),
+    ];
+    Command::new(program)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .after_help(EXIT_CODES)
+        .args([
+            option("store", "PATH", "The store's file [default: in the user's state folder]")
+                .env("BATCH_STORE")
+                .hide_env_values(true)
+                .value_parser(value_parser!(PathBuf)),
+            flag("json", "Print results as JSON"),
+        ].map(|arg| arg.global(true).help_heading("Global options")))
+        .subcommands([
+            Command::new("run")
+                .about("Start a job, or resume it after a failure, a signal or a crash")
+                .subcommand_required(true)
+                .arg_required_else_help(true)
+                .disable_help_subcommand(true)
+                .subcommand_value_name("JOB")
+                .subcommand_help_heading("Jobs")
+                .args(run_flags.into_iter().chain(tuning()).map(|arg| arg.global(true).help_heading("Run options")))
+                .subcommands(jobs.iter().map(job_command)),
+            Command::new("jobs").about("List the jobs and their parameters"),
+            Command::new("graph").about("Draw a job's graph").args([
+                Arg::new("job").value_name("JOB").required(true).value_parser(job_names()),
+                option("format", "FORMAT", "How to draw it").value_parser(["tree", "mermaid", "dot"]).default_value("tree"),
+            ]),
+            Command::new("status").about("List runs, newest first").args([
+                Arg::new("job").value_name("JOB").help("Only this job's"),
+                option("limit", "N", "How many").value_parser(value_parser!(usize)).default_value("50"),
+                option("before", "ID", "Only runs older than this one").value_parser(value_parser!(u64)),
+            ]),
+            on_run("show", "Show a run with its executions, steps and errors"),
+            on_run("stop", "Ask a run to stop at its next step or chunk"),
+            on_run("resume", "Resume a run, also past a stop")
+                .arg(flag("force", "Go on although arguments, files that were read or the destination have changed"))
+                .args(tuning()),
+            on_run("abandon", "Give a run up for good"),
+            on_run("redo", "Forget a step and those after it, so that they run afresh").args([
+                step(),
+                flag("only", "Keep the steps after it"),
+                dry_run(),
+            ]),
+            on_run("skip", "Mark a step as completed without running it").args([
+                step(),
+                option("value", "JSON", "What the step returns").allow_negative_numbers(true),
+                dry_run(),
+            ]),
+            on_run("rejects", "List the records that a run skipped").args([
+                option("step", "STEP", "Only this step's"),
+                flag("export", "Print them as a file like the input, ready to fix and feed again").conflicts_with("json"),
+            ]),
+            Command::new("purge").about("Remove old completed and abandoned runs").arg_required_else_help(true).args([
+                option("older-than", "AGE", "Only those that ended this long ago, such as 30d or 12h").value_parser(age),
+                option("keep", "N", "All but the newest N of each job").value_parser(value_parser!(usize)),
+            ])
+            .group(clap::ArgGroup::new("retention").args(["older-than", "keep"]).multiple(true).required(true)),
+            Command::new("completions")
+                .about("Print a shell's completion script")
+                .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell))),
+        ])
+}
+
+fn flag(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
+}
+
+fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value).help(help)
+}
+
+fn tuning() -> [Arg; 4] {
+    [
+        option("chunk-size", "N", "Records in a chunk, for every chunk step")
+            .value_parser(RangedU64ValueParser::<usize>::new().range(1..)),
+        option("threads", "N", "Threads that process items [default: one per core]")
+            .value_parser(RangedU64ValueParser::<usize>::new().range(1..=4096)),
+        option("skip-limit", "N", "Bad records that each chunk step may skip")
+            .value_parser(value_parser!(u64)),
+        option("until", "STEP", "Stop once this step is done"),
+    ]
+}
+
+fn age(text: &str) -> Result<std::time::Duration, String> {
+    let duration =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    duration
+        .and_then(TryInto::try_into)
+        .map_err(|_| "expected weeks, days, hours, minutes or seconds, such as 30d or 12h".into())
+}
+
+/// The first paragraph of a doc comment, on one line.
+pub fn summary(doc: &str) -> String {
+    doc.split("\n\n").next().unwrap_or_default().replace('\n', " ").trim_end_matches('.').into()
+}
+
+fn job_command(job: &JobDefinition) -> Command {
+    let specs = (job.parameters)();
+    let secret = |spec: &ParameterSpec| {
+        matches!(spec.source.0, Kind::Secret { .. })
+            .then(|| format!("\n  {}  {}", spec.env, summary(spec.doc)))
+    };
+    let secrets: String = specs.iter().filter_map(secret).collect();
+    let mut command = Command::new(job.graph.name)
+        .about(summary(job.graph.doc))
+        .args(specs.iter().filter_map(parameter));
+    if job.graph.doc.contains("\n\n") {
+        command = command.long_about(job.graph.doc);
+    }
+    if secrets.is_empty() {
+        command
+    } else {
+        command.after_help(format!("Secrets, from the environment:{secrets}"))
+    }
+}
+
+/// Its id cannot be that of a built-in flag.
+fn parameter_id(spec: &ParameterSpec) -> String {
+    format!(":{}", spec.name)
+}
+
+pub fn parameter(spec: &ParameterSpec) -> Option<Arg> {
+    let Kind::Given { shape, .. } = spec.source.0 else { return None };
+    let mut help = vec![summary(spec.doc)];
+    if let Leaf::Choice(names) = shape.leaf {
+        help.push(format!("[one of: {}]", names.join(", ")));
+    }
+    if let Some(default) = spec.default.and_then(|default| default().ok()) {
+        help.push(format!("[default: {}]", super::tables::plain(&value::to_json(&default))));
+    }
+    help.extend((!spec.identifying).then(|| "[not identifying]".into()));
+    let arg = Arg::new(parameter_id(spec))
+        .long(flag_name(spec.name))
+        .value_name(spec.name.to_uppercase())
+        .help(help.join(" ").trim().to_owned())
+        .help_heading("Parameters")
+        .required(spec.is_required())
+        .allow_negative_numbers(true)
+        .value_hint(if shape.leaf == Leaf::Path { ValueHint::AnyPath } else { ValueHint::Other });
+    Some(match shape.leaf {
+        _ if shape.list => arg.action(ArgAction::Append).num_args(1..),
+        Leaf::Bool => arg.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
+        _ => arg,
+    })
+}
+
+pub fn params(job: &JobDefinition, matches: &ArgMatches) -> Params {
+    (job.parameters)().iter().fold(Params::new(), |params, spec| {
+        match matches.try_get_many::<String>(&parameter_id(spec)) {
+            Ok(Some(texts)) => params.with(spec.name, texts.collect::<Vec<_>>()),
+            _ => params,
+        }
+    })
+}
+
+pub fn is_set(matches: &ArgMatches, flag: &str) -> bool {
+    matches!(matches.try_get_one(flag), Ok(Some(true)))
+}
+
+pub fn run_options(matches: &ArgMatches) -> RunOptions {
+    RunOptions {
+        again: is_set(matches, "again"),
+        force: is_set(matches, "force"),
+        until: matches.get_one("until").cloned(),
+        tuning: Tuning {
+            chunk_size: matches.get_one("chunk-size").copied(),
+            threads: matches.get_one("threads").copied(),
+            skip_limit: matches.get_one("skip-limit").copied(),
+        },
+    }
+}

@@ -1,0 +1,110 @@
+//! The command line of `main!`. Results go to stdout; logs, progress and errors to stderr.
+
+mod args;
+mod commands;
+mod console;
+mod run;
+mod tables;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use batch_store::{Access, RedbStore};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
+use etcetera::BaseStrategy;
+use serde::Serialize;
+
+use self::console::Console;
+use crate::operator::OperatorError;
+use crate::secret::describe;
+use crate::text::shell_word;
+use crate::{JobDefinition, Operator};
+
+/// One call of the program.
+struct Cli<'a> {
+    program: &'static str,
+    jobs: &'a [JobDefinition],
+    matches: &'a ArgMatches,
+    console: Console,
+    out: Box<dyn Write>,
+}
+
+/// Runs the command in the process's arguments. `program` names the default store.
+pub fn main(program: &'static str, jobs: &[JobDefinition]) -> ExitCode {
+    let matches = args::command(program, jobs).get_matches();
+    let mut cli = Cli {
+        program,
+        jobs,
+        matches: &matches,
+        console: Console::install(),
+        out: Box::new(BufWriter::new(io::stdout())),
+    };
+    let code = cli
+        .dispatch()
+        .and_then(|code| Ok(cli.out.flush().map(|()| code)?))
+        .unwrap_or_else(|error| cli.fail(&error));
+    ExitCode::from(code)
+}
+
+impl Cli<'_> {
+    fn json(&self) -> bool {
+        self.matches.get_flag("json")
+    }
+
+    fn operator(&self, access: Access) -> Result<Operator> {
+        let given = self.matches.get_one::<PathBuf>("store");
+        let path = given.cloned().map_or_else(|| self.default_store(), Ok)?;
+        let mut operator =
+            Operator::with_store(Arc::new(RedbStore::open(&path, access)?), self.jobs)?;
+        operator.settings.program = match self.matches.value_source("store") {
+            Some(ValueSource::CommandLine) => {
+                format!("{} --store {}", self.program, shell_word(&path.to_string_lossy()))
+            }
+            _ => self.program.into(),
+        };
+        Ok(operator)
+    }
+
+    fn default_store(&self) -> Result<PathBuf> {
+        let state = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
+        let state = state.context(
+            "there is no home folder for the store; name one with --store or BATCH_STORE",
+        )?;
+        Ok(state.join("batch").join(format!("{}.redb", self.program)))
+    }
+
+    /// Prints `value` with `--json`, and otherwise `text`.
+    fn print<T: Serialize>(&mut self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.json() {
+            serde_json::to_writer(&mut self.out, value).map_err(io::Error::from)?;
+        } else {
+            write!(self.out, "{}", console::printable(text(value).trim_end()))?;
+        }
+        Ok(writeln!(self.out)?)
+    }
+
+    fn fail(&mut self, error: &anyhow::Error) -> u8 {
+        // A reader such as `head` has seen enough.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return 0;
+        }
+        let (message, code) =
+            (describe(error), error.downcast_ref().map_or(1, OperatorError::exit_code));
+        self.console.say(&format!("error: {message}"));
+        if self.json() {
+            let _ = writeln!(
+                self.out,
+                "{}",
+                serde_json::json!({ "error": message, "exit_code": code })
+            );
+        }
+        code
+    }
+}

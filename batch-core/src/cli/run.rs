@@ -1,0 +1,164 @@
+//! `run` and `resume`: signals, progress, and the summary at the end.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use batch_store::{Access, Status};
+use clap::ArgMatches;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::signal_name;
+
+use super::console::Bars;
+use super::{Cli, args, tables};
+use crate::Operator;
+use crate::operator::{OperatorError, RunHandle, RunReport};
+use crate::text::count;
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+impl Cli<'_> {
+    pub fn run(&mut self, matches: &ArgMatches) -> Result<u8> {
+        let (name, matches) = matches.subcommand().context("no job")?;
+        let params = args::params(&self.job(name)?, matches);
+        self.follow(matches, |operator| operator.start(name, &params, &args::run_options(matches)))
+    }
+
+    pub fn resume(&mut self, id: u64, matches: &ArgMatches) -> Result<u8> {
+        self.follow(matches, |operator| operator.resume(id, &args::run_options(matches)))
+    }
+
+    fn follow(
+        &mut self,
+        matches: &ArgMatches,
+        start: impl FnOnce(&Operator) -> Result<RunHandle, OperatorError>,
+    ) -> Result<u8> {
+        let operator = self.operator(Access::Write)?;
+        if self.json() {
+            self.keep_stdout_for_results()?;
+        }
+        let signals = Signals::new([SIGINT, SIGTERM])?;
+        let handle = match start(&operator) {
+            Ok(handle) => handle,
+            Err(error) => {
+                return self.not_started(&operator, error, args::is_set(matches, "ok-if-completed"));
+            }
+        };
+        stop_on(signals, handle.clone())?;
+        let mut bars = Bars::new(&self.console);
+        let report = loop {
+            match handle.wait_timeout(REDRAW) {
+                Some(report) => break report,
+                None => bars.update(|| handle.active_steps()),
+            }
+        };
+        drop(bars);
+        let report = report.with_context(|| {
+            format!(
+                "run {} has ended early; when the cause is fixed, repeat the command",
+                handle.id()
+            )
+        })?;
+        // The exit code is the job's, whether or not anybody reads the summary.
+        let _ = self.print(&report, tables::run_summary).and_then(|()| Ok(self.out.flush()?));
+        self.out = Box::new(io::sink());
+        advice(&operator, &report).iter().for_each(|line| self.console.say(line));
+        Ok(report.exit_code.unwrap_or(1))
+    }
+
+    fn not_started(
+        &mut self,
+        operator: &Operator,
+        error: OperatorError,
+        ok_if_completed: bool,
+    ) -> Result<u8> {
+        let (id, code) = match error {
+            OperatorError::AlreadyCompleted { id, .. } if ok_if_completed => {
+                self.console.say(&format!("run {id} has already completed"));
+                (id, 0)
+            }
+            OperatorError::AlreadyCompleted { id, .. }
+            | OperatorError::AlreadyRunning { id, .. }
+            | OperatorError::Refused { id, .. } => {
+                self.console.say(&format!("error: {error}"));
+                (id, error.exit_code())
+            }
+            other => return Err(other.into()),
+        };
+        if self.json() {
+            let purged =
+                || serde_json::json!({ "id": id, "status": Status::Completed, "steps": [] });
+            let mut run = match operator.run(id) {
+                Err(OperatorError::UnknownRun(_)) => purged(),
+                found => serde_json::to_value(found?)?,
+            };
+            run["refusal"] = error.to_string().into();
+            self.print(&run, |_| String::new())?;
+        }
+        Ok(code)
+    }
+
+    /// Sends what steps and their child processes print to stderr, so that stdout is one object.
+    fn keep_stdout_for_results(&mut self) -> io::Result<()> {
+        self.out = Box::new(BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
+        Ok(rustix::stdio::dup2_stdout(io::stderr())?)
+    }
+}
+
+fn stop_on(mut signals: Signals, handle: RunHandle) -> io::Result<()> {
+    let watch = move || {
+        let mut signals = signals.forever();
+        if let Some(name) = signals.next().and_then(signal_name) {
+            handle.interrupt(&format!("received {name}"));
+            tracing::warn!(
+                run = handle.id(),
+                "{name}: stopping at the next step or chunk; a second signal exits at once"
+            );
+        }
+        if let Some(second) = signals.next() {
+            signal_hook::low_level::exit(128 + second);
+        }
+    };
+    thread::Builder::new().name("batch-signals".into()).spawn(watch).map(drop)
+}
+
+/// What happened, and what to do next.
+fn advice(operator: &Operator, run: &RunReport) -> Vec<String> {
+    let (id, why) = (run.id, run.error.as_deref().unwrap_or_default());
+    let command = |verb| operator.settings.command(format_args!("{verb} {id}"));
+    let restartable =
+        operator.jobs().iter().any(|job| job.graph.name == run.job && job.restartable);
+    let mut lines = match run.status {
+        Status::Failed if run.exit_code == Some(6) => {
+            vec![format!("error: cannot go on with run {id}: {why}")]
+        }
+        Status::Failed | Status::Stopped if !restartable => {
+            vec![
+                format!("error: {why}"),
+                "the job is not restartable; `--again` starts a new run".into(),
+            ]
+        }
+        Status::Failed => vec![
+            format!("error: {why}"),
+            "fix the cause and repeat the command; the run goes on from its last checkpoint".into(),
+        ],
+        Status::Stopped if run.held => {
+            vec![format!("stopped: {why}"), format!("{} lets the run go on", command("resume"))]
+        }
+        Status::Stopped => vec![
+            format!("stopped: {why}"),
+            format!("`run` or {} goes on from here", command("resume")),
+        ],
+        _ => Vec::new(),
+    };
+    let skipped: u64 = run.steps.iter().map(|step| step.counts.skipped).sum();
+    lines.extend(
+        (skipped > 0)
+            .then(|| format!("{} skipped; see {}", count(skipped, "record"), command("rejects"))),
+    );
+    lines
+}

@@ -1,0 +1,248 @@
+//! Runs and jobs as text for people.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use batch_store::{Counts, Status};
+use comfy_table::{CellAlignment, Table, presets};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::Value as Json;
+
+use super::args::summary;
+use crate::JobDefinition;
+use crate::graph::blank_keys;
+use crate::job::{Kind, ParameterSpec, flag_name};
+use crate::operator::{ExecutionReport, RunReport, StepReport};
+
+/// A loop with more steps than this is summed up; `--json` still has them all.
+const MOST_KEYS: usize = 20;
+
+/// A title that starts with `>` has its column aligned right.
+fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(titles.iter().map(|title| title.trim_start_matches('>')))
+        .add_rows(rows);
+    for (column, title) in table.column_iter_mut().zip(titles) {
+        column.set_padding((0, 2));
+        if title.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt() + "\n"
+}
+
+pub fn jobs(jobs: &[JobDefinition]) -> String {
+    let usage = |spec: &ParameterSpec| {
+        let name = match spec.source.0 {
+            Kind::Given { .. } => format!("--{}", flag_name(spec.name)),
+            Kind::Secret { .. } => format!("${}", spec.env),
+        };
+        if spec.is_required() { name } else { format!("[{name}]") }
+    };
+    let row = |job: &JobDefinition| {
+        let parameters: Vec<String> = (job.parameters)().iter().map(usage).collect();
+        vec![job.graph.name.into(), summary(job.graph.doc), parameters.join(" ")]
+    };
+    table(&["JOB", "DOES", "PARAMETERS"], jobs.iter().map(row))
+}
+
+pub fn runs(runs: &[RunReport]) -> String {
+    if runs.is_empty() {
+        return "no runs yet".into();
+    }
+    let row = |run: &RunReport| {
+        let counts: Counts = run.steps.iter().map(|step| &step.counts).sum();
+        let params: Vec<_> = run
+            .params
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| format!("{name}={}", plain(value)))
+            .collect();
+        let mut row = vec![
+            run.id.to_string(),
+            run.job.clone(),
+            status(run),
+            time(run.started),
+            spent(&run.executions),
+        ];
+        row.extend([counts.read, counts.written, counts.skipped].map(thousands));
+        row.push(params.join(" ").replace('\n', " "));
+        row
+    };
+    table(
+        &[
+            ">ID",
+            "JOB",
+            "STATUS",
+            "STARTED",
+            ">TIME",
+            ">READ",
+            ">WRITTEN",
+            ">SKIPPED",
+            "PARAMETERS",
+        ],
+        runs.iter().map(row),
+    )
+}
+
+pub fn run_summary(run: &RunReport) -> String {
+    let last = &run.executions[run.executions.len().saturating_sub(1)..];
+    format!(
+        "{}\nrun {} of {}: {} after {}",
+        steps(&run.steps),
+        run.id,
+        run.job,
+        status(run),
+        spent(last)
+    )
+    .trim_start()
+    .into()
+}
+
+pub fn run_in_full(run: &RunReport) -> String {
+    let mut text = format!("run {} of {}: {}\n", run.id, run.job, status(run));
+    for (name, value) in run.params.iter().filter(|(_, value)| !value.is_null()) {
+        text += &format!("  --{} {}\n", flag_name(name), plain(value));
+    }
+    if let Some(value) = run.value.as_ref().filter(|value| !value.is_null()) {
+        text += &format!("  returned {}\n", brief(value));
+    }
+    let execution = |execution: &ExecutionReport| {
+        let ExecutionReport { number, status, started, error, .. } = execution;
+        vec![
+            number.to_string(),
+            status.to_string(),
+            time(*started),
+            spent(std::slice::from_ref(execution)),
+            error.clone().unwrap_or_default(),
+        ]
+    };
+    text += &format!(
+        "\n{}\n{}\n",
+        table(
+            &[">EXECUTION", "STATUS", "STARTED", ">TIME", "REASON"],
+            run.executions.iter().map(execution)
+        ),
+        steps(&run.steps)
+    );
+    let details = run.steps.iter().filter_map(|step| match (&step.error, &step.value) {
+        (Some(error), _) => Some(format!("{} failed: {error}\n", step.name)),
+        (None, Some(value))
+            if !value.is_null() && value.get("rollbacks").is_none() && !step.name.contains('[') =>
+        {
+            Some(format!("{} returned {}\n", step.name, brief(value)))
+        }
+        _ => None,
+    });
+    text.extend(details.take(MOST_KEYS * 5));
+    text.extend(
+        run.interventions
+            .iter()
+            .map(|change| format!("{} by an operator: {}\n", time(change.at), change.action)),
+    );
+    text
+}
+
+fn steps(steps: &[StepReport]) -> String {
+    if steps.is_empty() {
+        return String::new();
+    }
+    let mut alike = HashMap::<_, usize>::new();
+    steps
+        .iter()
+        .for_each(|step| *alike.entry((blank_keys(&step.name), step.status)).or_default() += 1);
+    let (mut groups, mut group_of) = (Vec::<Vec<&StepReport>>::new(), HashMap::new());
+    for step in steps {
+        let kind = (blank_keys(&step.name), step.status);
+        let index = if alike[&kind] > MOST_KEYS {
+            *group_of.entry(kind).or_insert(groups.len())
+        } else {
+            groups.len()
+        };
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push(step);
+    }
+    let titles = ["STEP", "STATUS", ">READ", ">WRITTEN", ">FILTERED", ">SKIPPED", ">TIME", ""];
+    table(&titles, groups.iter().map(|group| step_row(group)))
+}
+
+fn step_row(group: &[&StepReport]) -> Vec<String> {
+    let (first, counts) = (group[0], group.iter().map(|step| &step.counts).sum::<Counts>());
+    let name = match group.len() {
+        1 => first.name.clone(),
+        many => format!("{} × {}", blank_keys(&first.name), thousands(many as u64)),
+    };
+    let mut notes: Vec<String> = counts
+        .counters
+        .iter()
+        .map(|(name, count)| format!("{name} {}", thousands(*count)))
+        .collect();
+    notes.extend((counts.retries > 0).then(|| format!("retries {}", thousands(counts.retries))));
+    let progress = first.progress.filter(|progress| {
+        group.len() == 1 && first.status != Status::Completed && progress.total > 0
+    });
+    notes.extend(progress.map(|progress| {
+        format!("{:.0}% done", (100.0 * progress.done as f64 / progress.total as f64).floor())
+    }));
+
+    let mut row = vec![name, first.status.to_string()];
+    let cell = |number| if counts.commits > 0 { thousands(number) } else { String::new() };
+    row.extend([counts.read, counts.written, counts.filtered, counts.skipped].map(cell));
+    row.extend([spent(group.iter().flat_map(|step| &step.executions)), notes.join(", ")]);
+    row
+}
+
+fn status(run: &RunReport) -> String {
+    match run.status.to_string() {
+        status if status == run.exit_status => status,
+        status => format!("{status} ({})", run.exit_status),
+    }
+}
+
+/// Crashed executions have no known length.
+fn spent<'a>(executions: impl IntoIterator<Item = &'a ExecutionReport>) -> String {
+    let length = |execution: &ExecutionReport| {
+        let end = execution.ended.or_else(|| execution.status.is_running().then(Timestamp::now))?;
+        Duration::try_from(end.duration_since(execution.started)).ok()
+    };
+    executions.into_iter().filter_map(length).reduce(|a, b| a + b).map(duration).unwrap_or_default()
+}
+
+fn time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{} ms", duration.as_millis()),
+        1..60 => format!("{:.1} s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn thousands(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
+/// A parameter as it is typed.
+pub fn plain(value: &Json) -> String {
+    match value {
+        Json::String(text) => text.clone(),
+        Json::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}
+
+fn brief(value: &Json) -> String {
+    let text = value.to_string();
+    text.char_indices()
+        .nth(200)
+        .map_or_else(|| text.clone(), |(cut, _)| format!("{}…", &text[..cut]))
+}

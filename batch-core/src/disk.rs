@@ -1,0 +1,217 @@
+//! The file system as pipelines use it. Every access crosses [`Disk`], so that a test can put a
+//! simulated one in its place.
+
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{self, Path, PathBuf};
+
+use batch_store::Time;
+pub use batch_store::{FileStamp, Lock};
+
+/// A file system. Nothing is durable until it has been synced.
+pub trait Disk: Send + Sync {
+    /// Opens a file for reading.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Opens an existing file for reading and appending.
+    fn reopen(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Creates a new file for appending, with the permissions of `like` if that exists.
+    fn create(&self, path: &Path, like: &Path) -> io::Result<Box<dyn DiskFile>>;
+
+    /// The stamp of the regular file at `path`, or `None` if nothing is there.
+    fn stamp(&self, path: &Path) -> io::Result<Option<FileStamp>>;
+
+    /// The one absolute name of a file, which need not exist, with links followed.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+
+    /// Moves a file over another in the same folder, atomically.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file, if it exists.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes the names in a folder durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Takes the lock named `path`, unless it is held. A lock dies with its process.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>>;
+}
+
+/// An open file.
+pub trait DiskFile: Send + Sync {
+    /// Reads on from the current position; returns 0 at the end.
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Sets the position for reading.
+    fn seek(&self, offset: u64) -> io::Result<()>;
+
+    /// Adds to the end of the file.
+    fn append(&self, bytes: &[u8]) -> io::Result<()>;
+
+    /// Cuts the file back to `len` bytes.
+    fn truncate(&self, len: u64) -> io::Result<()>;
+
+    /// Makes the content durable.
+    fn sync(&self) -> io::Result<()>;
+
+    /// The file's stamp, or `None` for a pipe.
+    fn stamp(&self) -> io::Result<Option<FileStamp>>;
+}
+
+impl Read for Box<dyn DiskFile> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        DiskFile::read(&**self, buffer)
+    }
+}
+
+/// The length and CRC-32 of the next `limit` bytes of `source`, or of all that are left.
+pub(crate) fn checksum(source: &mut dyn Read, limit: u64) -> io::Result<(u64, u32)> {
+    struct Crc(crc32fast::Hasher);
+    impl Write for Crc {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut crc = Crc(crc32fast::Hasher::new());
+    let len = io::copy(&mut io::BufReader::with_capacity(1 << 17, source.take(limit)), &mut crc)?;
+    Ok((len, crc.0.finalize()))
+}
+
+/// The operating system's files.
+pub(crate) struct RealDisk;
+
+impl Disk for RealDisk {
+    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(RealFile(File::open(path)?)))
+    }
+
+    fn reopen(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(RealFile(File::options().read(true).append(true).open(path)?)))
+    }
+
+    fn create(&self, path: &Path, like: &Path) -> io::Result<Box<dyn DiskFile>> {
+        let like = existing(fs::metadata(like))?;
+        let mode = if like.is_some() { 0o600 } else { 0o666 };
+        let file = File::options().append(true).create_new(true).mode(mode).open(path)?;
+        if let Some(like) = like {
+            // Only root can give a file away. If the group cannot be kept, nor can its rights.
+            let same_group = fchown(&file, Some(like.uid()), Some(like.gid()))
+                .or_else(|_| fchown(&file, None, Some(like.gid())))
+                .is_ok();
+            let kept = if same_group { 0o777 } else { 0o707 };
+            file.set_permissions(fs::Permissions::from_mode(like.mode() & kept | 0o600))?;
+        }
+        Ok(Box::new(RealFile(file)))
+    }
+
+    fn stamp(&self, path: &Path) -> io::Result<Option<FileStamp>> {
+        let regular =
+            |found| stamp(&found).ok_or_else(|| io::Error::other("it is not a regular file"));
+        existing(fs::metadata(path))?.map(regular).transpose()
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        if let Some(resolved) = existing(fs::canonicalize(path))? {
+            return Ok(resolved);
+        }
+        let absolute = path::absolute(path)?;
+        match (absolute.parent(), absolute.file_name(), fs::read_link(path)) {
+            (Some(folder), _, Ok(target)) => self.resolve(&folder.join(target)),
+            (Some(folder), Some(name), _) => Ok(fs::canonicalize(folder)?.join(name)),
+            _ => Err(ErrorKind::NotFound.into()),
+        }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        existing(fs::remove_file(path)).map(drop)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        File::open(folder)?.sync_all()
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        loop {
+            let file = File::options().append(true).create(true).open(path)?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                other => other?,
+            }
+            // The last holder may have removed the file between our open and our lock.
+            if existing(fs::metadata(path))?.map(|named| named.ino())
+                == Some(file.metadata()?.ino())
+            {
+                return Ok(Some(Lock::new(LockFile { path: path.into(), _file: file })));
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct LockFile {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+struct RealFile(File);
+
+impl DiskFile for RealFile {
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.0).read(buffer)
+    }
+
+    fn seek(&self, offset: u64) -> io::Result<()> {
+        (&self.0).seek(SeekFrom::Start(offset)).map(drop)
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        (&self.0).write_all(bytes)
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn stamp(&self) -> io::Result<Option<FileStamp>> {
+        Ok(stamp(&self.0.metadata()?))
+    }
+}
+
+fn stamp(file: &Metadata) -> Option<FileStamp> {
+    let time = |seconds: i64, nanos: i64| {
+        Time((seconds.saturating_mul(1_000_000) + nanos / 1000).max(0) as u64)
+    };
+    file.is_file().then(|| FileStamp {
+        len: file.len(),
+        inode: file.ino(),
+        modified: time(file.mtime(), file.mtime_nsec()),
+        changed: time(file.ctime(), file.ctime_nsec()),
+    })
+}
+
+fn existing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,164 @@
+//! `split!` and `partition!`: each branch is a strand of its own, and all are waited for.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow};
+use parking_lot::Mutex;
+
+use super::error::{find_cause, messages};
+use super::frame::Strand;
+use super::{Frame, Halt, Keys, Listeners, StepError};
+use crate::work::{Ambient, catch, fan_out};
+
+/// Partitions at a time on a machine with fewer cores. Most wait for a disk or a server.
+const DEFAULT_LIMIT: usize = 8;
+
+pub type Branch<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
+
+pub fn branch<'a, T: Send>(
+    slot: &'a mut Option<T>,
+    body: impl FnOnce() -> Result<T> + Send + 'a,
+) -> Branch<'a> {
+    Box::new(move || body().map(|value| *slot = Some(value)))
+}
+
+pub fn filled<T>(slot: Option<T>) -> Result<T> {
+    slot.context("a branch ended without a value")
+}
+
+pub fn split(branches: Vec<Branch<'_>>) -> Result<()> {
+    let branches: Vec<_> = branches.into_iter().map(|branch| Mutex::new(Some(branch))).collect();
+    let run = |index: usize| filled(branches[index].lock().take())?();
+    run_branches(Some(branches.len()), branches.len(), None, &run)
+}
+
+pub fn partition<K: Send, T: Send>(
+    limit: Option<usize>,
+    keys: Result<Keys<K>>,
+    body: impl Fn(K) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let (texts, slots): (Vec<_>, Vec<_>) =
+        keys?.0.into_iter().map(|(text, key)| (text, Mutex::new((Some(key), None)))).unzip();
+    run_branches(limit, slots.len(), Some(&texts), &|index| {
+        let slot = &mut *slots[index].lock();
+        body(filled(slot.0.take())?).map(|value| slot.1 = Some(value))
+    })?;
+    slots.into_iter().map(|slot| filled(slot.into_inner().1)).collect()
+}
+
+/// How the branches of one fan-out ended.
+#[derive(Default)]
+struct Ends {
+    failures: Vec<(usize, Error)>,
+    halt: Option<Halt>,
+}
+
+fn run_branches(
+    limit: Option<usize>,
+    count: usize,
+    keys: Option<&[String]>,
+    body: &(dyn Fn(usize) -> Result<()> + Sync),
+) -> Result<()> {
+    let (parent, _) = Frame::for_call();
+    let place = parent.advance()?;
+    let ends = Mutex::new(Ends::default());
+    let task = |index: usize| {
+        let prefix = place.iter().copied().chain([index as u32]).collect();
+        let strand = Arc::new(Mutex::new(Strand { prefix, ..Strand::default() }));
+        let frame = Frame { strand, handler: 0, ..parent.clone() };
+        let (result, halt) = run_branch(frame, keys.map(|keys| &*keys[index]), || body(index));
+        let mut ends = ends.lock();
+        match (halt, result) {
+            (Some(halt), _)
+                if !matches!(
+                    ends.halt,
+                    Some(Halt::Failed(_) | Halt::Stopped { held: true, .. })
+                ) =>
+            {
+                ends.halt = Some(halt);
+            }
+            (None, Err(error)) => ends.failures.push((index, error)),
+            _ => {}
+        }
+    };
+    let shared = &parent.run.shared;
+    let limit = limit.unwrap_or(shared.settings.threads().max(DEFAULT_LIMIT));
+    // A step's end waits for the next commit on its thread; an idle thread has none coming.
+    fan_out(&shared.branch_threads, limit, count, &task, &|| drop(parent.run.commit()));
+    join(&parent, ends.into_inner(), count, keys)
+}
+
+fn run_branch(
+    mut frame: Frame,
+    key: Option<&str>,
+    body: impl FnOnce() -> Result<()>,
+) -> (Result<()>, Option<Halt>) {
+    if let Some(key) = key {
+        frame.scope = frame.scope.with_key(key);
+        frame.partition = Some(Arc::new(PartitionHooks {
+            key: key.into(),
+            listeners: frame.listeners.clone(),
+            announced: Mutex::new(false),
+            outer: frame.partition.take(),
+        }));
+    }
+    let _entered = frame.enter(Ambient::clone(&Ambient::current()));
+    let result = frame.conclude(catch(body));
+    if let Some(hooks) =
+        frame.partition.as_ref().filter(|hooks| key.is_some() && *hooks.announced.lock())
+    {
+        let outcome = frame.outcome(&result);
+        let _ = frame.insist(
+            hooks.listeners.tell(|listener| listener.after_partition(&hooks.key, &outcome)),
+        );
+    }
+    (result, frame.halted())
+}
+
+fn join(
+    parent: &Frame,
+    Ends { mut failures, halt }: Ends,
+    count: usize,
+    keys: Option<&[String]>,
+) -> Result<()> {
+    failures.sort_by_key(|(index, _)| *index);
+    let blamed = failures.iter().filter_map(|(_, error)| find_cause::<StepError>(error));
+    let causes = blamed.flat_map(|error| error.causes.clone()).collect();
+    let failed = failures.len();
+    let failure = failures.into_iter().next().map(|(index, error)| match (keys, failed) {
+        (Some(keys), 1) => error.context(format!("the partition {} failed", keys[index])),
+        (Some(keys), _) => {
+            error.context(format!("{failed} of {count} partitions failed, first {}", keys[index]))
+        }
+        (None, 1) => error,
+        (None, _) => error.context(anyhow!("{failed} of {count} branches failed")),
+    });
+    match (failure, halt) {
+        (None, None) => Ok(()),
+        (None, Some(halt)) => Err(parent.halt(halt)),
+        (Some(error), Some(_)) => Err(parent.halt(Halt::Failed(messages(&error).join(": ")))),
+        (Some(error), None) if parent.run.journal.is_some() => {
+            Err(parent.fail(&messages(&error), causes))
+        }
+        (Some(error), None) => Err(error),
+    }
+}
+
+/// Tells listeners of a partition only when it starts a step, so that a finished one stays silent.
+pub(super) struct PartitionHooks {
+    key: String,
+    listeners: Listeners,
+    announced: Mutex<bool>,
+    outer: Option<Arc<Self>>,
+}
+
+impl PartitionHooks {
+    pub fn announce(&self) -> Result<()> {
+        self.outer.iter().try_for_each(|outer| outer.announce())?;
+        let mut announced = self.announced.lock();
+        if std::mem::replace(&mut *announced, true) {
+            return Ok(());
+        }
+        self.listeners.tell(|listener| listener.before_partition(&self.key))
+    }
+}

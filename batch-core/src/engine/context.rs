@@ -1,0 +1,152 @@
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use batch_store::Progress;
+
+use super::{Frame, Refusal, StepRun};
+use crate::value::{self, Storable};
+use crate::work::{Ambient, Interrupted};
+
+/// A step's link to the run around it.
+///
+/// It works on the step's own thread, in its pipeline and in the work that it schedules, and can
+/// be cloned into any other thread. Outside a step it does nothing.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// #[step]
+/// fn download(pages: u64) -> Result<()> {
+///     let step = StepContext::current();
+///     for page in step.saved()?.unwrap_or(0)..pages {
+///         step.check_stop()?;
+///         // Fetch the page here.
+///         step.count("pages", 1);
+///         step.progress(page + 1, pages);
+///         step.save(&(page + 1))?;
+///     }
+///     Ok(())
+/// }
+/// # download(3).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct StepContext(Arc<Ambient>);
+
+impl StepContext {
+    /// The context of the step that this thread works for.
+    pub fn current() -> Self {
+        Self(Ambient::current())
+    }
+
+    fn step(&self) -> Option<&Arc<StepRun>> {
+        Frame::of(&self.0)?.host()
+    }
+
+    /// The step's path, such as `load[east]`; empty outside a step.
+    pub fn path(&self) -> &str {
+        self.step().map_or("", |step| &step.path)
+    }
+
+    /// A UUID that is the same in every attempt at this step and differs for every other step and
+    /// run. A service can tell a repeated request by it. Outside a step it is random.
+    pub fn idempotency_key(&self) -> String {
+        crate::text::uuid(self.step().map_or_else(|| fastrand::u128(..), |step| step.key))
+    }
+
+    /// Whether the step should end soon, because the run is stopping or the step has timed out.
+    ///
+    /// Once it has been told so, the step does not count as completed, whatever it returns.
+    pub fn is_stopping(&self) -> bool {
+        self.0.check().is_err()
+    }
+
+    /// [`is_stopping`](Self::is_stopping) as an error, for `?`.
+    pub fn check_stop(&self) -> Result<(), Interrupted> {
+        self.0.check()
+    }
+
+    /// Sleeps, but no longer than until the step should stop. In tests no real time passes.
+    pub fn sleep(&self, duration: Duration) -> Result<(), Interrupted> {
+        self.0.sleep(duration)
+    }
+
+    /// Says how far the step is, for the progress bar and `show`.
+    pub fn progress(&self, done: u64, total: u64) {
+        self.step().inspect(|step| step.set_progress(Progress { done, total }));
+    }
+
+    /// Adds to a named counter in the step's [`Counts`](crate::Counts).
+    ///
+    /// In a pipeline the count is committed with its chunk, and elsewhere with the next
+    /// [`save`](Self::save) or the step's completion. So a restart or retry never counts twice.
+    pub fn count(&self, name: &str, amount: u64) {
+        let in_chunk =
+            TALLY.with_borrow_mut(|tally| tally.as_mut().map(|tally| add(tally, name, amount)));
+        if let (None, Some(step)) = (in_chunk, self.step()) {
+            step.count(name, amount);
+        }
+    }
+
+    /// Stores `state` durably, for the next attempt at this step to find.
+    pub fn save<T: Storable>(&self, state: &T) -> Result<()> {
+        let (stored, Some(step)) = (value::store(state)?, self.step()) else { return Ok(()) };
+        step.save(|record| {
+            record.saved = Some(stored);
+            step.keep_counters(record);
+        })
+    }
+
+    /// What this step last [saved](Self::save), in this attempt or an earlier one.
+    pub fn saved<T: Storable>(&self) -> Result<Option<T>> {
+        let stored = self.step().and_then(|step| step.edit(|record| record.saved.clone()));
+        let unfit = |error| {
+            Refusal::new(format!("the step's saved state no longer fits its type ({error})"))
+        };
+        Ok(stored.as_ref().map(value::decode).transpose().map_err(unfit)?)
+    }
+}
+
+impl fmt::Debug for StepContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StepContext").field(&self.path()).finish()
+    }
+}
+
+type Counters = BTreeMap<String, u64>;
+
+pub(super) fn add(counters: &mut Counters, name: &str, amount: u64) {
+    match counters.get_mut(name) {
+        Some(count) => *count = count.saturating_add(amount),
+        None => drop(counters.insert(name.into(), amount)),
+    }
+}
+
+thread_local! {
+    static TALLY: RefCell<Option<Counters>> = const { RefCell::new(None) };
+}
+
+/// The named counts that this thread makes on behalf of one chunk.
+pub(crate) struct Tally(Option<Counters>);
+
+impl Tally {
+    /// Adds to `counters` whatever `task`, which must not unwind, counts on this thread.
+    pub fn collect<T>(counters: &mut Counters, task: impl FnOnce() -> T) -> T {
+        let outer = TALLY.replace(Some(std::mem::take(counters)));
+        let result = task();
+        *counters = TALLY.replace(outer).unwrap_or_default();
+        result
+    }
+
+    pub fn snapshot() -> Self {
+        Self(TALLY.with_borrow(Clone::clone))
+    }
+
+    /// Takes back what a failed attempt counted.
+    pub fn restore(self) {
+        TALLY.set(self.0);
+    }
+}

@@ -1,0 +1,167 @@
+//! One recorded attempt at an instance, from the start of its body to the record of its end.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use batch_store::{Edit, Instance, Owner, Repository, Status, Step, Time};
+use parking_lot::Mutex;
+use tracing::Level;
+
+use super::journal::Journal;
+use super::run::Shared;
+use super::{Frame, Halt, Resumption, Run, Settings};
+use crate::graph::Graph;
+use crate::secret::describe;
+use crate::text::shell_word;
+use crate::work::{Ambient, Clock, catch};
+
+/// How often to look for an operator's stop and to save progress.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(crate) struct Execution {
+    pub run: Arc<Run>,
+    instance: Instance,
+    repository: Repository,
+    ambient: Ambient,
+}
+
+impl Execution {
+    /// `instance` is already recorded as started, with this execution as its last.
+    pub fn new(
+        (owner, instance): (Owner, Instance),
+        resumption: Resumption,
+        graph: &Graph,
+        (settings, repository, clock): (Settings, Repository, Clock),
+    ) -> Self {
+        let span =
+            tracing::span!(parent: None, Level::ERROR, "job", run = instance.id, job = graph.name);
+        let ambient = Ambient { span, ..Ambient::new(clock) };
+        let journal = Journal {
+            owner,
+            execution: instance.executions.len(),
+            graph: graph.steps().into_iter().map(|(path, _)| path).collect(),
+            pauses: pauses(&instance, &resumption.steps),
+            unvisited: Mutex::new(
+                resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
+            ),
+            visited: Mutex::default(),
+            inputs: resumption.inputs,
+            result: Default::default(),
+        };
+        let shared = Arc::new(Shared { settings, ..Shared::default() });
+        let run = Run {
+            shared,
+            journal: Some(journal),
+            signal: ambient.signal.clone(),
+            ..Run::default()
+        };
+        Self { run: Arc::new(run), instance, repository, ambient }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.instance.id
+    }
+
+    /// Runs `body`, records how it ended, and gives the instance up.
+    pub fn finish<T>(
+        mut self,
+        body: impl FnOnce() -> Result<T>,
+    ) -> batch_store::Result<(Instance, Option<T>)> {
+        let listeners = self.run.shared.settings.listeners.clone();
+        let frame = Frame { run: self.run.clone(), listeners, ..Frame::default() };
+        let _entered = frame.enter(self.ambient.clone());
+        let result = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            let this = &self;
+            let watch = move || {
+                while ended.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    this.watch();
+                }
+            };
+            self.ambient.spawn(scope, "batch-watch", watch)?;
+            catch(body)
+        });
+        let recorded = self.record_end(&frame, &result);
+        // Handles and leftover work may keep the run in memory, but must not keep it alive.
+        self.run.journal.iter().for_each(|journal| journal.owner.release());
+        recorded?;
+        let value = result.ok().filter(|_| self.instance.status == Status::Completed);
+        Ok((self.instance, value))
+    }
+
+    fn watch(&self) {
+        // A store that cannot be read fails the next commit, which reports it.
+        if self.repository.stop_requested(self.id()).unwrap_or(false) {
+            self.run.request_stop("an operator asked", true);
+        }
+        self.run.active.lock().iter().for_each(|step| step.stage_progress());
+        let _ = self.run.commit();
+    }
+
+    fn record_end<T>(&mut self, frame: &Frame, result: &Result<T>) -> batch_store::Result<()> {
+        let Some(journal) = &self.run.journal else { return Ok(()) };
+        let instance = &mut self.instance;
+        let mut end = instance.executions.pop().unwrap_or_default();
+        (end.status, end.error) = match (frame.halted(), result) {
+            (Some(Halt::Store(error)), _) => return Err(error),
+            (Some(Halt::Stopped { reason, held }), _) => {
+                instance.held = held;
+                (Status::Stopped, Some(reason))
+            }
+            (Some(Halt::Failed(message)), _) => (Status::Failed, Some(message)),
+            (Some(Halt::Refused(message)), _) => {
+                end.refused = true;
+                (Status::Failed, Some(message))
+            }
+            (None, Err(error)) => {
+                let causes = frame.blame(error);
+                let mut message = describe(error);
+                if let Some(step) =
+                    frame.strand.lock().settled.as_ref().filter(|_| causes.is_empty())
+                {
+                    let redo = self.run.shared.settings.command(format_args!(
+                        "redo {} {}",
+                        instance.id,
+                        shell_word(step)
+                    ));
+                    message += &format!(
+                        " (the job went on after {step} failed, so a restart replays that failure; {redo} runs it again)"
+                    );
+                }
+                end.causes = Some(causes);
+                (Status::Failed, Some(message))
+            }
+            (None, Ok(_)) => {
+                if let Some((value, exit)) = journal.result.get().cloned() {
+                    (instance.value, instance.exit) =
+                        (Some(value), exit.map(|exit| (exit.name, exit.code)));
+                }
+                (Status::Completed, None)
+            }
+        };
+        end.ended = Some(self.ambient.clock.now().into());
+        instance.status = end.status;
+        instance.executions.push(end);
+        journal.owner.stage([Edit::Instance(instance)]);
+        journal.owner.commit()
+    }
+}
+
+/// A crashed execution has no end, so its last sign of life stands in.
+fn pauses(instance: &Instance, steps: &[Step]) -> Vec<Range<Time>> {
+    let mut alive: Vec<Time> =
+        instance.executions.iter().map(|e| e.ended.unwrap_or(e.started)).collect();
+    for attempt in steps.iter().flat_map(|step| &step.executions) {
+        if let Some(until) = alive.get_mut(attempt.execution.wrapping_sub(1)) {
+            *until = attempt.updated.max(*until);
+        }
+    }
+    // File times lag by up to a clock tick, so what an execution writes at once may look older.
+    let starts =
+        instance.executions.iter().skip(1).map(|next| Time(next.started.0.saturating_sub(10_000)));
+    alive.into_iter().zip(starts).map(|(end, start)| end..start).collect()
+}

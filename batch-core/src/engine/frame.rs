@@ -1,0 +1,174 @@
+use std::sync::Arc;
+
+use anyhow::{Error, Result};
+use batch_store::{Counts, Status};
+use parking_lot::Mutex;
+
+use super::branches::PartitionHooks;
+use super::error::{find_cause, messages};
+use super::{Halt, Listeners, Outcome, Run, StepError, StepRun};
+use crate::graph::Scope;
+use crate::work::{Ambient, Clock, Entered};
+
+/// Where in a job the current thread is.
+#[derive(Clone, Default)]
+pub(crate) struct Frame {
+    pub run: Arc<Run>,
+    pub step: Option<Arc<StepRun>>,
+    pub(super) scope: Scope,
+    pub(super) strand: Arc<Mutex<Strand>>,
+    pub(super) listeners: Listeners,
+    pub(super) partition: Option<Arc<PartitionHooks>>,
+    pub(super) in_job: bool,
+    /// The number of the innermost error handler around this place; zero outside any.
+    pub(super) handler: u32,
+}
+
+/// One sequential line of the body: the body itself, or a branch of a split or partition.
+#[derive(Default)]
+pub(super) struct Strand {
+    /// The place of the branch.
+    pub prefix: Vec<u32>,
+    pub next_position: u32,
+    pub halt: Option<Halt>,
+    pub handlers_entered: u32,
+    /// Failures that the body may still be reacting to.
+    pub open: Vec<Failure>,
+    /// The last failed step that the body has put behind it.
+    pub settled: Option<String>,
+}
+
+pub(super) struct Failure {
+    causes: Vec<String>,
+    handlers_before: u32,
+}
+
+impl Frame {
+    pub fn of(ambient: &Ambient) -> Option<&Self> {
+        ambient.context.as_ref()?.downcast_ref()
+    }
+
+    /// The frame in which a step or job that is called now runs, and its surroundings.
+    pub fn for_call() -> (Self, Ambient) {
+        let mut ambient = Ambient::clone(&Ambient::current());
+        let frame = match Self::of(&ambient) {
+            Some(frame) if frame.step.is_none() => frame.clone(),
+            Some(frame) => {
+                let run = Run {
+                    shared: frame.run.shared.clone(),
+                    host: frame.host().cloned(),
+                    ..Run::default()
+                };
+                Self { run: Arc::new(run), ..Self::default() }
+            }
+            None => {
+                ambient.clock = Clock::skipping();
+                Self::default()
+            }
+        };
+        (frame, ambient)
+    }
+
+    /// The outermost step that this thread works for.
+    pub fn host(&self) -> Option<&Arc<StepRun>> {
+        self.run.host.as_ref().or(self.step.as_ref())
+    }
+
+    /// Whether this is the body of a recorded job.
+    pub fn is_recorded_body(&self) -> bool {
+        self.step.is_none() && self.run.journal.is_some()
+    }
+
+    pub(super) fn enter(&self, ambient: Ambient) -> Entered {
+        Ambient { context: Some(Arc::new(self.clone())), ..ambient }.enter()
+    }
+
+    pub(super) fn halted(&self) -> Option<Halt> {
+        self.run.halt.get().cloned().or_else(|| self.strand.lock().halt.clone())
+    }
+
+    /// Lets no further step start on this strand, or after it.
+    pub(super) fn halt(&self, halt: Halt) -> Error {
+        self.strand.lock().halt.get_or_insert(halt).to_error()
+    }
+
+    /// Takes the next place on this strand, unless the job may not go on.
+    pub(super) fn advance(&self) -> Result<Vec<u32>> {
+        if let Some(halt) = self.halted().or_else(|| self.run.stop_request.get().cloned()) {
+            return Err(self.halt(halt));
+        }
+        let strand = &mut *self.strand.lock();
+        // To go on outside a failure's handlers is to have dealt with it.
+        let settled = strand.open.extract_if(.., |failure| failure.handlers_before >= self.handler);
+        strand.settled =
+            settled.flat_map(|failure| failure.causes).last().or(strand.settled.take());
+        strand.next_position += 1;
+        Ok(strand.prefix.iter().copied().chain([strand.next_position]).collect())
+    }
+
+    /// Notes a failure that the body is about to see, and gives it its stored form.
+    pub(super) fn fail(&self, messages: &[String], causes: Vec<String>) -> Error {
+        let strand = &mut *self.strand.lock();
+        strand
+            .open
+            .push(Failure { causes: causes.clone(), handlers_before: strand.handlers_entered });
+        StepError::new(messages, causes).into()
+    }
+
+    /// The steps to blame for an error that leaves this strand: those that it came from or, if the
+    /// body made it, the last failure that the body was reacting to.
+    pub(super) fn blame(&self, error: &Error) -> Vec<String> {
+        match find_cause::<StepError>(error) {
+            Some(error) => error.causes.clone(),
+            None => {
+                self.strand.lock().open.last().map(|last| last.causes.clone()).unwrap_or_default()
+            }
+        }
+    }
+
+    /// What the caller of a job sees of its result.
+    pub(super) fn conclude<T>(&self, result: Result<T>) -> Result<T> {
+        match (self.halted(), result) {
+            (Some(halt), _) => Err(halt.to_error()),
+            (None, Err(error)) if self.run.journal.is_some() => {
+                Err(StepError::new(&messages(&error), self.blame(&error)).into())
+            }
+            (None, result) => result,
+        }
+    }
+
+    pub(super) fn outcome<'a, T>(&self, result: &'a Result<T>) -> Outcome<'a> {
+        let status = match (result, self.halted()) {
+            (Ok(_), _) => Status::Completed,
+            (Err(_), Some(Halt::Stopped { .. })) => Status::Stopped,
+            (Err(_), _) => Status::Failed,
+        };
+        Outcome { status, error: result.as_ref().err(), counts: Counts::default() }
+    }
+
+    /// Fails the job if `result` is an error, in a way that no handler sees: a replay would not
+    /// repeat it, and would take another path.
+    pub(super) fn insist<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.run.halt(Halt::Failed(messages(&error).join(": "))))
+    }
+}
+
+pub(super) fn nest(change: impl FnOnce(&mut Frame)) -> Entered {
+    let (mut frame, ambient) = Frame::for_call();
+    change(&mut frame);
+    frame.enter(ambient)
+}
+
+/// Enters a labelled block.
+pub fn label(name: &str) -> Entered {
+    nest(|frame| frame.scope = frame.scope.inside(name))
+}
+
+/// Enters an arm of a decision that looks at a `Result`.
+pub fn handler() -> Entered {
+    nest(|frame| {
+        let mut strand = frame.strand.lock();
+        strand.handlers_entered += 1;
+        frame.handler = strand.handlers_entered;
+    })
+}

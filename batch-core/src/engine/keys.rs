@@ -1,0 +1,134 @@
+//! The keys of a loop or partition. They are stored on first entry and are the authority afterwards.
+
+use std::borrow::Borrow;
+use std::collections::HashSet;
+use std::marker::PhantomData;
+
+use anyhow::{Context, Result};
+use batch_store::{Edit, Kind, Status, Step};
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::frame::nest;
+use super::{Frame, Refusal};
+use crate::graph::key_text;
+use crate::value::{self, Storable, fingerprint};
+use crate::work::Entered;
+
+/// The keys to run, each with its text for step paths.
+pub struct Keys<K>(pub(super) Vec<(String, K)>);
+
+impl<K> Keys<K> {
+    /// Enters each key's scope in turn.
+    pub fn each(self) -> impl Iterator<Item = (Entered, K)> {
+        self.0
+            .into_iter()
+            .map(|(text, key)| (nest(|frame| frame.scope = frame.scope.with_key(&text)), key))
+    }
+}
+
+/// Method resolution on this picks [`BorrowedKeys`] for references, and otherwise [`OwnedKeys`].
+pub struct KeysProbe<K>(PhantomData<K>);
+
+impl<K> KeysProbe<K> {
+    pub fn of(_: &impl Iterator<Item = K>) -> Self {
+        Self(PhantomData)
+    }
+}
+
+pub trait ProbeBorrowed {
+    fn kind(&self) -> BorrowedKeys {
+        BorrowedKeys
+    }
+}
+
+impl<T: ?Sized> ProbeBorrowed for KeysProbe<&T> {}
+
+pub trait ProbeOwned {
+    fn kind(&self) -> OwnedKeys {
+        OwnedKeys
+    }
+}
+
+impl<K> ProbeOwned for &KeysProbe<K> {}
+
+pub struct OwnedKeys;
+
+impl OwnedKeys {
+    pub fn plan<K: Storable>(
+        self,
+        steps: &[&str],
+        keys: impl Iterator<Item = K>,
+    ) -> Result<Keys<K>> {
+        let (texts, keys) = plan(steps, keys.collect())?;
+        Ok(Keys(texts.into_iter().zip(keys).collect()))
+    }
+}
+
+pub struct BorrowedKeys;
+
+impl BorrowedKeys {
+    pub fn plan<'a, T>(
+        self,
+        steps: &[&str],
+        keys: impl Iterator<Item = &'a T>,
+    ) -> Result<Keys<&'a T>>
+    where
+        T: ToOwned + Serialize + ?Sized,
+        T::Owned: Storable + 'a,
+    {
+        let mut keys: Vec<&T> = keys.collect();
+        let (texts, stored) = plan(steps, keys.iter().map(|&key| key.to_owned()).collect())?;
+        if fingerprint(&stored.iter().map(Borrow::borrow).collect::<Vec<&T>>())
+            != fingerprint(&keys)
+        {
+            // The body wants references that outlive the loop, and nothing else holds the stored
+            // keys. This leaks only when a restart finds that the keys have changed.
+            keys = stored.leak().iter().map(Borrow::borrow).collect();
+        }
+        Ok(Keys(texts.into_iter().zip(keys).collect()))
+    }
+}
+
+/// A loop goes by the name of any of its `steps`, so that a new build may add or remove some.
+fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<(Vec<String>, Vec<K>)> {
+    let (frame, _) = Frame::for_call();
+    let place = frame.advance()?;
+    let paths: Vec<String> =
+        steps.iter().map(|step| frame.scope.path_of(&format!("for({step})"))).collect();
+    let journal = frame.run.journal.as_ref();
+    let earlier = paths.iter().find_map(|path| journal?.take(path, Kind::Plan));
+    let mut record = match earlier {
+        Some(record) => record,
+        None => Step {
+            path: paths.into_iter().next().unwrap_or_default(),
+            kind: Kind::Plan,
+            status: Status::Completed,
+            value: Some(frame.insist(value::store(&given).context("in the keys of a loop"))?),
+            ..Step::default()
+        },
+    };
+    if record.place != place {
+        record.place = place;
+        frame.run.stage([Edit::Step(&record)]);
+    }
+    let stored = record.value.unwrap_or_default();
+    let keys = value::decode(&stored).map_err(|error| {
+        let cause = format!("the stored keys of a loop no longer fit their type ({error})");
+        frame.run.refuse(&Refusal::new(cause), &record.path)
+    })?;
+    Ok((distinct_texts(&value::to_json(&stored)), keys))
+}
+
+/// Equal keys run once each, as in any loop; later ones get their position added.
+fn distinct_texts(keys: &Json) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let text = |(index, key)| {
+        let mut text = key_text(key);
+        while !taken.insert(text.clone()) {
+            text += &format!("#{}", index + 1);
+        }
+        text
+    };
+    keys.as_array().into_iter().flatten().enumerate().map(text).collect()
+}

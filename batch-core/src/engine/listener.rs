@@ -1,0 +1,131 @@
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result};
+use batch_store::{Counts, Phase, Reject, Status};
+
+use crate::work::catch;
+
+/// Hooks around jobs, steps, partitions and chunks, attached with `listener = expr`.
+///
+/// A job's listener hears of everything in the job, and a step's of that step. What a restart
+/// only replays is not announced again. An error from a hook fails the step that it is in or
+/// about to start, and otherwise the job.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// struct Alarm;
+///
+/// impl Listener for Alarm {
+///     fn after_step(&self, step: &str, outcome: &Outcome) -> Result<()> {
+///         if let Some(error) = outcome.error {
+///             eprintln!("{step} failed: {error:#}");
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// #[step(listener = Alarm)]
+/// fn settle() -> Result<()> { Ok(()) }
+/// ```
+#[allow(unused_variables)]
+pub trait Listener: Send + Sync + 'static {
+    /// A job, or a job inside it, begins.
+    fn before_job(&self, job: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// It has ended.
+    fn after_job(&self, job: &str, outcome: &Outcome) -> Result<()> {
+        Ok(())
+    }
+
+    /// The step with this path begins.
+    fn before_step(&self, step: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// It has ended, and that is recorded.
+    fn after_step(&self, step: &str, outcome: &Outcome) -> Result<()> {
+        Ok(())
+    }
+
+    /// The partition with this key is about to start a step.
+    fn before_partition(&self, key: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// It has ended.
+    fn after_partition(&self, key: &str, outcome: &Outcome) -> Result<()> {
+        Ok(())
+    }
+
+    /// A chunk is about to be written. `counts` are the step's so far.
+    fn before_chunk(&self, step: &str, counts: &Counts) -> Result<()> {
+        Ok(())
+    }
+
+    /// It has been written, and is in `counts`. If the writer can rewind, a crash may still
+    /// repeat it.
+    fn after_chunk(&self, step: &str, counts: &Counts) -> Result<()> {
+        Ok(())
+    }
+
+    /// A chunk has failed, and so will its step.
+    fn on_chunk_error(&self, step: &str, phase: Phase, error: &Error) {}
+
+    /// A record is being skipped.
+    fn on_skip(&self, step: &str, reject: &Reject, error: &Error) -> Result<()> {
+        Ok(())
+    }
+
+    /// Attempt number `attempt`, from 1, has failed and will be repeated. `phase` is `None` if it
+    /// was an attempt at a whole step.
+    fn on_retry(
+        &self,
+        step: &str,
+        phase: Option<Phase>,
+        attempt: u32,
+        error: &Error,
+    ) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// How a job, step or partition ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome<'a> {
+    /// Completed, failed or stopped.
+    pub status: Status,
+    /// Why, unless it completed.
+    pub error: Option<&'a Error>,
+    /// A step's counts; zero for a job or a partition.
+    pub counts: Counts,
+}
+
+/// The listeners of a place in a job, outermost first.
+#[derive(Clone, Default)]
+pub struct Listeners(Vec<Arc<dyn Listener>>);
+
+impl Listeners {
+    /// Adds an innermost one.
+    #[must_use]
+    pub fn with(mut self, listener: impl Listener) -> Self {
+        self.0.push(Arc::new(listener));
+        self
+    }
+
+    pub(crate) fn and(&self, inner: Self) -> Self {
+        Self(self.0.iter().cloned().chain(inner.0).collect())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn tell(&self, hook: impl Fn(&dyn Listener) -> Result<()>) -> Result<()> {
+        catch(|| self.0.iter().try_for_each(|listener| hook(&**listener)))
+            .context("a listener failed")
+    }
+}

@@ -1,0 +1,43 @@
+//! Runs a job's body, records each step, and replays what an earlier execution finished.
+//!
+//! The callee records itself: every annotated function finds the current [`Frame`] on its thread.
+//! With none there it makes one that has no journal, which is all that a plain call is.
+
+#[allow(missing_docs, reason = "public only for the macros")]
+mod branches;
+mod context;
+mod error;
+mod execution;
+mod frame;
+mod inputs;
+mod job;
+mod journal;
+#[allow(missing_docs, reason = "public only for the macros")]
+mod keys;
+mod listener;
+mod order;
+mod restart;
+mod retry;
+mod run;
+#[allow(missing_docs, reason = "public only for the macros")]
+mod step;
+mod step_run;
+
+pub use self::branches::{branch, filled, partition, split};
+pub use self::context::StepContext;
+pub(crate) use self::context::Tally;
+pub(crate) use self::error::{Halt, Refusal};
+pub use self::error::{MarkTransient, StepError, Stopped, Transient, has_cause};
+pub(crate) use self::execution::Execution;
+pub(crate) use self::frame::Frame;
+pub use self::frame::{handler, label};
+pub(crate) use self::inputs::trusted_stamp;
+pub use self::job::{Exit, job, stop};
+pub use self::keys::{Keys, KeysProbe, ProbeBorrowed, ProbeOwned};
+pub use self::listener::{Listener, Listeners, Outcome};
+pub(crate) use self::order::Followers;
+pub(crate) use self::restart::{Resumption, discard_outputs};
+pub(crate) use self::retry::{is_fatal, with_retries};
+pub(crate) use self::run::{Run, Settings};
+pub use self::step::{Arguments, once, step};
+pub(crate) use self::step_run::StepRun;

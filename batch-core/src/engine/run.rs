@@ -1,0 +1,134 @@
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use batch_store::{Edit, Step, Tuning, Value};
+use parking_lot::Mutex;
+
+use super::journal::Journal;
+use super::{Halt, Listeners, Refusal, StepRun};
+use crate::disk::{Disk, RealDisk};
+use crate::text::shell_word;
+use crate::work::{Signal, Slots};
+
+/// Stands in for the steps that a name matches.
+pub(crate) type Stub = (String, Arc<dyn Fn() -> Result<Value> + Send + Sync>);
+
+/// How to run, as the operator or a test asks.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub tuning: Tuning,
+    pub until: Option<String>,
+    pub force: bool,
+    /// The start of the commands that messages suggest, such as `demo --store runs.redb`.
+    pub program: String,
+    pub disk: Arc<dyn Disk>,
+    /// Between the checkpoints of a writer that can rewind; zero for one after every chunk.
+    pub checkpoint_interval: Duration,
+    pub listeners: Listeners,
+    pub stubs: Vec<Stub>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            tuning: Tuning::default(),
+            until: None,
+            force: false,
+            program: String::new(),
+            disk: Arc::new(RealDisk),
+            checkpoint_interval: Duration::from_millis(100),
+            listeners: Listeners::default(),
+            stubs: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn threads(&self) -> usize {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+        self.tuning.threads.unwrap_or_else(|| *CORES)
+    }
+
+    /// A command to suggest, in backticks.
+    pub fn command(&self, arguments: impl std::fmt::Display) -> String {
+        format!("`{}`", format!("{} {arguments}", self.program).trim_start())
+    }
+
+    /// `refusal`, with the commands that get past it.
+    pub fn explain(&self, refusal: &Refusal, id: u64, step: &str) -> String {
+        let redo = self.command(format_args!("redo {id} {}", shell_word(step)));
+        let mut text =
+            format!("{refusal}. {redo} makes {step} and the steps after it start afresh");
+        if refusal.forceable {
+            text += &format!(
+                "; {} goes on regardless",
+                self.command(format_args!("resume {id} --force"))
+            );
+        }
+        text
+    }
+}
+
+/// What all threads of a run share with the plain calls inside it.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub branch_threads: Slots,
+    pub worker_threads: Slots,
+}
+
+/// One execution of a job or, without a journal, one plain call.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub shared: Arc<Shared>,
+    pub(super) journal: Option<Journal>,
+    /// The step that this plain call is made from.
+    pub(super) host: Option<Arc<StepRun>>,
+    pub(super) signal: Signal,
+    pub(super) stop_request: OnceLock<Halt>,
+    pub(super) halt: OnceLock<Halt>,
+    pub(super) active: Mutex<Vec<Arc<StepRun>>>,
+}
+
+impl Run {
+    /// Asks the run to stop. If `held`, only `resume` starts it again.
+    pub fn request_stop(&self, reason: &str, held: bool) {
+        self.stop_request.get_or_init(|| Halt::Stopped { reason: reason.into(), held });
+        self.signal.raise();
+    }
+
+    /// The steps that are running now.
+    pub fn active_steps(&self) -> Vec<Step> {
+        self.active.lock().iter().map(|step| step.live_record()).collect()
+    }
+
+    /// Lets no further step start, on any thread.
+    pub(super) fn halt(&self, halt: Halt) -> Error {
+        self.halt.get_or_init(|| halt).to_error()
+    }
+
+    pub(super) fn refuse(&self, refusal: &Refusal, step: &str) -> Error {
+        let id = self.journal.as_ref().map_or(0, |journal| journal.owner.id());
+        self.halt(Halt::Refused(self.shared.settings.explain(refusal, id, step)))
+    }
+
+    pub(super) fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {
+        if let Some(journal) = &self.journal {
+            journal.owner.stage(edits);
+        }
+    }
+
+    /// A run that cannot record anything must not do anything, so a failure halts it.
+    pub(super) fn commit(&self) -> Result<()> {
+        let Some(Err(error)) = self.journal.as_ref().map(|journal| journal.owner.commit()) else {
+            return Ok(());
+        };
+        self.halt(Halt::Store(error.clone()));
+        self.signal.raise();
+        Err(error.into())
+    }
+}

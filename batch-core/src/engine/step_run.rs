@@ -1,0 +1,182 @@
+use std::collections::BTreeMap;
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+use batch_store::{Counts, Edit, Progress, Reject, Step, Time};
+use parking_lot::Mutex;
+
+use super::{Frame, Listeners, Run, Settings};
+use crate::graph::{StepInfo, StepOptions};
+use crate::work::{Ambient, Clock, Entered};
+
+/// A step while it runs: its record, and the one way to change that.
+pub(crate) struct StepRun {
+    pub run: Arc<Run>,
+    pub info: &'static StepInfo,
+    pub path: String,
+    pub key: u128,
+    pub listeners: Listeners,
+    clock: Clock,
+    record: Mutex<Step>,
+    /// Counted since the last save. A repeat would count them again, so they are not recorded yet.
+    counters: Mutex<BTreeMap<String, u64>>,
+    progress_unsaved: AtomicBool,
+    has_pipeline: AtomicBool,
+}
+
+impl StepRun {
+    pub(super) fn new(
+        run: Arc<Run>,
+        info: &'static StepInfo,
+        record: Step,
+        listeners: Listeners,
+    ) -> Self {
+        Self {
+            run,
+            info,
+            path: record.path.clone(),
+            key: record.key,
+            listeners,
+            clock: Ambient::current().clock.clone(),
+            record: Mutex::new(record),
+            counters: Mutex::default(),
+            progress_unsaved: AtomicBool::new(false),
+            has_pipeline: AtomicBool::new(false),
+        }
+    }
+
+    /// The step that a pipeline runs for: the current `#[chunk]`, or else an unrecorded stand-in.
+    pub fn for_pipeline() -> Result<(Arc<Self>, Option<Entered>)> {
+        static PLAIN: StepInfo = StepInfo {
+            name: "pipeline",
+            doc: "",
+            options: StepOptions {
+                always_run: false,
+                start_limit: None,
+                timeout: None,
+                retry: None,
+                chunk: None,
+                value_from_json: |_| Ok(batch_store::Value::default()),
+            },
+        };
+        let current = Ambient::current();
+        if let Some(step) = Frame::of(&current)
+            .and_then(|frame| frame.step.as_ref())
+            .filter(|step| step.info.options.chunk.is_some())
+        {
+            ensure!(
+                !step.has_pipeline.swap(true, Relaxed),
+                "the step {} runs a second pipeline; give each pipeline a `#[chunk]` function of its own",
+                step.path
+            );
+            return Ok((step.clone(), None));
+        }
+        let (mut frame, ambient) = Frame::for_call();
+        ensure!(
+            !frame.is_recorded_body(),
+            "a pipeline runs in the job's body; move it into a `#[chunk]` function"
+        );
+        let key = frame.host().map_or_else(|| fastrand::u128(..), |host| host.key);
+        let record = Step { path: PLAIN.name.into(), key, ..Step::default() };
+        let step = Arc::new(Self::new(frame.run.clone(), &PLAIN, record, Listeners::default()));
+        frame.step = Some(step.clone());
+        Ok((step, Some(frame.enter(ambient))))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.run.shared.settings
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.run.journal.is_some()
+    }
+
+    /// Looks at the record, or changes it for a later write to carry.
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut Step) -> T) -> T {
+        edit(&mut self.record.lock())
+    }
+
+    /// Changes the record durably.
+    pub fn save(&self, edit: impl FnOnce(&mut Step)) -> Result<()> {
+        self.save_with(&[], edit)
+    }
+
+    /// Changes the record durably, and adds the newest of the rejects that it counts.
+    pub fn save_with(&self, rejects: &[Reject], edit: impl FnOnce(&mut Step)) -> Result<()> {
+        self.stage(rejects, edit);
+        self.run.commit()
+    }
+
+    pub(super) fn stage<T>(&self, rejects: &[Reject], edit: impl FnOnce(&mut Step) -> T) -> T {
+        let mut record = self.record.lock();
+        if let Some(execution) = record.executions.last_mut() {
+            execution.updated = self.clock.now().into();
+        }
+        let result = edit(&mut record);
+        let numbers = record.counts.skipped - rejects.len() as u64..;
+        let rejects =
+            numbers.zip(rejects).map(|(number, reject)| Edit::Reject(&self.path, number, reject));
+        self.run.stage(rejects.chain([Edit::Step(&record)]));
+        if let Some(journal) = &self.run.journal {
+            journal.inputs.note(&record);
+        }
+        result
+    }
+
+    /// Halts the run if an earlier step read `path` and it has changed since.
+    pub fn verify_input(&self, path: &Path) -> Result<()> {
+        let Some(journal) = &self.run.journal else { return Ok(()) };
+        journal
+            .inputs
+            .verify(&*self.settings().disk, path)
+            .map_err(|(refusal, step)| self.run.refuse(&refusal, &step))
+    }
+
+    /// Whether the instance was waiting to be resumed at `time`.
+    pub fn was_paused_at(&self, time: Time) -> bool {
+        self.run
+            .journal
+            .iter()
+            .flat_map(|journal| &journal.pauses)
+            .any(|pause| pause.contains(&time))
+    }
+
+    pub(super) fn count(&self, name: &str, amount: u64) {
+        super::context::add(&mut self.counters.lock(), name, amount);
+    }
+
+    pub(super) fn keep_counters(&self, record: &mut Step) {
+        record.counts += &counts_of(mem::take(&mut self.counters.lock()));
+    }
+
+    pub(super) fn drop_counters(&self) {
+        self.counters.lock().clear();
+    }
+
+    pub(super) fn set_progress(&self, progress: Progress) {
+        self.record.lock().progress = Some(progress);
+        self.progress_unsaved.store(true, Relaxed);
+    }
+
+    pub(super) fn stage_progress(&self) {
+        if self.progress_unsaved.swap(false, Relaxed) {
+            self.stage(&[], |_| {});
+        }
+    }
+
+    pub(super) fn live_record(&self) -> Step {
+        let mut record = self.record.lock().clone();
+        record.counts += &counts_of(self.counters.lock().clone());
+        record
+    }
+}
+
+fn counts_of(counters: BTreeMap<String, u64>) -> Counts {
+    let mut counts = Counts::default();
+    counts.counters = counters;
+    counts
+}

@@ -1,0 +1,103 @@
+//! CSV, with any separator.
+
+mod decode;
+mod encode;
+mod header;
+mod split;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+
+use self::decode::CsvDecoder;
+pub use self::encode::CsvOutput;
+use self::header::Dialect;
+use super::format::{Head, ReadFormat};
+use super::{FileReader, FileWriter};
+use crate::text::Shape;
+
+/// CSV files, in and out, through serde.
+///
+/// A struct's fields are found by name in the header, in any order, letter case or spacing. The
+/// same names reveal the separator and any title rows above the header.
+///
+/// ```
+/// use batch_core::prelude::*;
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Deserialize, Serialize)]
+/// struct Order { sku: String, unit_cents: u64 }
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let (input, output) = (folder.path().join("in.csv"), folder.path().join("out.csv"));
+/// std::fs::write(&input, "Orders for May\r\nUnit Cents;SKU\r\n250;A,1\r\n")?;
+/// Csv::read::<Order>(&input).write(Csv::create(&output))?;
+/// assert_eq!(std::fs::read_to_string(&output)?, "sku,unit_cents\n\"A,1\",250\n");
+/// # Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Csv {
+    separator: Option<char>,
+    quote: Option<char>,
+    header: Option<bool>,
+    title_rows: Option<usize>,
+}
+
+impl Csv {
+    /// Reads each row as a `T`: a struct or map by the header's names, or a tuple or `Vec` by
+    /// position.
+    pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
+        let format = Self { separator: None, quote: Some('"'), header: None, title_rows: None };
+        FileReader::new(path.as_ref().into(), format)
+    }
+
+    /// Writes each item as a row, under a header if the items have field names.
+    pub fn create(path: impl AsRef<Path>) -> FileWriter<CsvOutput> {
+        FileWriter::new(path.as_ref().into(), CsvOutput::for_file(path.as_ref()))
+    }
+}
+
+impl<T> FileReader<T, Csv> {
+    /// Sets the separator, an ASCII character, instead of finding it.
+    pub fn separator(mut self, separator: char) -> Self {
+        self.format.separator = Some(separator);
+        self
+    }
+
+    /// Sets the character that encloses fields, or with `None` makes `"` ordinary text.
+    pub fn quote(mut self, quote: impl Into<Option<char>>) -> Self {
+        self.format.quote = quote.into();
+        self
+    }
+
+    /// Says whether the file has a header. By default it has one if `T` is a struct or a map.
+    /// Without one, a struct's fields are read in order.
+    pub fn header(mut self, present: bool) -> Self {
+        self.format.header = Some(present);
+        self
+    }
+
+    /// Passes over exactly this many lines at the top, instead of looking for the header.
+    pub fn title_rows(mut self, lines: usize) -> Self {
+        self.format.title_rows = Some(lines);
+        self
+    }
+}
+
+impl<T: DeserializeOwned> ReadFormat<T> for Csv {
+    type Dialect = Dialect;
+    type Decoder = CsvDecoder;
+
+    fn sniff(&self, head: &Head) -> Result<(Dialect, usize)> {
+        header::sniff(self, head, Shape::of::<T>())
+    }
+
+    fn decoder(&self, dialect: &Dialect) -> Result<CsvDecoder> {
+        CsvDecoder::new(dialect, Shape::of::<T>())
+    }
+}
+
+fn is_tsv(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"))
+}

@@ -1,0 +1,157 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+use serde_json::Value as Json;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::parameter::{Kind, optional_secret, required_secret};
+use super::{JobDefinition, ParameterSpec};
+use crate::secret::password_in;
+use crate::text::{Leaf, quoted};
+use crate::value::{self, Value};
+
+/// The parameters to start a job with, by name.
+///
+/// A value is text as the command line takes it, or anything that serializes to such text, a
+/// number, a flag or a list of these.
+///
+/// ```
+/// let params = batch_core::Params::new().with("day", "2027-01-02").with("regions", ["east", "west"]);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Params(BTreeMap<String, Result<Vec<String>, String>>);
+
+impl Params {
+    /// No parameters.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets one parameter.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
+        let texts = serde_json::to_value(value).map(texts).map_err(|error| error.to_string());
+        self.0.insert(name.replace('-', "_"), texts);
+        self
+    }
+}
+
+/// A value as it would be given on the command line.
+fn texts(value: Json) -> Vec<String> {
+    let text = |value: Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match value {
+        Json::Null => Vec::new(),
+        Json::Array(values) => values.into_iter().map(text).collect(),
+        one => vec![text(one)],
+    }
+}
+
+pub(crate) fn flag_name(parameter: &str) -> String {
+    parameter.trim_matches('_').replace('_', "-")
+}
+
+/// A job's parameters, checked and in their stored form.
+pub(crate) struct Resolved {
+    pub values: BTreeMap<String, Value>,
+    pub non_identifying: BTreeMap<String, Value>,
+    pub identity: String,
+    /// Whether the job has no parameter that could tell one run from another.
+    pub anonymous: bool,
+}
+
+impl Resolved {
+    /// Takes each parameter from `given`, else from `stored`, else from its default.
+    pub fn new(
+        job: &JobDefinition,
+        given: &Params,
+        stored: &BTreeMap<String, Value>,
+    ) -> Result<Self> {
+        let specs = (job.parameters)();
+        if let Some(unknown) =
+            given.0.keys().find(|name| specs.iter().all(|spec| spec.name != *name))
+        {
+            bail!("the job {} has no parameter {}", job.graph.name, quoted(unknown));
+        }
+        let (mut values, mut non_identifying, mut identifying) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let mut anonymous = true;
+        for spec in &specs {
+            let Some(value) = resolve(spec, given.0.get(spec.name), stored.get(spec.name))? else {
+                continue;
+            };
+            anonymous &= !spec.identifying;
+            match value::to_json(&value) {
+                _ if !spec.identifying => {
+                    drop(non_identifying.insert(spec.name.into(), value.clone()))
+                }
+                // So that a new optional parameter leaves the identity of earlier runs alone.
+                Json::Null => {}
+                _ => drop(identifying.insert(spec.name, fingerprint_of(spec, &value)?)),
+            }
+            values.insert(spec.name.into(), value);
+        }
+        let identity =
+            format!("{:032x}", xxh3_128(&value::encode(&(job.graph.name, identifying))?.0));
+        Ok(Self { values, non_identifying, identity, anonymous })
+    }
+}
+
+/// By the value's own type, so that the order of a hash set does not count.
+fn fingerprint_of(spec: &ParameterSpec, value: &Value) -> Result<u64> {
+    match spec.source.0 {
+        Kind::Given { fingerprint, .. } => fingerprint(value),
+        Kind::Secret { .. } => Ok(0),
+    }
+}
+
+/// `None` for a secret, which is only checked.
+fn resolve(
+    spec: &ParameterSpec,
+    given: Option<&Result<Vec<String>, String>>,
+    stored: Option<&Value>,
+) -> Result<Option<Value>> {
+    let flag = format!("--{}", flag_name(spec.name));
+    let (shape, parse) = match spec.source.0 {
+        Kind::Given { shape, parse, .. } => (shape, parse),
+        Kind::Secret { optional } => {
+            ensure!(
+                given.is_none(),
+                "{} is a secret, and comes only from the environment variable {}",
+                spec.name,
+                spec.env
+            );
+            return if optional {
+                optional_secret(spec.env).map(|_| None)
+            } else {
+                required_secret(spec.env).map(|_| None)
+            };
+        }
+    };
+    let given = given
+        .filter(|given| shape.optional || shape.list || !given.as_ref().is_ok_and(Vec::is_empty));
+    let given = match (given, stored, spec.default) {
+        (Some(given), ..) => {
+            given.clone().map_err(|error| anyhow!("invalid value for {flag}: {error}"))?
+        }
+        (None, Some(stored), _) => {
+            fingerprint_of(spec, stored)
+                .with_context(|| format!("the stored value of {flag} no longer fits its type"))?;
+            return Ok(Some(stored.clone()));
+        }
+        // Read back as text, so that a default path is made absolute too.
+        (None, None, Some(default)) if shape.leaf == Leaf::Path => {
+            texts(value::to_json(&default()?))
+        }
+        (None, None, Some(default)) => return default().map(Some),
+        (None, None, None) => Vec::new(),
+    };
+    ensure!(!given.is_empty() || !spec.is_required(), "the parameter {flag} is required");
+    ensure!(
+        given.iter().all(|text| password_in(text).is_none()),
+        "{flag} contains a password, and parameters are stored; make it a `Secret` parameter, which comes from the environment"
+    );
+    parse(&given)
+        .map(Some)
+        .with_context(|| format!("invalid value {} for {flag}", quoted(&given.join(" "))))
+}

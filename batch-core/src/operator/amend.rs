@@ -1,0 +1,207 @@
+//! An operator's changes to a run that is at rest: `redo`, `skip` and `abandon`.
+
+use std::fmt;
+
+use batch_store::{Edit, Instance, Intervention, Kind, Owner, Status, Step};
+
+use super::{Operator, OperatorError, Result};
+use crate::engine::{Followers, discard_outputs};
+use crate::graph::{blank_keys, matches_step};
+use crate::secret::describe;
+use crate::text::{list, quoted, shell_word};
+
+/// How much [`Operator::redo`] forgets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Redo {
+    /// The step, and every step after it.
+    Onwards,
+    /// The step alone.
+    Only,
+}
+
+/// A change that is ready to be made. It displays as what it will do.
+///
+/// Nobody else can take the run while it exists, and dropping it changes nothing.
+#[must_use = "nothing changes until `apply` is called"]
+pub struct Amendment {
+    operator: Operator,
+    owner: Owner,
+    instance: Instance,
+    description: String,
+    forgotten: Vec<Step>,
+    changed: Vec<Step>,
+    /// Steps that will never be resumed, as they were before.
+    given_up: Vec<Step>,
+}
+
+impl Operator {
+    /// Prepares to forget a step, so that the next execution runs it afresh. A completed run
+    /// becomes stopped. `step` is a path, or any name or label in it.
+    pub fn redo(&self, id: u64, step: &str, extent: Redo) -> Result<Amendment> {
+        let mut amendment = self.amend(id)?;
+        let records = self.repository.steps(id)?;
+        let is_named = |record: &Step| {
+            record.path == step || (record.kind == Kind::Step && matches_step(step, &record.path))
+        };
+        if !records.iter().any(is_named) {
+            return Err(OperatorError::Invalid(format!(
+                "run {id} has not come to a step {}; it has {}",
+                quoted(step),
+                paths(&records)
+            )));
+        }
+        let after = Followers::of(
+            records.iter().filter(|record| extent == Redo::Onwards && is_named(record)),
+        );
+        amendment.forgotten = records
+            .into_iter()
+            .filter(|record| is_named(record) || after.contains(record))
+            .collect();
+        amendment.description = match paths(&amendment.forgotten) {
+            steps if steps.is_empty() => format!("forget {step}"),
+            steps => format!("forget {steps}"),
+        };
+        let instance = &mut amendment.instance;
+        if instance.status == Status::Completed {
+            (instance.status, instance.value, instance.exit) = (Status::Stopped, None, None);
+        }
+        Ok(amendment)
+    }
+
+    /// Prepares to mark a step as completed without running it. `value` is its result as JSON,
+    /// and may be left out for a step that returns `()` or [`Counts`](crate::Counts).
+    pub fn skip(&self, id: u64, step: &str, value: Option<&str>) -> Result<Amendment> {
+        let mut amendment = self.amend(id)?;
+        let graph = self.job(&amendment.instance.job)?.graph.steps();
+        let mut records = self.repository.steps(id)?;
+        records.retain(|record| record.kind == Kind::Step && matches_step(step, &record.path));
+        if records.is_empty() {
+            // The run has not come to it yet. Without a key, a step in a loop is no one step.
+            let unreached = graph.iter().filter_map(|(path, _)| match path.contains('[') {
+                true => (*path == blank_keys(step)).then(|| step.to_owned()),
+                false => matches_step(step, path).then(|| path.clone()),
+            });
+            records.extend(unreached.map(|path| Step { path, ..Step::default() }));
+        }
+        let known = !records.is_empty();
+        records.retain(|record| record.status != Status::Completed);
+        let mut record = match <[Step; 1]>::try_from(records) {
+            Ok([record]) => record,
+            Err(none) if none.is_empty() && known => {
+                return Err(OperatorError::Refused {
+                    id,
+                    message: format!("{step} has already completed"),
+                });
+            }
+            Err(none) if none.is_empty() => {
+                let steps = list(graph.iter().map(|(path, _)| path));
+                return Err(OperatorError::Invalid(format!(
+                    "the job has no step {}; it has {steps}",
+                    quoted(step)
+                )));
+            }
+            Err(many) => {
+                return Err(OperatorError::Invalid(format!(
+                    "{} could be {}; name one",
+                    quoted(step),
+                    paths(&many)
+                )));
+            }
+        };
+        let path = record.path.clone();
+        let Some((_, info)) = graph.iter().find(|(known, _)| *known == blank_keys(&path)) else {
+            let redo =
+                self.settings.command(format_args!("redo {id} {} --only", shell_word(&path)));
+            return Err(OperatorError::Invalid(format!(
+                "{path} is no longer in the job; {redo} forgets it"
+            )));
+        };
+        if info.options.always_run {
+            return Err(OperatorError::Refused {
+                id,
+                message: format!("{path} is declared `always_run`, so it would run all the same"),
+            });
+        }
+        let parse = info.options.value_from_json;
+        let stored = match value {
+            Some(json) => parse(json).map_err(|error| {
+                format!("the value does not fit what {path} returns: {}", describe(&error))
+            }),
+            None => parse("null")
+                .or_else(|_| parse("{}"))
+                .map_err(|_| format!("{path} returns a value; give it as JSON with `--value`")),
+        };
+        let stored = stored.map_err(OperatorError::Invalid)?;
+        amendment.description = match value {
+            Some(_) => format!(
+                "mark {path} as completed, with the value {}",
+                crate::value::to_json(&stored)
+            ),
+            None => format!("mark {path} as completed"),
+        };
+        amendment.given_up.push(record.clone());
+        (record.status, record.value, record.arguments, record.checkpoint) =
+            (Status::Completed, Some(stored), None, None);
+        amendment.changed.push(record);
+        Ok(amendment)
+    }
+
+    /// Gives a run up for good, and removes its unfinished output files.
+    pub fn abandon(&self, id: u64) -> Result<()> {
+        let mut amendment = self.amend(id)?;
+        (amendment.instance.status, amendment.instance.held) = (Status::Abandoned, false);
+        amendment.description = "abandon".into();
+        amendment.given_up = self.repository.steps(id)?;
+        amendment.apply()
+    }
+
+    fn amend(&self, id: u64) -> Result<Amendment> {
+        let (owner, instance) = self.take(id)?;
+        let (description, forgotten, changed, given_up) = Default::default();
+        Ok(Amendment {
+            operator: self.clone(),
+            owner,
+            instance,
+            description,
+            forgotten,
+            changed,
+            given_up,
+        })
+    }
+}
+
+fn paths(records: &[Step]) -> String {
+    list(records.iter().filter(|record| record.kind == Kind::Step).map(|record| &record.path))
+}
+
+impl Amendment {
+    /// Makes the change, and records it with the run.
+    pub fn apply(mut self) -> Result<()> {
+        self.instance
+            .interventions
+            .push(Intervention { at: self.operator.clock.now().into(), action: self.description });
+        let forgotten = self.forgotten.iter().map(|step| Edit::Forget(&step.path));
+        self.owner.stage(
+            forgotten
+                .chain(self.changed.iter().map(Edit::Step))
+                .chain([Edit::Instance(&self.instance)]),
+        );
+        self.owner.commit()?;
+        for steps in [&self.forgotten, &self.given_up] {
+            discard_outputs(steps, &*self.operator.settings.disk);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Amendment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
+impl fmt::Debug for Amendment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Amendment").field(&self.description).finish()
+    }
+}

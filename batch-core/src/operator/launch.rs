@@ -1,0 +1,254 @@
+//! Starting and resuming: which instance a request means, and whether it may run.
+
+use std::collections::BTreeMap;
+
+use batch_store::{Instance, Latest, Owner, Status, Tuning};
+
+use super::{Operator, OperatorError, Result, RunHandle};
+use crate::engine::{Execution, Resumption, Settings};
+use crate::job::{Launch, Resolved};
+use crate::secret::describe;
+use crate::{JobDefinition, Params};
+
+/// How to run, beyond the job's own parameters. These are the flags of `run` and `resume`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct RunOptions {
+    pub(crate) again: bool,
+    pub(crate) force: bool,
+    pub(crate) until: Option<String>,
+    pub(crate) tuning: Tuning,
+}
+
+impl RunOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts a new instance, whatever became of the last one with these parameters.
+    pub fn again(self) -> Self {
+        Self { again: true, ..self }
+    }
+
+    /// Resumes although steps' arguments, files that were read or the destination have changed.
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
+    }
+
+    /// Stops once this step is done.
+    pub fn until(self, step: impl Into<String>) -> Self {
+        Self { until: Some(step.into()), ..self }
+    }
+
+    /// Overrides the chunk size of every chunk step.
+    pub fn chunk_size(mut self, records: usize) -> Self {
+        self.tuning.chunk_size = Some(records.max(1));
+        self
+    }
+
+    /// Processes items on this many threads, instead of one per core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.tuning.threads = Some(threads.max(1));
+        self
+    }
+
+    /// Overrides the skip limit of every chunk step.
+    pub fn skip_limit(mut self, records: u64) -> Self {
+        self.tuning.skip_limit = Some(records);
+        self
+    }
+}
+
+impl Operator {
+    /// Starts the instance that `job` and `params` identify, or resumes it after a failure, a
+    /// signal or a crash. It returns as soon as the start is recorded.
+    pub fn start(&self, job: &str, params: &Params, options: &RunOptions) -> Result<RunHandle> {
+        let job = self.job(job)?;
+        let params = Resolved::new(job, params, &BTreeMap::new())
+            .map_err(|error| OperatorError::Invalid(describe(&error)))?;
+        self.spawn(job, Launch(params.values.clone()), self.begin(job, &params, options)?)
+    }
+
+    /// Resumes a run with its own parameters and overrides, also past `stop!` or an operator's stop.
+    pub fn resume(&self, id: u64, options: &RunOptions) -> Result<RunHandle> {
+        let instance = self.instance(id)?;
+        let job = self.job(&instance.job)?;
+        let params = Resolved::new(job, &Params::new(), &instance.params)
+            .map_err(|error| OperatorError::Invalid(describe(&error)))?;
+        self.spawn(
+            job,
+            Launch(params.values.clone()),
+            self.reopen(job, id, &params, options, true)?,
+        )
+    }
+
+    fn spawn(
+        &self,
+        job: &JobDefinition,
+        launch: Launch,
+        execution: Execution,
+    ) -> Result<RunHandle> {
+        let body = job.launch;
+        RunHandle::spawn(self.clone(), execution, move || body(&launch))
+    }
+
+    /// Records the start of an execution of the instance that `params` identify.
+    pub(crate) fn begin(
+        &self,
+        job: &JobDefinition,
+        params: &Resolved,
+        options: &RunOptions,
+    ) -> Result<Execution> {
+        let (settings, repeatable) = (
+            self.settings_for(job, options, Tuning::default())?,
+            job.repeatable || params.anonymous,
+        );
+        loop {
+            let latest = self.repository.latest(&params.identity)?;
+            if let Some(Latest { id, instance }) = &latest {
+                let status =
+                    instance.as_ref().map_or(Status::Completed, |instance| instance.status);
+                let start_anew =
+                    (options.again && !status.is_running()) || (repeatable && status.is_final());
+                match status {
+                    _ if start_anew => {}
+                    Status::Completed => return Err(completed(*id)),
+                    _ => return self.reopen(job, *id, params, options, false),
+                }
+            }
+            let mut instance = Instance {
+                job: job.graph.name.into(),
+                identity: params.identity.clone(),
+                repeatable,
+                ..Instance::default()
+            };
+            self.add_execution(&mut instance, params, &settings);
+            if let Some(owner) =
+                self.repository.create(&mut instance, latest.map(|latest| latest.id))?
+            {
+                tracing::info!(
+                    run = instance.id,
+                    "starting {} in the store {}",
+                    instance.job,
+                    self.repository.location()
+                );
+                return Ok(self.execution(job, (owner, instance), Resumption::default(), settings));
+            }
+        }
+    }
+
+    /// `confirmed` is an operator's `resume`, rather than a repeated `run`.
+    pub(crate) fn reopen(
+        &self,
+        job: &JobDefinition,
+        id: u64,
+        params: &Resolved,
+        options: &RunOptions,
+        confirmed: bool,
+    ) -> Result<Execution> {
+        let (owner, mut instance) = self.take(id)?;
+        let last = instance.executions.last().cloned().unwrap_or_default();
+        let before = instance.status;
+        if before == Status::Completed {
+            return Err(completed(id));
+        } else if !job.restartable {
+            return Err(self.cannot_resume(
+                id,
+                &format!("is {before}, and {} is not restartable", instance.job),
+            ));
+        } else if instance.held && !confirmed {
+            let (reason, resume) = (
+                last.error.unwrap_or_default(),
+                self.settings.command(format_args!("resume {id}")),
+            );
+            return Err(OperatorError::Refused {
+                id,
+                message: format!("run {id} is stopped ({reason}); {resume} lets it go on"),
+            });
+        }
+        let settings = self.settings_for(
+            job,
+            options,
+            if confirmed { last.tuning } else { Tuning::default() },
+        )?;
+        let resumption = Resumption::plan(
+            &instance,
+            self.repository.steps(id)?,
+            job.graph,
+            &settings,
+            confirmed,
+        )
+        .map_err(|why| OperatorError::Refused {
+            id,
+            message: format!("cannot resume run {id}: {why}"),
+        })?;
+        self.add_execution(&mut instance, params, &settings);
+        resumption.commit(&owner, &instance, &*settings.disk)?;
+        tracing::info!(
+            run = id,
+            "resuming {}, which was {before}, in the store {}",
+            instance.job,
+            self.repository.location()
+        );
+        Ok(self.execution(job, (owner, instance), resumption, settings))
+    }
+
+    fn execution(
+        &self,
+        job: &JobDefinition,
+        owned: (Owner, Instance),
+        resumption: Resumption,
+        settings: Settings,
+    ) -> Execution {
+        Execution::new(
+            owned,
+            resumption,
+            job.graph,
+            (settings, self.repository.clone(), self.clock.clone()),
+        )
+    }
+
+    fn add_execution(&self, instance: &mut Instance, params: &Resolved, settings: &Settings) {
+        (instance.status, instance.held, instance.params) =
+            (Status::Started, false, params.values.clone());
+        instance.executions.push(batch_store::Execution {
+            started: self.clock.now().into(),
+            params: params.non_identifying.clone(),
+            tuning: settings.tuning,
+            ..Default::default()
+        });
+    }
+
+    fn settings_for(
+        &self,
+        job: &JobDefinition,
+        options: &RunOptions,
+        earlier: Tuning,
+    ) -> Result<Settings> {
+        options
+            .until
+            .iter()
+            .try_for_each(|step| job.graph.check_step(step))
+            .map_err(OperatorError::Invalid)?;
+        let Tuning { chunk_size, threads, skip_limit } = options.tuning;
+        let tuning = Tuning {
+            chunk_size: chunk_size.or(earlier.chunk_size),
+            threads: threads.or(earlier.threads),
+            skip_limit: skip_limit.or(earlier.skip_limit),
+        };
+        Ok(Settings {
+            tuning,
+            until: options.until.clone(),
+            force: options.force,
+            ..self.settings.clone()
+        })
+    }
+}
+
+fn completed(id: u64) -> OperatorError {
+    let message = format!(
+        "run {id} has already completed with these parameters; to run the job once more, add `--again` to `run`"
+    );
+    OperatorError::AlreadyCompleted { id, message }
+}

@@ -1,0 +1,151 @@
+//! Starting, steering and looking at recorded runs from an application.
+//!
+//! The command line is a thin layer over [`Operator`]. Any number of operators, in any number of
+//! processes, may share a store.
+//!
+//! ```
+//! use batch_core::{Operator, Params, Status, jobs, prelude::*};
+//!
+//! #[step]
+//! fn greet(name: &str) -> Result<String> { Ok(format!("hello, {name}")) }
+//!
+//! #[job]
+//! fn welcome(name: String) -> Result<String> { greet(&name) }
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("runs.redb");
+//! let operator = Operator::open(path, jobs![welcome])?;
+//! let handle = operator.start("welcome", &Params::new().with("name", "world"), &Default::default())?;
+//! // A web handler would answer with `handle.id()` here.
+//! let run = handle.wait()?;
+//! assert_eq!((run.status, run.value), (Status::Completed, Some("hello, world".into())));
+//! # Result::<()>::Ok(())
+//! ```
+
+mod amend;
+mod error;
+mod handle;
+mod history;
+mod launch;
+mod report;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use batch_store::{Access, Instance, Owner, RedbStore, Repository, Status, Store};
+
+pub use self::amend::{Amendment, Redo};
+pub use self::error::OperatorError;
+pub use self::handle::RunHandle;
+pub use self::history::{Retention, RunQuery};
+pub use self::launch::RunOptions;
+pub use self::report::{ExecutionReport, InterventionReport, RunReport, StepReport};
+use crate::JobDefinition;
+use crate::engine::Settings;
+use crate::text::quoted;
+use crate::work::Clock;
+
+type Result<T> = std::result::Result<T, OperatorError>;
+
+/// The verbs and queries on the runs of some jobs in one store. Clones share the store.
+#[derive(Clone)]
+pub struct Operator {
+    jobs: Arc<[JobDefinition]>,
+    repository: Repository,
+    pub(crate) settings: Settings,
+    pub(crate) clock: Clock,
+}
+
+impl Operator {
+    /// Uses the store in the file at `path`, creating it if need be.
+    pub fn open(path: impl AsRef<Path>, jobs: &[JobDefinition]) -> Result<Self> {
+        Self::with_store(Arc::new(RedbStore::open(path.as_ref(), Access::Write)?), jobs)
+    }
+
+    /// Uses any [store](crate::store).
+    pub fn with_store(store: Arc<dyn Store>, jobs: &[JobDefinition]) -> Result<Self> {
+        Ok(Self {
+            jobs: jobs.into(),
+            repository: Repository::open(store)?,
+            settings: Settings::default(),
+            clock: Clock::default(),
+        })
+    }
+
+    /// The jobs that it can start.
+    pub fn jobs(&self) -> &[JobDefinition] {
+        &self.jobs
+    }
+
+    /// Asks a run, in whatever process, to stop at its next step or chunk. Then only
+    /// [`resume`](Self::resume) starts it again.
+    pub fn stop(&self, id: u64) -> Result<()> {
+        match self.instance(id)?.status {
+            status if status.is_running() => Ok(self.repository.request_stop(id)?),
+            status => Err(OperatorError::Refused {
+                id,
+                message: format!("run {id} is not running; it is {status}"),
+            }),
+        }
+    }
+
+    fn job(&self, name: &str) -> Result<&JobDefinition> {
+        self.jobs.iter().find(|job| job.graph.name == name).ok_or_else(|| {
+            let known: Vec<_> = self.jobs.iter().map(|job| job.graph.name).collect();
+            OperatorError::UnknownJob(format!(
+                "there is no job {}; there are {}",
+                quoted(name),
+                known.join(", ")
+            ))
+        })
+    }
+
+    fn instance(&self, id: u64) -> Result<Instance> {
+        self.repository.instance(id)?.ok_or_else(|| {
+            let (store, status) = (self.repository.location(), self.settings.command("status"));
+            OperatorError::UnknownRun(format!(
+                "the store {store} has no run {id}; {status} lists its runs"
+            ))
+        })
+    }
+
+    /// Becomes the owner of a run that is neither running nor abandoned.
+    fn take(&self, id: u64) -> Result<(Owner, Instance)> {
+        self.instance(id)?;
+        match self.repository.take(id)? {
+            Some((_, instance)) if instance.status == Status::Abandoned => {
+                Err(self.cannot_resume(id, "was abandoned"))
+            }
+            Some(taken) => Ok(taken),
+            None => {
+                let (show, stop) = (
+                    self.settings.command(format_args!("show {id}")),
+                    self.settings.command(format_args!("stop {id}")),
+                );
+                Err(OperatorError::AlreadyRunning {
+                    id,
+                    message: format!(
+                        "run {id} is running; {show} shows how far it is, and {stop} stops it"
+                    ),
+                })
+            }
+        }
+    }
+
+    fn cannot_resume(&self, id: u64, why: &str) -> OperatorError {
+        OperatorError::Refused {
+            id,
+            message: format!("run {id} {why}; to start a new one, add `--again` to `run`"),
+        }
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operator")
+            .field("store", &self.repository.location())
+            .field("jobs", &self.jobs)
+            .finish()
+    }
+}

@@ -1,0 +1,182 @@
+//! The stage for work that waits on a service.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use batch_store::{Counts, Phase};
+use parking_lot::{Condvar, Mutex};
+
+use super::ordered::hold_back;
+use super::parts::{Flow, Opening, Policy};
+use super::turnstile::Turnstile;
+use super::{Lane, Pipeline};
+use crate::engine::{Tally, with_retries};
+use crate::text::uuid;
+use crate::work::{Ambient, Interrupted, catch};
+
+/// One block being called, one ready to follow it, and one being written.
+const BLOCKS_IN_FLIGHT: usize = 3;
+
+/// The stage that [`Pipeline::call`] adds.
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
+pub struct Call<P, F> {
+    before: P,
+    f: F,
+    concurrency: usize,
+    spacing: Duration,
+}
+
+impl<P, F> Call<P, F> {
+    pub(super) fn new(before: P, f: F) -> Self {
+        Self { before, f, concurrency: 1, spacing: Duration::ZERO }
+    }
+
+    /// Makes up to this many calls at a time, each on a thread. The default is one, in order.
+    pub fn concurrency(self, calls: usize) -> Self {
+        Self { concurrency: calls.max(1), ..self }
+    }
+
+    /// Starts at most `calls` in each `period`, evenly spaced. Retries count too.
+    pub fn rate(self, calls: u32, period: Duration) -> Self {
+        Self { spacing: period / calls.max(1), ..self }
+    }
+}
+
+impl<P, U, F> Pipeline for Call<P, F>
+where
+    P: Pipeline<Item: Send>,
+    U: Send,
+    F: Fn(&P::Item, &str) -> Result<U> + Sync,
+{
+    type Item = U;
+    type Feed = P::Feed;
+    type Flow = Caller<P::Flow, F>;
+
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+        let Self { before, f, concurrency, spacing } = self;
+        let (feed, before) = before.assemble(opening)?;
+        opening.waiting_workers += BLOCKS_IN_FLIGHT;
+        let caller = Caller {
+            call: Call { before, f, concurrency, spacing },
+            number: opening.waiting_workers as u64,
+            starts: Turnstile::new(()),
+            threads: Mutex::new(0),
+            thread_ended: Condvar::new(),
+            next_start: Mutex::new(None),
+            failed_ticket: AtomicU64::new(u64::MAX),
+        };
+        Ok((feed, caller))
+    }
+}
+
+pub struct Caller<P, F> {
+    call: Call<P, F>,
+    /// Tells this stage's item ids from another's.
+    number: u64,
+    /// Held by a block until all of its calls have started.
+    starts: Turnstile<()>,
+    threads: Mutex<usize>,
+    thread_ended: Condvar,
+    next_start: Mutex<Option<Instant>>,
+    failed_ticket: AtomicU64,
+}
+
+impl<P, U, F> Flow for Caller<P, F>
+where
+    P: Flow<Item: Send>,
+    U: Send,
+    F: Fn(&P::Item, &str) -> Result<U> + Sync,
+{
+    type Block = P::Block;
+    type Item = U;
+
+    fn run(
+        &self,
+        block: &mut P::Block,
+        lane: &mut Lane,
+        mut out: impl FnMut(U, &mut Lane) -> Result<()>,
+    ) {
+        let (origins, items): (Vec<_>, Vec<_>) =
+            hold_back(&self.call.before, block, lane).into_iter().unzip();
+        lane.pace
+            .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(items.len().max(1)));
+        let ids = lane.item_ids(block, self.number, origins.iter().copied());
+        let answers: Vec<_> = ids.iter().map(|_| Mutex::new(None)).collect();
+        let waiting = Mutex::new(items.into_iter().zip(ids).zip(&answers));
+        let (policy, ambient, ticket) = (lane.policy, lane.ambient, lane.ticket);
+        let serve = || {
+            while let Some(((item, id), answer)) = { waiting.lock().next() } {
+                *answer.lock() = Some(self.ask(&item, id, policy, ticket));
+            }
+            ambient.clock.join(&Ambient::current().clock);
+            *self.threads.lock() -= 1;
+            self.thread_ended.notify_one();
+        };
+        let Some(turn) = self.starts.enter(lane) else { return };
+        thread::scope(|scope| {
+            for _ in 0..answers.len() {
+                let mut threads = self.threads.lock();
+                self.thread_ended
+                    .wait_while(&mut threads, |threads| *threads >= self.call.concurrency);
+                if waiting.lock().len() == 0 {
+                    break;
+                }
+                *threads += 1;
+                drop(threads);
+                if ambient.fork().spawn(scope, "batch-call", serve).is_err() {
+                    serve();
+                }
+            }
+            turn.pass(lane);
+        });
+        drop(waiting);
+        let mut answers = origins.into_iter().zip(answers).peekable();
+        lane.drive(|lane| {
+            lane.replay(&mut answers, |answer, lane| {
+                let (counts, result) = answer.into_inner().ok_or(Interrupted)?;
+                lane.marker().counts += &counts;
+                match result {
+                    Ok(value) => out(value, lane),
+                    Err(error) => lane.reject(Phase::Process, error),
+                }
+            })
+        });
+    }
+}
+
+impl<P: Flow, U, F: Fn(&P::Item, &str) -> Result<U>> Caller<P, F> {
+    fn ask(&self, item: &P::Item, id: u128, policy: &Policy, ticket: u64) -> (Counts, Result<U>) {
+        let mut counts = Counts::default();
+        // Calls have effects, so none starts for an item after one that has failed the step.
+        if self.failed_ticket.load(Relaxed) <= ticket {
+            return (counts, Err(Interrupted.into()));
+        }
+        let id = uuid(id);
+        let result = Tally::collect(&mut counts.counters, || {
+            with_retries(&policy.step, Some(Phase::Process), &mut counts.retries, || {
+                self.wait_for_rate()?;
+                catch(|| (self.call.f)(item, &id))
+            })
+        });
+        if result.as_ref().is_err_and(|error| !policy.skips(error)) {
+            self.failed_ticket.fetch_min(ticket, Relaxed);
+        }
+        (counts, result)
+    }
+
+    fn wait_for_rate(&self) -> Result<(), Interrupted> {
+        let ambient = Ambient::current();
+        if self.call.spacing.is_zero() {
+            return ambient.check();
+        }
+        let now = ambient.clock.instant();
+        let mut next_start = self.next_start.lock();
+        let start = next_start.map_or(now, |next| next.max(now));
+        *next_start = Some(start + self.call.spacing);
+        drop(next_start);
+        ambient.sleep(start - now)
+    }
+}

@@ -1,0 +1,98 @@
+//! What a pipeline resumes from, and making it durable: sync the output, then commit.
+
+use anyhow::Result;
+use batch_store::{Counts, FileRead, FileWritten, Progress, Reject, Value};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::parts::Syncer;
+use crate::engine::StepRun;
+use crate::value;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Milestone {
+    #[default]
+    Reading,
+    /// Every item is written.
+    Drained,
+    /// The output is whole and durable, under its temporary name.
+    Sealed,
+    Published,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Checkpoint {
+    pub milestone: Milestone,
+    /// How many records of the input are behind it.
+    pub records: u64,
+    pub source: Option<Value>,
+    pub states: Vec<Value>,
+    pub target: Option<Value>,
+    /// The length of the next chunk, which a writer that cannot rewind may already have had.
+    pub next_chunk: Option<usize>,
+    /// The chunk size at which that write failed, if it did.
+    pub failed_at_size: Option<usize>,
+}
+
+/// A checkpoint with everything else that is committed along with it.
+#[derive(Clone, Default)]
+pub(super) struct Commit {
+    pub checkpoint: Checkpoint,
+    pub counts: Counts,
+    pub progress: Option<Progress>,
+    pub inputs: Vec<FileRead>,
+    pub outputs: Vec<FileWritten>,
+}
+
+/// Holds the newest commit until it is due. Any thread may flush it.
+pub(super) struct Checkpointer<'a> {
+    step: &'a StepRun,
+    sync: Syncer,
+    pending: Mutex<Option<(Commit, Vec<Reject>)>>,
+    /// Held while flushing. After a failed write or sync, bytes may be missing that a later sync
+    /// would not report, so nothing more is committed.
+    failure: Mutex<Option<String>>,
+}
+
+impl<'a> Checkpointer<'a> {
+    pub fn new(step: &'a StepRun, sync: Syncer) -> Self {
+        Self { step, sync, pending: Mutex::default(), failure: Mutex::default() }
+    }
+
+    /// Replaces the pending commit. `rejects` are those since the last offer.
+    pub fn offer(&self, commit: Commit, rejects: &mut Vec<Reject>) {
+        let mut pending = self.pending.lock();
+        let mut unsaved = pending.take().map(|(_, rejects)| rejects).unwrap_or_default();
+        unsaved.append(rejects);
+        *pending = Some((commit, unsaved));
+    }
+
+    pub fn give_up(&self, error: &anyhow::Error) {
+        self.failure.lock().get_or_insert_with(|| format!("{error:#}"));
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        let mut failure = self.failure.lock();
+        if let Some(message) = &*failure {
+            anyhow::bail!(message.clone());
+        }
+        let Some((commit, rejects)) = self.pending.lock().take() else { return Ok(()) };
+        self.save(commit, &rejects).inspect_err(|error| *failure = Some(format!("{error:#}")))
+    }
+
+    fn save(&self, commit: Commit, rejects: &[Reject]) -> Result<()> {
+        // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
+        if commit.checkpoint.milestone == Milestone::Sealed
+            || (self.step.is_recorded() && commit.checkpoint.milestone < Milestone::Sealed)
+        {
+            (self.sync)()?;
+        }
+        let checkpoint = value::encode(&commit.checkpoint)?;
+        self.step.save_with(rejects, |record| {
+            record.checkpoint = Some(checkpoint);
+            (record.counts, record.progress) = (commit.counts, commit.progress);
+            (record.inputs, record.outputs) = (commit.inputs, commit.outputs);
+        })
+    }
+}

@@ -1,0 +1,43 @@
+use std::fmt;
+
+/// A record that does not fit its type or its format. `skip(on = BadRecord)` skips only these.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct BadRecord {
+    field: Option<String>,
+    problem: String,
+    /// What may repeat the record's own text.
+    detail: Option<String>,
+}
+
+impl BadRecord {
+    pub(crate) fn new(
+        field: Option<&str>,
+        problem: impl Into<String>,
+        detail: Option<String>,
+    ) -> Self {
+        Self { field: field.map(str::to_owned), problem: problem.into(), detail }
+    }
+
+    /// The field at fault, unless it is the record as a whole.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
+    pub(super) fn forget_text(&mut self) {
+        self.detail = None;
+    }
+}
+
+impl fmt::Display for BadRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(field) = &self.field {
+            write!(f, "field `{field}`: ")?;
+        }
+        write!(f, "{}{}", self.problem, self.detail.as_deref().unwrap_or_default())
+    }
+}
+
+/// A fault of the file or the program rather than of one record, which skipping would hide.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unskippable(pub String);

@@ -1,0 +1,128 @@
+//! Cutting the input into blocks of chunks, one worker at a time.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use batch_store::Phase;
+
+use super::Lane;
+use super::lane::{Fault, Marker, Snapshots};
+use super::parts::{ChunkLimit, Feed};
+use crate::engine::Tally;
+use crate::work::catch;
+
+/// Blocks grow while they take less than this, and shrink at several times as much: long enough
+/// to make turn-taking free, short enough to spread slow work over the workers.
+const BLOCK_TIME: Duration = Duration::from_millis(2);
+const MOST_RECORDS: usize = 16_384;
+/// A state this small is saved after every chunk.
+const SMALL_STATE_BYTES: usize = 256;
+/// A larger one waits this long per byte, which keeps saving it to about a tenth of the time.
+const STATE_WAIT_PER_BYTE: Duration = Duration::from_nanos(400);
+
+/// What the workers learn about how to cut the next blocks.
+#[derive(Default)]
+pub struct Pace {
+    chunks: AtomicUsize,
+    fewest_chunks: AtomicUsize,
+    state_bytes: AtomicUsize,
+}
+
+impl Pace {
+    pub(super) fn took(&self, chunks: usize, time: Duration) {
+        if time < BLOCK_TIME {
+            self.chunks.store(chunks * 2, Relaxed);
+        } else if time > BLOCK_TIME * 4 {
+            self.chunks.store(chunks / 2, Relaxed);
+        }
+    }
+
+    pub(super) fn need_chunks(&self, chunks: usize) {
+        self.fewest_chunks.store(chunks, Relaxed);
+    }
+
+    pub(super) fn saw_state(&self, bytes: usize) {
+        self.state_bytes.store(bytes, Relaxed);
+    }
+}
+
+pub(super) struct Intake<F> {
+    pub feed: F,
+    pub records: u64,
+    /// The length of a chunk that may have been written already, and must be cut the same again.
+    pub repeat: Option<usize>,
+    /// The policy for snapshots, unless it depends on their size.
+    pub snapshots: Option<Snapshots>,
+    pub last_snapshot: Instant,
+    pub ticket: u64,
+    pub ended: bool,
+}
+
+impl<F: Feed> Intake<F> {
+    /// Fills `block` and `lane` with the next chunks; returns false if there are no more.
+    pub fn fetch(&mut self, block: &mut F::Block, lane: &mut Lane) -> bool {
+        if self.ended {
+            return false;
+        }
+        (lane.ticket, lane.first_record, lane.fault) = (self.ticket, self.records, None);
+        lane.snapshots = self.snapshots.unwrap_or_else(|| self.affordable_snapshots(lane));
+        lane.markers.clear();
+        self.ticket += 1;
+
+        let wanted = lane.pace.chunks.load(Relaxed).max(lane.pace.fewest_chunks.load(Relaxed));
+        let began = Instant::now();
+        self.feed.begin(block);
+        loop {
+            let records = self.read_chunk(block, lane);
+            let full =
+                lane.markers.len() >= wanted || records >= MOST_RECORDS || self.feed.is_full(block);
+            if self.ended || full || began.elapsed() > BLOCK_TIME * 4 {
+                self.feed.end(block);
+                self.records += records as u64;
+                return true;
+            }
+        }
+    }
+
+    /// Returns how many records the block now has.
+    fn read_chunk(&mut self, block: &mut F::Block, lane: &mut Lane) -> usize {
+        let limit = match self.repeat.take() {
+            Some(records) => ChunkLimit { records, deadline: None },
+            None => ChunkLimit {
+                records: lane.policy.chunk_size,
+                deadline: lane.policy.time_limit.map(|limit| lane.ambient.clock.instant() + limit),
+            },
+        };
+        let start = lane.markers.last().map_or(0, |last| last.records.end);
+        let mut marker = Marker::default();
+        let counts = &mut marker.counts;
+        match Tally::collect(&mut counts.counters, || {
+            catch(|| self.feed.read_chunk(block, &limit, &mut counts.retries))
+        }) {
+            Ok(records) => {
+                self.ended = records == 0;
+                lane.markers.push(Marker { records: start..start + records, ..marker });
+                start + records
+            }
+            Err(error) => {
+                self.ended = true;
+                lane.fault = Some(Fault { origin: None, phase: Phase::Read, error });
+                start
+            }
+        }
+    }
+
+    fn affordable_snapshots(&mut self, lane: &Lane) -> Snapshots {
+        let bytes = lane.pace.state_bytes.load(Relaxed);
+        let wait = STATE_WAIT_PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX));
+        if bytes <= SMALL_STATE_BYTES.max(lane.policy.chunk_size) {
+            Snapshots::EachChunk
+        } else if self.last_snapshot.elapsed() >= wait {
+            self.last_snapshot = Instant::now();
+            Snapshots::AtEnd
+        } else {
+            Snapshots::Never
+        }
+    }
+}

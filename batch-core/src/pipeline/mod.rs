@@ -1,0 +1,213 @@
+//! Reading, transforming and writing items in chunks.
+//!
+//! Every worker runs the same loop: take the next block of raw records from the [`Intake`], put it
+//! through all stages, and hand it to the [`Outlet`]. Whatever must happen in input order happens
+//! behind a [`Turnstile`]. A block never changes threads, so memory is one block per worker.
+//!
+//! [`Intake`]: intake::Intake
+//! [`Outlet`]: outlet::Outlet
+//! [`Turnstile`]: turnstile::Turnstile
+
+mod call;
+mod checkpoint;
+mod each;
+mod error;
+mod group;
+mod intake;
+mod lane;
+mod ordered;
+mod outlet;
+pub(crate) mod parts;
+mod policy;
+mod reader;
+mod run;
+mod scan;
+mod turnstile;
+mod vec;
+mod writer;
+
+use anyhow::{Context, Result};
+use batch_store::Counts;
+
+pub use self::call::Call;
+use self::each::Each;
+pub use self::error::BadRecord;
+pub(crate) use self::error::Unskippable;
+pub use self::group::{Group, GroupBy};
+pub(crate) use self::lane::Lane;
+pub use self::parts::Destination;
+use self::parts::{Feed, Flow, Opening};
+pub use self::reader::Reader;
+pub use self::scan::Scan;
+pub use self::writer::{Chunk, Writer};
+use crate::value::{self, Storable};
+
+/// A source of items and the stages after it. Nothing runs until [`write`](Self::write) or
+/// [`fold`](Self::fold).
+///
+/// Files, a `Vec` and every [`Reader`] are pipelines. In a `#[chunk]` function the pipeline is
+/// checkpointed and runs under the attribute's options; anywhere else it simply runs.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// let mut squares = Vec::new();
+/// let counts = vec![1, 2, 3, 4].filter(|n| n % 2 == 0).map(|n| n * n).write(&mut squares)?;
+/// assert_eq!(squares, [4, 16]);
+/// assert_eq!((counts.read, counts.filtered, counts.written), (4, 2, 2));
+/// # Result::<()>::Ok(())
+/// ```
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
+pub trait Pipeline: Sized {
+    /// What comes out of the last stage.
+    type Item;
+    #[doc(hidden)]
+    type Feed: Feed;
+    #[doc(hidden)]
+    type Flow: Flow<Block = <Self::Feed as Feed>::Block, Item = Self::Item>;
+
+    #[doc(hidden)]
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)>;
+
+    /// Transforms each item, on all cores, keeping the order.
+    ///
+    /// After a restart `f` may see an item again, so it should have no effects. The same goes for
+    /// `try_map`, `filter` and `flat_map`.
+    fn map<U>(self, f: impl Fn(Self::Item) -> U + Sync) -> impl Pipeline<Item = U> {
+        Each::new(self, move |item| Ok(Some(f(item))))
+    }
+
+    /// Transforms each item. An error makes it a bad record, which fails the step or is skipped.
+    fn try_map<U>(self, f: impl Fn(Self::Item) -> Result<U> + Sync) -> impl Pipeline<Item = U> {
+        Each::new(self, move |item| f(item).map(Some))
+    }
+
+    /// Keeps the items that `keep` accepts, and counts the others as filtered.
+    fn filter(self, keep: impl Fn(&Self::Item) -> bool + Sync) -> impl Pipeline<Item = Self::Item> {
+        Each::new(self, move |item| Ok(keep(&item).then_some(item)))
+    }
+
+    /// Turns each item into any number of items, each of which can be skipped on its own.
+    fn flat_map<I: IntoIterator>(
+        self,
+        f: impl Fn(Self::Item) -> I + Sync,
+    ) -> impl Pipeline<Item = I::Item> {
+        Each::new(self, move |item| Ok(f(item)))
+    }
+
+    /// Asks a service about each item, several at a time, keeping the order.
+    ///
+    /// `f` runs at least once per item and is what `retry` repeats. Its second argument is a UUID
+    /// that stays the same for the item across retries and restarts.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use batch_core::prelude::*;
+    ///
+    /// let mut receipts = Vec::new();
+    /// vec![120, 450]
+    ///     .call(|cents, key| Ok(format!("charged {cents} under {key}")))
+    ///     .concurrency(16)
+    ///     .rate(100, Duration::from_secs(1))
+    ///     .write(&mut receipts)?;
+    /// assert!(receipts[1].starts_with("charged 450"));
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn call<U, F>(self, f: F) -> Call<Self, F>
+    where
+        F: Fn(&Self::Item, &str) -> Result<U> + Sync,
+    {
+        Call::new(self, f)
+    }
+
+    /// Runs `f` on each item in order, with a state that is part of the checkpoint.
+    ///
+    /// `f` returns what goes on: an `Option`, an array or any other collection. Its errors are
+    /// never skipped, because the state may be half changed.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let mut lines = Vec::new();
+    /// vec![5, 7]
+    ///     .scan(0, |balance, amount| {
+    ///         *balance += amount;
+    ///         Ok([format!("{amount} makes {balance}")])
+    ///     })
+    ///     .at_end(|balance| Ok([format!("closing {balance}")]))
+    ///     .write(&mut lines)?;
+    /// assert_eq!(lines, ["5 makes 5", "7 makes 12", "closing 12"]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn scan<'a, S, I, F>(self, state: S, f: F) -> Scan<'a, Self, S, I::Item, F>
+    where
+        S: Storable + Send,
+        I: IntoIterator,
+        F: FnMut(&mut S, Self::Item) -> Result<I> + Send,
+    {
+        Scan::new(self, state, f)
+    }
+
+    /// Folds each run of items with the same key into one [`Group`]: a control break.
+    ///
+    /// The input must be sorted by the key. Only the open totals are kept in memory.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let sales = vec![(2026, 11, 5), (2026, 11, 1), (2026, 12, 2), (2027, 1, 4)];
+    /// let mut report = Vec::new();
+    /// sales
+    ///     .group_by(|sale| (sale.0, sale.1), 0, |sum, sale| *sum += sale.2)
+    ///     .subtotal(|&(year, _)| year)
+    ///     .subtotal(|_| ())
+    ///     .map(|Group { level, key: (year, month), total }| match level {
+    ///         0 => format!("{year}-{month}: {total}"),
+    ///         1 => format!("{year}: {total}"),
+    ///         _ => format!("all: {total}"),
+    ///     })
+    ///     .write(&mut report)?;
+    /// assert_eq!(report, ["2026-11: 6", "2026-12: 2", "2026: 8", "2027-1: 4", "2027: 4", "all: 12"]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn group_by<'a, K, S, KeyOf, Add>(
+        self,
+        key: KeyOf,
+        zero: S,
+        add: Add,
+    ) -> GroupBy<'a, Self, K, S, KeyOf, Add>
+    where
+        K: Ord + Clone + Storable + Send,
+        S: Clone + Storable + Send,
+        KeyOf: FnMut(&Self::Item) -> K + Send,
+        Add: FnMut(&mut S, &Self::Item) + Send,
+    {
+        GroupBy::new(self, key, zero, add)
+    }
+
+    /// Runs the pipeline into `destination`, and returns the counts of all executions so far.
+    fn write(self, destination: impl Destination<Self::Item>) -> Result<Counts> {
+        run::run(self, destination).map(|(counts, _)| counts)
+    }
+
+    /// Runs the pipeline into a state that is part of the checkpoint, and returns that.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// assert_eq!(vec![1, 2, 3].fold(0, |sum, n| *sum += n)?, 6);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn fold<S: Storable + Send>(
+        self,
+        state: S,
+        mut add: impl FnMut(&mut S, Self::Item) + Send,
+    ) -> Result<S> {
+        let folding = self.scan(state, move |state, item| {
+            add(state, item);
+            Ok([()])
+        });
+        let (_, states) = run::run(folding, scan::Discard)?;
+        value::decode(states.last().context("the checkpoint has no state to return")?)
+    }
+}

@@ -1,0 +1,241 @@
+//! The end of a pipeline, where blocks arrive in order: skip limit, listeners, writing, counting.
+
+use std::mem;
+use std::ops::Range;
+
+use anyhow::{Error, Result};
+use batch_store::{Counts, FileRead, Phase, Reject};
+
+use super::Lane;
+use super::checkpoint::{Checkpointer, Commit, Milestone};
+use super::lane::Fault;
+use super::parts::{Delivery, Policy, Records, Recovery, Target};
+use crate::engine::{Refusal, Tally, has_cause};
+use crate::secret::{describe, mask_bytes};
+use crate::work::{Interrupted, catch};
+
+/// Further skips are in the store, but would flood the log.
+const SKIPS_LOGGED: u64 = 10;
+
+pub(super) struct Outlet<'a, T> {
+    pub target: T,
+    pub recovery: Recovery,
+    pub policy: &'a Policy,
+    pub checkpointer: &'a Checkpointer<'a>,
+    pub stages_with_state: usize,
+    /// The newest point that the pipeline could resume from.
+    pub commit: Commit,
+    /// The counts and rejects up to the last chunk written, which may be further on.
+    pub counts: Counts,
+    pub rejects: Vec<Reject>,
+    pub drained: bool,
+}
+
+impl<T: Target> Outlet<'_, T> {
+    /// Writes the block's whole chunks, then fails if the block did.
+    pub fn deliver(
+        &mut self,
+        batch: &mut T::Batch,
+        records: &dyn Records,
+        lane: &mut Lane,
+    ) -> Result<()> {
+        let step = &self.policy.step;
+        let singly = self.flushes_each_chunk() || !step.listeners.is_empty();
+        let mut start = 0;
+        while start < lane.markers.len() {
+            lane.ambient.check()?;
+            let wanted = start..if singly { start + 1 } else { lane.markers.len() };
+            let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
+            start = chunks.end;
+            if !chunks.is_empty() {
+                let written = self.counts.written;
+                self.write(batch, &mut Delivery { chunks, lane, records, written, skips_left })?;
+            }
+        }
+        let Some(Fault { origin, phase, error }) = lane.fault.take() else { return Ok(()) };
+        let error = match origin.filter(|_| !is_about_the_run(&error)) {
+            Some(origin) => error.context(lane.position(records, origin)),
+            None => error,
+        };
+        Err(self.fail(phase, error, 1))
+    }
+
+    fn flushes_each_chunk(&self) -> bool {
+        self.recovery == Recovery::Repeats
+            || self.policy.step.settings().checkpoint_interval.is_zero()
+    }
+
+    /// Those of `chunks` that the skip limit allows, and how many skips it allows after them.
+    fn within_skip_limit(&self, lane: &mut Lane, chunks: Range<usize>) -> (Range<usize>, u64) {
+        let mut left = self.policy.skip_limit.saturating_sub(self.counts.skipped);
+        for chunk in chunks.clone() {
+            let skips = &mut lane.markers[chunk].skips;
+            skips.sort_by_key(|skip| skip.origin.map(|origin| origin.record));
+            if skips.len() as u64 > left {
+                let fault = skips.swap_remove(left as usize);
+                lane.cut(chunk, Fault { error: self.policy.over_limit(fault.error), ..fault });
+                return (chunks.start..chunk, left);
+            }
+            left -= skips.len() as u64;
+        }
+        (chunks, left)
+    }
+
+    fn write(&mut self, batch: &mut T::Batch, delivery: &mut Delivery) -> Result<()> {
+        let (step, last) = (&self.policy.step, delivery.chunks.end - 1);
+        let marker = &delivery.lane.markers[last];
+        let announced = !marker.records.is_empty() || marker.counts.written > 0;
+        if self.recovery == Recovery::Repeats
+            && !marker.records.is_empty()
+            && self.commit.checkpoint.next_chunk != Some(marker.records.len())
+        {
+            self.commit.checkpoint.next_chunk = Some(marker.records.len());
+            self.flush()?;
+        }
+        if announced {
+            step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
+        }
+        delivery.lane.at.chunk = last;
+        let mut counters = mem::take(&mut delivery.lane.marker().counts.counters);
+        let result = Tally::collect(&mut counters, || catch(|| self.target.write(batch, delivery)));
+        delivery.lane.marker().counts.counters = counters;
+        if let Err(error) = result {
+            return Err(self.fail_write(error, &delivery.lane.markers[last].counts));
+        }
+        for chunk in delivery.chunks.clone() {
+            self.count(delivery.records, delivery.lane, chunk)?;
+        }
+        self.advance(delivery.records, delivery.lane, last)?;
+        if announced {
+            step.listeners.tell(|listener| listener.after_chunk(&step.path, &self.counts))?;
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, records: &dyn Records, lane: &mut Lane, chunk: usize) -> Result<()> {
+        let step = &self.policy.step;
+        let marker = &mut lane.markers[chunk];
+        self.counts += &marker.counts;
+        self.counts.commits += u64::from(!marker.records.is_empty() || marker.counts.written > 0);
+        marker.skips.sort_by_key(|skip| skip.origin.map(|origin| origin.record));
+        for Fault { origin, phase, error } in mem::take(&mut marker.skips) {
+            let origin = origin.unwrap_or_default();
+            let raw =
+                records.raw(origin.record).filter(|_| self.policy.keep_text && !origin.summary);
+            let reject = Reject {
+                phase,
+                position: lane.position(records, origin),
+                raw: raw.map(mask_bytes),
+                error: describe(&error),
+            };
+            self.counts.skipped += 1;
+            *match phase {
+                Phase::Read => &mut self.counts.read_skips,
+                Phase::Process => &mut self.counts.process_skips,
+                Phase::Write => &mut self.counts.write_skips,
+            } += 1;
+            if self.counts.skipped <= SKIPS_LOGGED {
+                let more = if self.counts.skipped == SKIPS_LOGGED {
+                    " (further skips are not logged)"
+                } else {
+                    ""
+                };
+                tracing::warn!("skipped {}: {}{more}", reject.position, reject.error);
+            }
+            step.listeners.tell(|listener| listener.on_skip(&step.path, &reject, &error))?;
+            self.rejects.push(reject);
+        }
+        Ok(())
+    }
+
+    /// Moves the point to resume from to the end of `chunk`, if the stages' states are known there.
+    fn advance(&mut self, records: &dyn Records, lane: &mut Lane, chunk: usize) -> Result<()> {
+        self.drained = lane.is_end_of_input(chunk);
+        let marker = &mut lane.markers[chunk];
+        if marker.states.len() < self.stages_with_state {
+            return Ok(());
+        }
+        lane.pace.saw_state(marker.states.iter().map(|state| state.0.len()).sum());
+        let (source, progress) = records.checkpoint(chunk)?;
+        let checkpoint = &mut self.commit.checkpoint;
+        checkpoint.records = lane.first_record + marker.records.end as u64;
+        (checkpoint.source, checkpoint.states) = (Some(source), mem::take(&mut marker.states));
+        checkpoint.next_chunk =
+            (self.recovery == Recovery::Repeats).then_some(self.policy.chunk_size);
+        checkpoint.failed_at_size = None;
+        (self.commit.counts, self.commit.progress) = (self.counts.clone(), progress);
+        // The end of the input is committed only with its milestone, or end hooks would run again.
+        match self.recovery {
+            _ if self.drained => Ok(()),
+            Recovery::Forgets => Ok(()),
+            _ if self.flushes_each_chunk() => self.flush(),
+            _ => self.offer(),
+        }
+    }
+
+    fn offer(&mut self) -> Result<()> {
+        self.commit.checkpoint.target = Some(self.target.state()?);
+        self.commit.outputs = self.target.files();
+        self.checkpointer.offer(self.commit.clone(), &mut self.rejects);
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.offer()?;
+        self.checkpointer.flush()
+    }
+
+    /// `attempt` holds the counts of the chunk that failed.
+    fn fail_write(&mut self, error: Error, attempt: &Counts) -> Error {
+        if self.recovery == Recovery::Repeats {
+            self.commit.checkpoint.failed_at_size = Some(self.policy.chunk_size);
+            self.commit.counts.retries += attempt.retries;
+            // If this cannot be saved, the run ends with the store's error.
+            let _ = self.flush();
+        } else {
+            self.checkpointer.give_up(&error);
+        }
+        self.fail(Phase::Write, error, attempt.rollbacks.max(1))
+    }
+
+    fn fail(&mut self, phase: Phase, error: Error, rollbacks: u64) -> Error {
+        let step = &self.policy.step;
+        if !is_about_the_run(&error) {
+            // Before the count is changed, which a later flush would overwrite.
+            let _ = self.checkpointer.flush();
+            step.edit(|record| record.counts.rollbacks += rollbacks);
+            let _ = step.listeners.tell(|listener| {
+                listener.on_chunk_error(&step.path, phase, &error);
+                Ok(())
+            });
+        }
+        error
+    }
+
+    /// Goes through the milestones that remain once every item is written.
+    pub fn complete(&mut self, inputs: Vec<FileRead>) -> Result<()> {
+        self.commit.inputs = inputs;
+        if self.recovery == Recovery::Repeats
+            && self.commit.checkpoint.milestone < Milestone::Drained
+        {
+            self.reach(Milestone::Drained)?;
+        }
+        if self.commit.checkpoint.milestone < Milestone::Sealed {
+            catch(|| self.target.finish(&self.counts))?;
+            self.reach(Milestone::Sealed)?;
+        }
+        self.target.publish()?;
+        // Code after the pipeline may move the file, and a restart must not miss it then.
+        if self.commit.outputs.is_empty() { Ok(()) } else { self.reach(Milestone::Published) }
+    }
+
+    fn reach(&mut self, milestone: Milestone) -> Result<()> {
+        self.commit.checkpoint.milestone = milestone;
+        self.flush()
+    }
+}
+
+/// Whether `error` would have come whatever record was at hand.
+fn is_about_the_run(error: &Error) -> bool {
+    has_cause::<Interrupted>(error) || has_cause::<Refusal>(error)
+}

@@ -1,0 +1,59 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Error;
+
+use super::Unskippable;
+use crate::engine::{StepRun, Transient, has_cause, is_fatal};
+use crate::graph::ErrorFilter;
+
+const DEFAULT_CHUNK_SIZE: usize = 100;
+
+/// A step's options, with the operator's overrides applied.
+#[derive(Clone)]
+pub struct Policy {
+    pub(crate) step: Arc<StepRun>,
+    pub(super) chunk_size: usize,
+    pub(super) time_limit: Option<Duration>,
+    pub(super) skip_limit: u64,
+    pub(super) keep_text: bool,
+    skip_on: ErrorFilter,
+}
+
+impl Policy {
+    pub(super) fn new(step: Arc<StepRun>) -> Self {
+        let (tuning, chunk) = (step.settings().tuning, step.info.options.chunk);
+        let skip = chunk.and_then(|chunk| chunk.skip);
+        // What an unrecorded pipeline skipped would be kept nowhere.
+        let raised_limit = tuning.skip_limit.filter(|_| step.is_recorded());
+        Self {
+            chunk_size: tuning
+                .chunk_size
+                .or(chunk.and_then(|chunk| chunk.size))
+                .unwrap_or(DEFAULT_CHUNK_SIZE),
+            time_limit: chunk.and_then(|chunk| chunk.time_limit),
+            skip_limit: raised_limit.or(skip.map(|skip| skip.limit)).unwrap_or(0),
+            keep_text: skip.is_none_or(|skip| skip.keep_text),
+            skip_on: skip.and_then(|skip| skip.on),
+            step,
+        }
+    }
+
+    /// Whether `error` is the kind that this step skips. The limit is applied later, in order.
+    pub(super) fn skips(&self, error: &Error) -> bool {
+        self.skip_limit > 0
+            && !is_fatal(error)
+            && !has_cause::<io::Error>(error)
+            && !has_cause::<Transient>(error)
+            && !has_cause::<Unskippable>(error)
+            && self.skip_on.is_none_or(|on| on(error))
+    }
+
+    pub(super) fn over_limit(&self, error: Error) -> Error {
+        error.context(format!(
+            "cannot skip more than {} (--skip-limit raises the limit)",
+            self.skip_limit
+        ))
+    }
+}

@@ -1,0 +1,98 @@
+//! Secrets, and keeping them out of everything that is stored or shown.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use percent_encoding::percent_decode_str;
+
+const MASK: &str = "[secret]";
+/// Anything shorter would match ordinary text everywhere.
+const SHORTEST: usize = 4;
+
+/// Every spelling of every secret that this process has seen, longest first.
+static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+/// A password, token or connection URL that is never stored or shown.
+///
+/// As a job's parameter it comes from the environment variable of the same name in capitals, or
+/// the one in `#[param(env = "NAME")]`. Wherever its text turns up in an error, a log line or a
+/// reject it is masked, and so is the password of a URL on its own.
+///
+/// ```
+/// let url = batch_core::Secret::new("postgres://app:hunter2@db/ledger");
+/// assert_eq!(format!("{url:?}"), "[secret]");
+/// assert!(url.expose().starts_with("postgres://"));
+/// ```
+#[derive(Clone)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    /// Wraps `text`, and masks it from now on.
+    pub fn new(text: impl AsRef<str>) -> Self {
+        let text = text.as_ref();
+        let mut known = KNOWN.write();
+        for part in [Some(text.trim()), password_in(text)].into_iter().flatten() {
+            let decoded = percent_decode_str(part).decode_utf8_lossy().into_owned();
+            for spelling in [part.to_owned(), part.escape_debug().to_string(), decoded] {
+                if spelling.len() >= SHORTEST && !known.contains(&spelling) {
+                    known.push(spelling);
+                }
+            }
+        }
+        known.sort_by_key(|spelling| Reverse(spelling.len()));
+        Self(text.into())
+    }
+
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// The password in a URL or a `key=value` connection string.
+pub(crate) fn password_in(text: &str) -> Option<&str> {
+    let in_authority = text.split("://").skip(1).find_map(|rest| {
+        let authority = rest.split(['/', '?', '#']).next()?;
+        Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+    });
+    let in_pairs =
+        || text.split(['?', '&', ';', ' ']).find_map(|pair| pair.strip_prefix("password="));
+    in_authority.or_else(in_pairs).filter(|password| !password.is_empty())
+}
+
+pub(crate) fn is_in(bytes: &[u8]) -> bool {
+    KNOWN.read().iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+}
+
+pub(crate) fn mask(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    for secret in KNOWN.read().iter() {
+        if text.contains(secret) {
+            text = text.replace(secret, MASK).into();
+        }
+    }
+    text
+}
+
+/// An error and its causes on one line, masked.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    mask(&format!("{error:#}")).into_owned()
+}
+
+/// Bytes that hold no secret come back as they are, whatever their encoding.
+pub(crate) fn mask_bytes(bytes: &[u8]) -> Vec<u8> {
+    if is_in(bytes) {
+        mask(&String::from_utf8_lossy(bytes)).into_owned().into()
+    } else {
+        bytes.into()
+    }
+}

@@ -1,0 +1,119 @@
+//! Typed values as plain text: the cells of a file, and the parameters on a command line.
+
+mod cells;
+mod field;
+mod shape;
+
+use std::fmt::Display;
+
+pub(crate) use self::cells::{CellKind, CellSink, Name, write_cells};
+pub(crate) use self::field::{Field, forward_to_field};
+pub(crate) use self::shape::{Leaf, Shape};
+
+/// Why text is not a value of the wanted type, or a value cannot be text.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct TextError(pub Box<Problem>);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    /// One value is wrong. The message does not quote it.
+    #[error("expected {0}")]
+    Expected(String),
+    /// A type's own complaint about one value.
+    #[error("{0}")]
+    Custom(String),
+    /// The type needs a field that the row does not have.
+    #[error("the field `{0}` is missing")]
+    MissingField(&'static str),
+    /// The type does not fit the format, whatever the values.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+impl From<Problem> for TextError {
+    #[cold]
+    fn from(problem: Problem) -> Self {
+        Self(Box::new(problem))
+    }
+}
+
+impl serde::de::Error for TextError {
+    fn custom<T: Display>(message: T) -> Self {
+        Problem::Custom(message.to_string()).into()
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Problem::MissingField(field).into()
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        Problem::Unfit(format!("two columns stand for the field `{field}`")).into()
+    }
+
+    fn unknown_field(field: &str, _: &'static [&'static str]) -> Self {
+        Problem::Unfit(format!("the row type denies the unknown column `{field}`")).into()
+    }
+}
+
+impl serde::ser::Error for TextError {
+    fn custom<T: Display>(message: T) -> Self {
+        Problem::Custom(message.to_string()).into()
+    }
+}
+
+/// The one of `names` that `text` spells: exactly, or else apart from case, spaces, `_` and `-`.
+pub(crate) fn find_name(text: &str, names: &[&'static str]) -> Option<&'static str> {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        let significant = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
+        name.chars().filter(significant).flat_map(char::to_lowercase)
+    }
+    if let Some(exact) = names.iter().find(|name| **name == text) {
+        return Some(exact);
+    }
+    // Without its sign, `A-` would pass for `A`.
+    let sign = |name: &str| [name.trim().starts_with('-'), name.trim().ends_with('-')];
+    let mut alike =
+        names.iter().filter(|name| letters(name).eq(letters(text)) && sign(name) == sign(text));
+    alike.next().copied().filter(|_| alike.next().is_none())
+}
+
+/// `text` in quotes for a message, escaped and cut to a readable length.
+pub(crate) fn quoted(text: &str) -> String {
+    // Masked first: a cut could leave half of a secret that nothing recognises.
+    let text = crate::secret::mask(text);
+    match text.char_indices().nth(80) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// `1 row`, `2 rows`.
+pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        many => format!("{many} {noun}s"),
+    }
+}
+
+/// `text` as one word of a shell command.
+pub(crate) fn shell_word(text: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "_-./:".contains(c);
+    if text.chars().all(plain) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Random `bits` spelled as a version 4 UUID, the form that services accept as a key.
+pub(crate) fn uuid(bits: u128) -> String {
+    let hex = format!("{:032x}", bits & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62);
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// `a, b, c`, cut short if there are many.
+pub(crate) fn list(items: impl IntoIterator<Item: Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(30).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

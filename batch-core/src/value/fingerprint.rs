@@ -1,0 +1,237 @@
+//! A digest of a value that is the same in every process and release.
+//!
+//! Unlike the stored form it tells `None` from `Some(None)`, and it ignores the order of hash
+//! sets and of maps. Stores keep these digests, so the encoding must not change.
+
+use std::any::type_name;
+
+use serde::ser::{self, Serialize, Serializer};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+type Error = serde::de::value::Error;
+
+/// A value that fails to serialize is digested up to the failure.
+pub(crate) fn fingerprint<T: Serialize + ?Sized>(value: &T) -> u64 {
+    let mut digest = Digest::default();
+    let _ = value.serialize(&mut digest);
+    xxh3_64(&digest.0)
+}
+
+#[derive(Default)]
+struct Digest(Vec<u8>);
+
+impl Digest {
+    fn put(&mut self, tag: u8, bytes: &[u8]) -> Result<(), Error> {
+        self.0.push(tag);
+        self.0.extend((bytes.len() as u32).to_le_bytes());
+        self.0.extend(bytes);
+        Ok(())
+    }
+
+    fn open(&mut self, variant: &str, ordered: bool) -> Result<Parts<'_>, Error> {
+        self.put(b'(', variant.as_bytes())?;
+        Ok(Parts { start: self.0.len(), digest: self, unordered: (!ordered).then_some(0) })
+    }
+}
+
+struct Parts<'a> {
+    digest: &'a mut Digest,
+    start: usize,
+    /// The sum of the parts' digests, which no order changes.
+    unordered: Option<u128>,
+}
+
+impl Parts<'_> {
+    fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
+        part.serialize(&mut *self.digest)?;
+        if let Some(sum) = &mut self.unordered {
+            *sum = sum.wrapping_add(xxh3_128(&self.digest.0[self.start..]));
+            self.digest.0.truncate(self.start);
+        }
+        Ok(())
+    }
+
+    fn close(self) -> Result<(), Error> {
+        self.digest.put(b')', &self.unordered.unwrap_or(0).to_le_bytes())
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident $type:ty),*) => {$(
+        fn $method(self, value: $type) -> Result<(), Error> {
+            self.put(b'i', &(value as i128).to_le_bytes())
+        }
+    )*};
+}
+
+impl<'a> Serializer for &'a mut Digest {
+    type Ok = ();
+    type Error = Error;
+    type SerializeSeq = Parts<'a>;
+    type SerializeTuple = Parts<'a>;
+    type SerializeTupleStruct = Parts<'a>;
+    type SerializeTupleVariant = Parts<'a>;
+    type SerializeMap = Parts<'a>;
+    type SerializeStruct = Parts<'a>;
+    type SerializeStructVariant = Parts<'a>;
+
+    integers!(
+        serialize_i8 i8, serialize_i16 i16, serialize_i32 i32, serialize_i64 i64,
+        serialize_i128 i128, serialize_u8 u8, serialize_u16 u16, serialize_u32 u32,
+        serialize_u64 u64, serialize_u128 u128
+    );
+
+    fn serialize_bool(self, value: bool) -> Result<(), Error> {
+        self.put(b'b', &[value.into()])
+    }
+
+    fn serialize_f32(self, value: f32) -> Result<(), Error> {
+        self.serialize_f64(value.into())
+    }
+
+    fn serialize_f64(self, value: f64) -> Result<(), Error> {
+        self.put(b'f', &value.to_le_bytes())
+    }
+
+    fn serialize_char(self, value: char) -> Result<(), Error> {
+        self.serialize_str(value.encode_utf8(&mut [0; 4]))
+    }
+
+    fn serialize_str(self, value: &str) -> Result<(), Error> {
+        self.put(b's', value.as_bytes())
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Result<(), Error> {
+        self.put(b'y', value)
+    }
+
+    fn serialize_none(self) -> Result<(), Error> {
+        self.put(b'n', &[])
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Error> {
+        self.put(b'o', &[])?;
+        value.serialize(self)
+    }
+
+    fn serialize_unit(self) -> Result<(), Error> {
+        self.put(b'u', &[])
+    }
+
+    fn serialize_unit_struct(self, _: &str) -> Result<(), Error> {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result<(), Error> {
+        self.put(b'v', variant.as_bytes())
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &str,
+        value: &T,
+    ) -> Result<(), Error> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        value: &T,
+    ) -> Result<(), Error> {
+        self.put(b'w', variant.as_bytes())?;
+        value.serialize(self)
+    }
+
+    /// serde's data model has no sets, but its impls hand the whole collection to this method.
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<(), Error> {
+        let collection = type_name::<I>().split('<').next().unwrap_or_default();
+        let ordered = !collection.ends_with("HashSet") && !collection.ends_with("BinaryHeap");
+        let mut parts = self.open("", ordered)?;
+        items.into_iter().try_for_each(|item| parts.add(&item))?;
+        parts.close()
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Result<Parts<'a>, Error> {
+        self.open("", true)
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Parts<'a>, Error> {
+        self.open("", true)
+    }
+
+    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Parts<'a>, Error> {
+        self.open("", true)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Parts<'a>, Error> {
+        self.open(variant, true)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Parts<'a>, Error> {
+        self.open("", false)
+    }
+
+    fn serialize_struct(self, _: &str, _: usize) -> Result<Parts<'a>, Error> {
+        self.open("", false)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &str,
+        _: usize,
+    ) -> Result<Parts<'a>, Error> {
+        self.open(variant, false)
+    }
+}
+
+macro_rules! parts {
+    ($($trait:ident $method:ident($($name:ident)?)),*) => {$(
+        impl ser::$trait for Parts<'_> {
+            type Ok = ();
+            type Error = Error;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &str,)? value: &T) -> Result<(), Error> {
+                $(self.digest.serialize_str($name)?;)?
+                self.add(value)
+            }
+
+            fn end(self) -> Result<(), Error> {
+                self.close()
+            }
+        }
+    )*};
+}
+
+parts!(
+    SerializeSeq serialize_element(), SerializeTuple serialize_element(),
+    SerializeTupleStruct serialize_field(), SerializeTupleVariant serialize_field(),
+    SerializeStruct serialize_field(name), SerializeStructVariant serialize_field(name)
+);
+
+impl ser::SerializeMap for Parts<'_> {
+    type Ok = ();
+    type Error = Error;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
+        key.serialize(&mut *self.digest)
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
+        self.add(value)
+    }
+
+    fn end(self) -> Result<(), Error> {
+        self.close()
+    }
+}

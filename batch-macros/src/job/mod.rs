@@ -1,0 +1,80 @@
+//! The expansion of `#[job]`.
+
+mod body;
+mod calls;
+mod constructs;
+mod graph;
+mod model;
+mod params;
+mod syntax;
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{GenericParam, parse_quote};
+
+use self::body::Walker;
+use self::params::Params;
+use crate::errors::Errors;
+use crate::function::{Function, listeners};
+use crate::options::Options;
+
+pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) -> TokenStream {
+    let before = errors.count();
+    if let Some(generic) = function
+        .item
+        .sig
+        .generics
+        .params
+        .iter()
+        .find(|param| !matches!(param, GenericParam::Lifetime(_)))
+    {
+        errors.on(
+            generic,
+            "a job cannot be generic; for a service, take `impl Trait` or `&dyn Trait`",
+        );
+    }
+    let params = Params::new(&function.arguments, errors);
+    let launchable = errors.count() == before;
+
+    let ident = function.item.sig.ident.clone();
+    let (nodes, imports) = Walker::walk(&ident, &mut function.item.block, errors);
+    let (calls, nodes) = graph::emit(&nodes, errors);
+    function.item.attrs.push(parse_quote!(#[allow(unused_labels, unused_braces)]));
+
+    let Function { name, doc, item, result, .. } = &function;
+    let (repeatable, restartable) = (options.repeatable, !options.not_restartable);
+    let (specs, launch) = if let Some(result) = result.as_ref().filter(|_| launchable) {
+        (params.specs(), params.launch(&ident, result))
+    } else {
+        (quote!(::std::vec::Vec::new), quote!(|_| ::core::result::Result::Ok(())))
+    };
+    let impls = quote! {
+        #(#imports)*
+        #calls
+
+        impl ::batch_core::Job for #ident {
+            const GRAPH: &'static ::batch_core::graph::Graph =
+                &::batch_core::graph::Graph { name: #name, doc: #doc, body: #nodes };
+            const DEFINITION: ::batch_core::JobDefinition = ::batch_core::JobDefinition {
+                graph: Self::GRAPH,
+                repeatable: #repeatable,
+                restartable: #restartable,
+                parameters: #specs,
+                launch: #launch,
+            };
+        }
+
+        impl ::batch_core::__private::Callee for #ident {
+            const NODE: ::batch_core::graph::Node =
+                ::batch_core::graph::Node::Job(<Self as ::batch_core::Job>::GRAPH);
+        }
+    };
+    let (block, listeners) = (&item.block, listeners(options));
+    let body = result.as_ref().map(|result| {
+        let run =
+            quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::job);
+        quote!(#run(#name, #listeners, || -> #result #block))
+    });
+    function.emit(body, &impls)
+}

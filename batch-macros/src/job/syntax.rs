@@ -1,0 +1,59 @@
+//! Questions about expressions that need no context.
+
+use quote::ToTokens;
+use syn::{Block, Expr, Macro, Stmt};
+
+/// Source text for a graph's labels.
+pub fn text(tokens: impl ToTokens) -> String {
+    let spaced =
+        tokens.to_token_stream().to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    let tight = [
+        (" :: ", "::"),
+        (" ?", "?"),
+        ("? .", "?."),
+        ("(& ", "(&"),
+        (" & ", " &"),
+        ("! ", "!"),
+        (" .. ", ".."),
+        (" ..= ", "..="),
+    ];
+    tight.iter().fold(spaced, |text, (loose, tight)| text.replace(loose, tight))
+}
+
+pub fn macro_name(mac: &Macro) -> String {
+    mac.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
+}
+
+pub fn is_err(expr: &Expr) -> bool {
+    matches!(expr, Expr::Call(call) if matches!(&*call.func, Expr::Path(func) if func.path.is_ident("Err")))
+}
+
+/// Whether nothing after `statement` can run.
+pub fn diverges(statement: &Stmt) -> bool {
+    matches!(statement, Stmt::Expr(expr, _) if leaves(expr))
+}
+
+fn leaves(expr: &Expr) -> bool {
+    let block_leaves = |block: &Block| block.stmts.iter().any(diverges);
+    match expr {
+        Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
+        Expr::Macro(expr) => ["bail", "panic", "unreachable"].contains(&&*macro_name(&expr.mac)),
+        Expr::Try(expr) => is_err(&expr.expr),
+        Expr::Block(expr) => expr.label.is_none() && block_leaves(&expr.block),
+        Expr::If(expr) => {
+            block_leaves(&expr.then_branch)
+                && expr.else_branch.as_ref().is_some_and(|(_, other)| leaves(other))
+        }
+        Expr::Match(expr) => !expr.arms.is_empty() && expr.arms.iter().all(|arm| leaves(&arm.body)),
+        _ => false,
+    }
+}
+
+/// Turns macros in statement position into expressions, so that one visitor sees them all.
+pub fn normalise(statement: &mut Stmt) {
+    if let Stmt::Macro(found) = statement {
+        let expr =
+            syn::ExprMacro { attrs: std::mem::take(&mut found.attrs), mac: found.mac.clone() };
+        *statement = Stmt::Expr(Expr::Macro(expr), found.semi_token);
+    }
+}
