@@ -99,7 +99,7 @@ impl Function {
                 #[allow(non_camel_case_types, dead_code, missing_debug_implementations)]
                 #vis struct #ident {}
 
-                #[allow(unused_imports, unused_qualifications, non_local_definitions, clippy::all, clippy::pedantic)]
+                #[allow(dead_code, unused_imports, unused_qualifications, non_local_definitions, clippy::all, clippy::pedantic)]
                 const _: () = { #impls };
             }
         });

@@ -10,6 +10,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 use batch_store::{Access, RedbStore};
@@ -36,6 +37,9 @@ struct Cli<'a> {
 /// Runs the command in the process's arguments. `program` names the default store.
 pub fn main(program: &'static str, jobs: &[JobDefinition]) -> ExitCode {
     let matches = args::command(program, jobs).get_matches();
+    // With a handler, a file-size limit is an error that can be reported instead of a silent death.
+    let _ =
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     let mut cli = Cli {
         program,
         jobs,

@@ -45,7 +45,11 @@ impl Cli<'_> {
         let handle = match start(&operator) {
             Ok(handle) => handle,
             Err(error) => {
-                return self.not_started(&operator, error, args::is_set(matches, "ok-if-completed"));
+                return self.not_started(
+                    &operator,
+                    error,
+                    args::is_set(matches, "ok-if-completed"),
+                );
             }
         };
         stop_on(signals, handle.clone())?;

@@ -46,7 +46,7 @@ pub struct Frame {
 }
 
 pub trait Decoder<T>: Sync {
-    fn decode(&self, record: &[u8]) -> Result<T>;
+    fn decode(&self, record: &str) -> Result<T>;
 }
 
 /// The names of an output's columns.

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::format::{Decoder, Framer, HEAD_BYTES, Head, ReadFormat, count_line_breaks};
 use super::input::{Input, Offset};
 use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Opening, Records};
-use crate::pipeline::{Lane, Pipeline};
-use crate::text::count;
+use crate::pipeline::{BadRecord, Lane, Pipeline};
+use crate::text::{count, quoted};
 use crate::value;
 
 const READ_BYTES: usize = 64 << 10;
@@ -320,6 +320,20 @@ impl<T, F: ReadFormat<T>> Flow for FileFlow<T, F> {
         lane: &mut Lane,
         out: impl FnMut(T, &mut Lane) -> Result<()>,
     ) {
-        lane.read_each(|record| self.0.decode(&block.buffer[block.records[record].0.clone()]), out);
+        let bytes = &block.buffer[..block.framed];
+        // One check of the whole block is much faster than one per record.
+        let text = simdutf8::basic::from_utf8(bytes).unwrap_or_default();
+        let decode = |record: usize| {
+            let range = block.records[record].0.clone();
+            self.0.decode(text.get(range.clone()).map_or_else(|| record_text(&bytes[range]), Ok)?)
+        };
+        lane.read_each(decode, out);
     }
+}
+
+fn record_text(record: &[u8]) -> Result<&str> {
+    str::from_utf8(record).map_err(|_| {
+        let lossy = format!(": {}", quoted(String::from_utf8_lossy(record).trim_end()));
+        BadRecord::new(None, "the row is not UTF-8; save the file as UTF-8", Some(lossy)).into()
+    })
 }

@@ -73,12 +73,23 @@ impl<'a> Checkpointer<'a> {
     }
 
     pub fn flush(&self) -> Result<()> {
+        self.unless_failed(|| {
+            let pending = self.pending.lock().take();
+            pending.map_or(Ok(()), |(commit, rejects)| self.save(commit, &rejects))
+        })
+    }
+
+    /// Keeps the disk busy between checkpoints, so that little is left to wait for at the end.
+    pub fn sync_ahead(&self) -> Result<()> {
+        self.unless_failed(|| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
+    }
+
+    fn unless_failed(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut failure = self.failure.lock();
         if let Some(message) = &*failure {
             anyhow::bail!(message.clone());
         }
-        let Some((commit, rejects)) = self.pending.lock().take() else { return Ok(()) };
-        self.save(commit, &rejects).inspect_err(|error| *failure = Some(format!("{error:#}")))
+        act().inspect_err(|error| *failure = Some(format!("{error:#}")))
     }
 
     fn save(&self, commit: Commit, rejects: &[Reject]) -> Result<()> {

@@ -6,19 +6,45 @@ use batch_store::Phase;
 use super::parts::{Flow, Opening};
 use super::{Lane, Pipeline};
 
+/// What a stage makes of one item.
+pub trait Apply<T>: Sync {
+    type Out: IntoIterator;
+
+    fn apply(&self, item: T) -> Result<Self::Out>;
+}
+
+macro_rules! stages {
+    ($($stage:ident<$($generic:ident $(: $bound:path)?),*>($input:ty) -> $output:ty => $out:ty: |$f:ident, $item:ident| $apply:expr;)*) => {$(
+        pub struct $stage<F>(pub(super) F);
+
+        impl<T, $($generic $(: $bound)?,)* F: Fn($input) -> $output + Sync> Apply<T> for $stage<F> {
+            type Out = $out;
+
+            #[inline]
+            fn apply(&self, $item: T) -> Result<$out> {
+                let $f = &self.0;
+                $apply
+            }
+        }
+    )*};
+}
+
+stages! {
+    Map<U>(T) -> U => Option<U>: |f, item| Ok(Some(f(item)));
+    TryMap<U>(T) -> Result<U> => Option<U>: |f, item| f(item).map(Some);
+    Filter<>(&T) -> bool => Option<T>: |keep, item| Ok(keep(&item).then_some(item));
+    FlatMap<I: IntoIterator>(T) -> I => I: |f, item| Ok(f(item));
+}
+
+/// A pipeline with one more stage that has no state.
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct Each<P, F> {
-    before: P,
-    f: F,
+    pub(super) before: P,
+    pub(super) f: F,
 }
 
-impl<P: Pipeline, I: IntoIterator, F: Fn(P::Item) -> Result<I> + Sync> Each<P, F> {
-    pub(super) fn new(before: P, f: F) -> Self {
-        Self { before, f }
-    }
-}
-
-impl<P: Pipeline, I: IntoIterator, F: Fn(P::Item) -> Result<I> + Sync> Pipeline for Each<P, F> {
-    type Item = I::Item;
+impl<P: Pipeline, F: Apply<P::Item>> Pipeline for Each<P, F> {
+    type Item = <F::Out as IntoIterator>::Item;
     type Feed = P::Feed;
     type Flow = Each<P::Flow, F>;
 
@@ -28,19 +54,19 @@ impl<P: Pipeline, I: IntoIterator, F: Fn(P::Item) -> Result<I> + Sync> Pipeline 
     }
 }
 
-impl<P: Flow, I: IntoIterator, F: Fn(P::Item) -> Result<I> + Sync> Flow for Each<P, F> {
+impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
     type Block = P::Block;
-    type Item = I::Item;
+    type Item = <F::Out as IntoIterator>::Item;
 
     #[inline]
     fn run(
         &self,
         block: &mut P::Block,
         lane: &mut Lane,
-        mut out: impl FnMut(I::Item, &mut Lane) -> Result<()>,
+        mut out: impl FnMut(Self::Item, &mut Lane) -> Result<()>,
     ) {
         self.before.run(block, lane, |item, lane| {
-            let items = match (self.f)(item) {
+            let items = match self.f.apply(item) {
                 Ok(items) => items,
                 Err(error) => return lane.reject(Phase::Process, error),
             };

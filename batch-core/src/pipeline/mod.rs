@@ -30,7 +30,7 @@ use anyhow::{Context, Result};
 use batch_store::Counts;
 
 pub use self::call::Call;
-use self::each::Each;
+use self::each::{Each, Filter, FlatMap, Map, TryMap};
 pub use self::error::BadRecord;
 pub(crate) use self::error::Unskippable;
 pub use self::group::{Group, GroupBy};
@@ -73,26 +73,26 @@ pub trait Pipeline: Sized {
     ///
     /// After a restart `f` may see an item again, so it should have no effects. The same goes for
     /// `try_map`, `filter` and `flat_map`.
-    fn map<U>(self, f: impl Fn(Self::Item) -> U + Sync) -> impl Pipeline<Item = U> {
-        Each::new(self, move |item| Ok(Some(f(item))))
+    fn map<U, F: Fn(Self::Item) -> U + Sync>(self, f: F) -> Each<Self, Map<F>> {
+        Each { before: self, f: Map(f) }
     }
 
     /// Transforms each item. An error makes it a bad record, which fails the step or is skipped.
-    fn try_map<U>(self, f: impl Fn(Self::Item) -> Result<U> + Sync) -> impl Pipeline<Item = U> {
-        Each::new(self, move |item| f(item).map(Some))
+    fn try_map<U, F: Fn(Self::Item) -> Result<U> + Sync>(self, f: F) -> Each<Self, TryMap<F>> {
+        Each { before: self, f: TryMap(f) }
     }
 
     /// Keeps the items that `keep` accepts, and counts the others as filtered.
-    fn filter(self, keep: impl Fn(&Self::Item) -> bool + Sync) -> impl Pipeline<Item = Self::Item> {
-        Each::new(self, move |item| Ok(keep(&item).then_some(item)))
+    fn filter<F: Fn(&Self::Item) -> bool + Sync>(self, keep: F) -> Each<Self, Filter<F>> {
+        Each { before: self, f: Filter(keep) }
     }
 
     /// Turns each item into any number of items, each of which can be skipped on its own.
-    fn flat_map<I: IntoIterator>(
+    fn flat_map<I: IntoIterator, F: Fn(Self::Item) -> I + Sync>(
         self,
-        f: impl Fn(Self::Item) -> I + Sync,
-    ) -> impl Pipeline<Item = I::Item> {
-        Each::new(self, move |item| Ok(f(item)))
+        f: F,
+    ) -> Each<Self, FlatMap<F>> {
+        Each { before: self, f: FlatMap(f) }
     }
 
     /// Asks a service about each item, several at a time, keeping the order.

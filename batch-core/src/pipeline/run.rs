@@ -153,8 +153,14 @@ where
             let (_working, ended) = mpsc::channel::<()>();
             let (this, interval) = (&self, step.settings().checkpoint_interval);
             let timer = move || {
-                while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                    this.attempt(|| this.checkpointer.flush());
+                let mut last = Instant::now();
+                while ended.recv_timeout(interval / 5) == Err(RecvTimeoutError::Timeout) {
+                    if last.elapsed() < interval {
+                        this.attempt(|| this.checkpointer.sync_ahead());
+                    } else {
+                        last = Instant::now();
+                        this.attempt(|| this.checkpointer.flush());
+                    }
                 }
             };
             if step.is_recorded() && !interval.is_zero() {

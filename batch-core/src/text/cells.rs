@@ -12,16 +12,6 @@ pub(crate) enum Name<'a> {
     Key(&'a str),
 }
 
-impl Name<'_> {
-    pub fn text(&self) -> Option<&str> {
-        match self {
-            Self::None => None,
-            Self::Field(name) => Some(name),
-            Self::Key(name) => Some(name),
-        }
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CellKind {
     Text,
@@ -60,7 +50,12 @@ struct Compound<'a, S> {
 impl<'a, S: CellSink> Cell<'a, S> {
     #[inline]
     fn compound(self, variant: Option<&'static str>) -> Result<Compound<'a, S>, TextError> {
-        if let Some(name) = self.name.text() {
+        let name = match self.name {
+            Name::None => None,
+            Name::Field(name) => Some(name),
+            Name::Key(name) => Some(name),
+        };
+        if let Some(name) = name {
             let advice = "turn it into text, or give its parts columns with `#[serde(flatten)]`";
             return Err(Problem::Unfit(format!(
                 "the field `{name}` holds more than one value; {advice}"
@@ -99,7 +94,7 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
     );
     numbers!(zmij::Buffer: serialize_f32 f32, serialize_f64 f64);
 
-    #[inline]
+    #[inline(always)]
     fn serialize_str(self, value: &str) -> Result<(), TextError> {
         self.sink.cell(self.name, CellKind::Text, value)
     }
@@ -214,7 +209,7 @@ macro_rules! compounds {
             type Ok = ();
             type Error = TextError;
 
-            #[inline]
+            #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), TextError> {
                 value.serialize(Cell { sink: self.sink, name: Name::Field(name) })
             }

@@ -115,9 +115,7 @@ impl Emitter<'_> {
         );
         let vouch =
             format!("if it is a helper that only computes, wrap the call: `pure!({name}(..))`");
-        let ignored = call.ignored.then(|| {
-            quote_spanned!(span=> const _: () = { let _ = <Callee as Step>::NODE; ::core::panic!(#IGNORED) };)
-        });
+        let (unchecked, ignored) = call.ignored.then(|| ignored_result(span)).unzip();
         // `use` brings in the type beside the function. If there is none, the outer one stays.
         self.items.extend(quote_spanned! {span=>
             const #constant: ::batch_core::graph::Node = {
@@ -136,6 +134,7 @@ impl Emitter<'_> {
                 }
                 #[allow(dead_code)]
                 struct Callee {}
+                #unchecked
                 {
                     use #path as Callee;
                     #ignored
@@ -145,4 +144,17 @@ impl Emitter<'_> {
         });
         quote!(#constant)
     }
+}
+
+/// A check that only the fallback type passes: a helper needs to hear that it is no step instead.
+fn ignored_result(span: Span) -> (TokenStream, TokenStream) {
+    let declaration = quote! {
+        #[diagnostic::on_unimplemented(message = #IGNORED, label = "this can fail")]
+        trait MayBeIgnored {
+            const CHECK: () = ();
+        }
+        #[diagnostic::do_not_recommend]
+        impl MayBeIgnored for Callee {}
+    };
+    (declaration, quote_spanned!(span=> let () = <Callee as MayBeIgnored>::CHECK;))
 }

@@ -11,7 +11,7 @@ mod syntax;
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{GenericParam, parse_quote};
+use syn::{GenericParam, Ident, parse_quote};
 
 use self::body::Walker;
 use self::params::Params;
@@ -49,7 +49,13 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
     } else {
         (quote!(::std::vec::Vec::new), quote!(|_| ::core::result::Result::Ok(())))
     };
+    // Jobs that call each other make their constants a cycle, and rustc names the first of them.
+    let cycle = Ident::new("JOBS_CALL_EACH_OTHER_HERE__REMOVE_ONE_OF_THE_CALLS", ident.span());
+    let cycle_guard = quote_spanned! {ident.span()=>
+        const #cycle: ::batch_core::graph::Node = ::batch_core::graph::Node::Job(<#ident as ::batch_core::Job>::GRAPH);
+    };
     let impls = quote! {
+        #cycle_guard
         #(#imports)*
         #calls
 
@@ -67,7 +73,7 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
 
         impl ::batch_core::__private::Callee for #ident {
             const NODE: ::batch_core::graph::Node =
-                ::batch_core::graph::Node::Job(<Self as ::batch_core::Job>::GRAPH);
+                #cycle;
         }
     };
     let (block, listeners) = (&item.block, listeners(options));

@@ -1,7 +1,5 @@
 //! A record's cells as a value, and what to say when they are not one.
 
-use std::borrow::Cow;
-
 use anyhow::{Error, Result, bail};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
@@ -19,6 +17,8 @@ pub struct CsvDecoder {
     keys: Vec<String>,
     /// The number of cells in every row, if that is fixed.
     width: Option<usize>,
+    /// Whether the columns are a struct's fields in their order, so that names need no matching.
+    in_order: bool,
     /// The header as a row would spell it.
     header_row: Option<String>,
 }
@@ -34,7 +34,7 @@ impl CsvDecoder {
         };
         if dialect.header.is_none() {
             let keys = fields.iter().map(|&field| field.into()).collect();
-            return Ok(Self { syntax, header, keys, width, header_row: None });
+            return Ok(Self { syntax, header, keys, width, in_order: true, header_row: None });
         }
         let keys: Vec<String> =
             header.iter().map(|cell| find_name(cell, fields).unwrap_or(cell).into()).collect();
@@ -52,7 +52,14 @@ impl CsvDecoder {
         }
         let header_row =
             (header.len() > 1).then(|| header.join(&(syntax.separator as char).to_string()));
-        Ok(Self { syntax, width: Some(header.len()), header, keys, header_row })
+        Ok(Self {
+            syntax,
+            width: Some(header.len()),
+            in_order: keys == fields,
+            header,
+            keys,
+            header_row,
+        })
     }
 
     /// A row of the wrong shape explains any error in its cells, so that is looked for first.
@@ -66,8 +73,8 @@ impl CsvDecoder {
                 .unwrap_or_else(|| (index + 1).to_string())
         };
         let whole_row = || Some(format!(": {}", quoted(text)));
-        let cells: Vec<Cow<str>> = self.syntax.cells(text).map_while(Result::ok).collect();
-        if self.syntax.cells(text).any(|cell| cell.is_err()) {
+        let (cells, well_formed) = self.syntax.split(text);
+        if !well_formed {
             let problem =
                 "text follows the closing quote; inside a quoted field, write a quote as two";
             return BadRecord::new(Some(&name(cells.len())), problem, whole_row()).into();
@@ -121,23 +128,18 @@ impl CsvDecoder {
 
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     #[inline]
-    fn decode(&self, record: &[u8]) -> Result<T> {
-        let record = without_line_end(record);
-        let Ok(text) = str::from_utf8(record) else {
-            let lossy = format!(": {}", quoted(&String::from_utf8_lossy(record)));
-            bail!(BadRecord::new(
-                None,
-                "the row is not UTF-8; save the file as UTF-8",
-                Some(lossy)
-            ));
-        };
+    fn decode(&self, record: &str) -> Result<T> {
+        let text = &record[..without_line_end(record.as_bytes()).len()];
         if self.header_row.as_deref() == Some(text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }
-        let keys = if self.header.is_empty() { &[] } else { &self.keys[..] };
+        let keys = if self.in_order { &[] } else { &self.keys[..] };
         let mut row = Row { cells: self.syntax.cells(text), keys, read: 0 };
         match T::deserialize(&mut row) {
-            Ok(item) if row.cells.is_done() && (keys.is_empty() || row.read == keys.len()) => {
+            Ok(item)
+                if row.cells.is_done()
+                    && (self.header.is_empty() || row.read == self.header.len()) =>
+            {
                 Ok(item)
             }
             other => Err(self.explain(text, row.read, other.err())),
@@ -152,21 +154,23 @@ struct Row<'a> {
     read: usize,
 }
 
-impl<'a> Row<'a> {
-    #[inline]
-    fn next_cell(&mut self) -> Result<Cow<'a, str>, TextError> {
+impl Row<'_> {
+    #[inline(always)]
+    fn next_cell(&mut self) -> Result<&str, TextError> {
         self.read += 1;
-        match self.cells.next() {
-            Some(Ok(cell)) => Ok(cell),
-            _ => Err(Problem::Expected("another field".into()).into()),
-        }
+        self.cells.next().ok_or_else(no_cell)
     }
+}
+
+#[cold]
+fn no_cell() -> TextError {
+    Problem::Expected("another field".into()).into()
 }
 
 impl<'de> Deserializer<'de> for &mut Row<'_> {
     type Error = TextError;
 
-    crate::text::forward_to_field!(self => Field(&self.next_cell()?));
+    crate::text::forward_to_field!(self => Field(self.next_cell()?));
 
     serde::forward_to_deserialize_any! { option map struct ignored_any }
 
@@ -216,9 +220,9 @@ impl<'de> MapAccess<'de> for Row<'_> {
         self.keys.get(self.read).map(|key| seed.deserialize(Field(key))).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, TextError> {
-        seed.deserialize(Field(&self.next_cell()?))
+        seed.deserialize(Field(self.next_cell()?))
     }
 }
 

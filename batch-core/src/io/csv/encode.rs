@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Error, Result};
+use memchr::{memchr_iter, memchr3};
 use serde::Serialize;
 
 use super::is_tsv;
@@ -68,25 +69,11 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
     #[inline]
     fn encode(&self, item: &T, columns: &mut Option<Columns>, out: &mut Vec<u8>) -> Result<()> {
         let (start, separator) = (out.len(), self.separator as u8);
-        let mut row = RowWriter {
-            out,
-            separator,
-            known: columns.as_deref(),
-            learnt: Vec::new(),
-            cells: 0,
-            free_form: false,
-        };
-        write_cells(item, &mut row).map_err(explain)?;
-        match row.known {
-            Some(known) if !known.is_empty() && known.len() != row.cells && !row.free_form => {
-                return Err(explain(row.unlike(None)));
-            }
-            Some(_) => {}
-            None => {
-                *columns = Some(
-                    Some(row.learnt).filter(|names| names.len() == row.cells).unwrap_or_default(),
-                )
-            }
+        // Few rows need quotes, and one look at the whole row is cheaper than one at each cell.
+        let cells = write_row::<false>(item, separator, columns, out)?;
+        if count_special(out, start, separator) + 1 != cells {
+            out.truncate(start);
+            write_row::<true>(item, separator, columns, out)?;
         }
         // A reader would pass over a row that looks empty.
         if out[start..].iter().all(|&byte| byte == separator || byte.is_ascii_whitespace()) {
@@ -102,6 +89,52 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
     }
 }
 
+/// The separators, quotes and line breaks in `out[start..]`.
+#[inline]
+fn count_special(out: &mut Vec<u8>, start: usize, separator: u8) -> usize {
+    // Padded to whole pieces, the loop is all vector instructions. No ASCII character is 0xff.
+    let end = out.len();
+    out.extend_from_slice(&[0xff; 31]);
+    let is_special = |&byte: &u8| {
+        u8::from((byte == separator) | (byte == b'"') | (byte == b'\n') | (byte == b'\r'))
+    };
+    let in_piece =
+        |piece: &[u8; 32]| usize::from(piece.iter().map(is_special).fold(0, u8::wrapping_add));
+    let count = out[start..].as_chunks().0.iter().map(in_piece).sum();
+    out.truncate(end);
+    count
+}
+
+/// Returns the number of cells.
+#[inline]
+fn write_row<const QUOTES: bool>(
+    item: &impl Serialize,
+    separator: u8,
+    columns: &mut Option<Columns>,
+    out: &mut Vec<u8>,
+) -> Result<usize> {
+    let learning = columns.is_none();
+    let mut row = RowWriter::<QUOTES> {
+        out,
+        separator,
+        columns: columns.get_or_insert_default(),
+        learning,
+        cells: 0,
+        free_form: false,
+    };
+    let (written, cells) = (write_cells(item, &mut row), row.cells);
+    if written.is_err() || cells != row.columns.len() {
+        let fits = learning || row.free_form || row.columns.is_empty();
+        let checked = written.and_then(|()| if fits { Ok(()) } else { Err(row.unlike(None)) });
+        if learning {
+            *columns = checked.is_ok().then(Vec::new);
+        }
+        checked.map_err(explain)?;
+    }
+    out.truncate(out.len() - cells.min(1));
+    Ok(cells)
+}
+
 #[cold]
 fn explain(error: TextError) -> Error {
     match *error.0 {
@@ -110,29 +143,31 @@ fn explain(error: TextError) -> Error {
     }
 }
 
-struct RowWriter<'a> {
+struct RowWriter<'a, const QUOTES: bool> {
     out: &'a mut Vec<u8>,
     separator: u8,
-    /// The columns that the row must have, or else those that it turns out to have.
-    known: Option<&'a [Cow<'static, str>]>,
-    learnt: Columns,
+    /// The names that the row must have, if any, or else those that it turns out to have.
+    columns: &'a mut Columns,
+    learning: bool,
     cells: usize,
     free_form: bool,
 }
 
-impl RowWriter<'_> {
-    #[inline]
+impl<const QUOTES: bool> RowWriter<'_, QUOTES> {
+    #[cold]
     fn check(&mut self, name: Name) -> Result<(), TextError> {
-        let Some(text) = name.text().filter(|_| !self.free_form) else { return Ok(()) };
-        match (self.known, name) {
-            (Some([]), _) => {}
-            (Some(known), _)
-                if known
-                    .get(self.cells)
-                    .is_some_and(|known| std::ptr::eq(&**known, text) || known == text) => {}
-            (Some(_), _) => return Err(self.unlike(Some(text))),
-            (None, Name::Field(field)) => self.learnt.push(field.into()),
-            (None, _) => self.learnt.push(text.to_owned().into()),
+        let spelling = match name {
+            Name::Field(field) if !self.free_form => Cow::Borrowed(field),
+            Name::Key(key) if !self.free_form => Cow::Owned(key.into()),
+            _ => return Ok(()),
+        };
+        let nameless = self.columns.is_empty();
+        match self.columns.get_mut(self.cells) {
+            // From now on the address of the name is proof enough.
+            Some(known) if *known == spelling => *known = spelling,
+            _ if self.learning => self.columns.push(spelling),
+            _ if nameless => {}
+            _ => return Err(self.unlike(Some(&spelling))),
         }
         Ok(())
     }
@@ -143,33 +178,40 @@ impl RowWriter<'_> {
             Some(name) => format!("`{name}` as field {}", self.cells + 1),
             None => crate::text::count(self.cells, "field"),
         };
-        let columns = self.known.unwrap_or_default().join(", ");
+        let columns = self.columns.join(", ");
         Problem::Unfit(format!("the columns are {columns}, but this row has {found}; all rows need the same fields in the same order")).into()
     }
 
-    fn quote(&mut self, text: &str) {
+    fn quote(&mut self, text: &[u8]) {
         self.out.push(b'"');
-        for part in text.split_inclusive('"') {
-            self.out.extend_from_slice(part.as_bytes());
-            self.out.extend(part.ends_with('"').then_some(b'"'));
+        let mut from = 0;
+        for quote in memchr_iter(b'"', text) {
+            self.out.extend_from_slice(&text[from..=quote]);
+            from = quote;
         }
+        self.out.extend_from_slice(&text[from..]);
         self.out.push(b'"');
     }
 }
 
-impl CellSink for RowWriter<'_> {
-    #[inline]
+impl<const QUOTES: bool> CellSink for RowWriter<'_, QUOTES> {
+    #[inline(always)]
     fn cell(&mut self, name: Name, _: CellKind, text: &str) -> Result<(), TextError> {
-        self.check(name)?;
-        if self.cells > 0 {
-            self.out.push(self.separator);
+        match (name, self.columns.get(self.cells)) {
+            (Name::None, _) => {}
+            (Name::Field(field), Some(known)) if std::ptr::eq(&**known, field) => {}
+            (Name::Key(key), Some(known)) if known == key => {}
+            _ => self.check(name)?,
         }
         self.cells += 1;
-        if text.bytes().any(|byte| byte == self.separator || matches!(byte, b'"' | b'\n' | b'\r')) {
+        let text = text.as_bytes();
+        if QUOTES && (memchr3(self.separator, b'"', b'\n', text).is_some() || text.contains(&b'\r'))
+        {
             self.quote(text);
         } else {
-            self.out.extend_from_slice(text.as_bytes());
+            self.out.extend_from_slice(text);
         }
+        self.out.push(self.separator);
         Ok(())
     }
 

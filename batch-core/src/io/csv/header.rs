@@ -109,9 +109,8 @@ fn next_line(bytes: &[u8], from: usize) -> usize {
 fn candidate(head: &Head, start: usize, syntax: Syntax) -> Option<Candidate> {
     let end = start + syntax.frame(&head.bytes[start..], head.whole).ok()??.len;
     let text = String::from_utf8_lossy(without_line_end(&head.bytes[start..end]));
-    let cells =
-        syntax.cells(&text).map(|cell| cell.map(String::from)).collect::<Result<_, _>>().ok()?;
-    Some(Candidate { start, end, syntax, cells })
+    let (cells, well_formed) = syntax.split(&text);
+    well_formed.then_some(Candidate { start, end, syntax, cells })
 }
 
 /// The first of the rows that name the most fields.

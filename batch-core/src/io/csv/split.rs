@@ -2,8 +2,6 @@
 //!
 //! A quote is special only at the start of a cell, so `3"` in the middle of one is plain text.
 
-use std::borrow::Cow;
-
 use anyhow::{Result, bail, ensure};
 use memchr::{memchr, memchr3};
 use serde::{Deserialize, Serialize};
@@ -82,76 +80,130 @@ impl Syntax {
     /// The cells of a record that has no terminator.
     #[inline]
     pub fn cells(self, record: &str) -> Cells<'_> {
-        Cells { syntax: self, rest: Some(record) }
+        let separators = positions(record.as_bytes(), self.separator);
+        Cells { syntax: self, record, start: 0, window: 0, separators, unescaped: String::new() }
+    }
+
+    /// All cells up to any stray quote, and whether there was none.
+    pub fn split(self, record: &str) -> (Vec<String>, bool) {
+        let (mut cells, mut all) = (self.cells(record), Vec::new());
+        while !cells.is_done() {
+            match cells.next() {
+                Some(cell) => all.push(cell.into()),
+                None => return (all, false),
+            }
+        }
+        (all, true)
     }
 }
 
-/// Something follows a cell's closing quote.
-#[derive(Debug)]
-pub struct StrayQuote;
-
-#[derive(Clone)]
 pub struct Cells<'a> {
     syntax: Syntax,
-    rest: Option<&'a str>,
+    record: &'a str,
+    /// Of the next cell; beyond the record after the last.
+    start: usize,
+    /// The separators still ahead in the 64 bytes from `window` on, as bits.
+    window: usize,
+    separators: u64,
+    unescaped: String,
 }
 
-impl<'a> Cells<'a> {
+impl Cells<'_> {
+    #[inline]
     pub fn is_done(&self) -> bool {
-        self.rest.is_none()
+        self.start > self.record.len()
     }
 
-    fn quoted(&mut self, rest: &'a str) -> Result<Cow<'a, str>, StrayQuote> {
-        let Syntax { separator, quote } = self.syntax;
-        let close = self.syntax.closing_quote(rest.as_bytes(), 1).ok_or(StrayQuote)?;
-        self.rest = match rest.as_bytes().get(close + 1) {
-            None => None,
-            Some(&next) if next == separator => Some(&rest[close + 2..]),
-            Some(_) => return Err(StrayQuote),
-        };
-        let text = &rest[1..close];
-        if memchr(quote, text.as_bytes()).is_none() {
-            return Ok(text.into());
+    /// `None` after the last cell, or if something follows this one's closing quote.
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<&str> {
+        let start = self.start;
+        if self.record.as_bytes().get(start) == Some(&self.syntax.quote) {
+            return self.quoted();
         }
-        Ok(text
-            .split_inclusive(quote as char)
-            .enumerate()
-            .filter(|(index, _)| index % 2 == 0)
-            .map(|(_, part)| part)
-            .collect::<String>()
-            .into())
+        let end = if self.separators == 0 { self.next_window() } else { self.take_separator() };
+        self.start = end + 1;
+        self.record.get(start..end)
     }
-}
-
-impl<'a> Iterator for Cells<'a> {
-    type Item = Result<Cow<'a, str>, StrayQuote>;
 
     #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let rest = self.rest.take()?;
-        if rest.as_bytes().first() == Some(&self.syntax.quote) {
-            return Some(self.quoted(rest));
+    fn take_separator(&mut self) -> usize {
+        let at = self.window + self.separators.trailing_zeros() as usize;
+        self.separators &= self.separators - 1;
+        at
+    }
+
+    /// The end of a cell that runs past the window.
+    fn next_window(&mut self) -> usize {
+        while self.window + 64 < self.record.len() {
+            self.look_from(self.window + 64);
+            if self.separators != 0 {
+                return self.take_separator();
+            }
         }
-        let Some(end) = find_in_short(self.syntax.separator, rest.as_bytes()) else {
-            return Some(Ok(rest.into()));
+        self.record.len()
+    }
+
+    fn look_from(&mut self, at: usize) {
+        let rest = self.record.as_bytes().get(at..).unwrap_or_default();
+        (self.window, self.separators) = (at, positions(rest, self.syntax.separator));
+    }
+
+    fn quoted(&mut self) -> Option<&str> {
+        let (Syntax { separator, quote }, bytes) = (self.syntax, self.record.as_bytes());
+        self.unescaped.clear();
+        let mut from = self.start + 1;
+        let close = loop {
+            let at = from + memchr(quote, &bytes[from..])?;
+            match bytes.get(at + 1) {
+                Some(&next) if next == quote => self.unescaped.push_str(&self.record[from..=at]),
+                Some(&next) if next != separator => return None,
+                _ => break at,
+            }
+            from = at + 2;
         };
-        self.rest = Some(&rest[end + 1..]);
-        Some(Ok(rest[..end].into()))
+        self.start = close + 2;
+        match u64::MAX.checked_shl((self.start - self.window).min(64) as u32) {
+            Some(ahead) => self.separators &= ahead,
+            None => self.look_from(self.start),
+        }
+        if self.unescaped.is_empty() {
+            return Some(&self.record[from..close]);
+        }
+        self.unescaped.push_str(&self.record[from..close]);
+        Some(&self.unescaped)
     }
 }
 
-/// `memchr` for cells, most of which are too short to repay the call: eight bytes at a time.
+/// One bit for each of the first 64 bytes of `bytes`, set where it is `byte`.
+///
+/// Cells are too short to repay a call of `memchr` each. Pieces of fixed size become vector
+/// instructions, and two that overlap cover any length without a loop.
 #[inline]
-fn find_in_short(byte: u8, bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let (words, _) = bytes.as_chunks::<8>();
-    let scanned = words.len().min(4);
-    for (index, word) in words[..scanned].iter().enumerate() {
-        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        if zeros != 0 {
-            return Some(index * 8 + zeros.trailing_zeros() as usize / 8);
-        }
+fn positions(bytes: &[u8], byte: u8) -> u64 {
+    #[inline(always)]
+    fn piece<const N: usize>(bytes: &[u8; N], byte: u8) -> u64 {
+        // The multiplication gathers the low bit of eight bytes into the top one.
+        let gather =
+            |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        let mut flags = [0; N];
+        flags.iter_mut().zip(bytes).for_each(|(flag, &other)| *flag = u8::from(other == byte));
+        flags.as_chunks().0.iter().rev().fold(0, |bits, flags| bits << 8 | gather(flags))
     }
-    memchr(byte, &bytes[scanned * 8..]).map(|at| scanned * 8 + at)
+    #[inline(always)]
+    fn both_ends<const N: usize>(bytes: &[u8], byte: u8) -> Option<u64> {
+        Some(
+            piece::<N>(bytes.first_chunk()?, byte)
+                | piece::<N>(bytes.last_chunk()?, byte) << (bytes.len() - N),
+        )
+    }
+    let bits = match bytes.len() {
+        64.. => bytes.first_chunk::<64>().map(|all| piece(all, byte)),
+        32.. => both_ends::<32>(bytes, byte),
+        16.. => both_ends::<16>(bytes, byte),
+        _ => both_ends::<8>(bytes, byte),
+    };
+    bits.unwrap_or_else(|| {
+        bytes.iter().rev().fold(0, |bits, &other| bits << 1 | u64::from(other == byte))
+    })
 }
