@@ -1,0 +1,56 @@
+//! Jobs that misbehave, for the tests of the command line.
+
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use batch_core::prelude::*;
+
+#[step(retry(limit = 1, backoff = "1ms"))]
+fn connect(url: &Secret, how: &str) -> Result<String> {
+    let url = url.expose();
+    match how {
+        "value" => Ok(url.into()),
+        "panic" => panic!("cannot reach {url}"),
+        "password" => bail!("the password p@ss-w0rd is wrong"),
+        _ => Err(anyhow!("refused by {url:?}").context("cannot connect")),
+    }
+}
+
+#[job]
+fn leaky(how: String, #[param(env = "FIXTURE_URL")] url: Secret) -> Result<String> {
+    connect(&url, &how)
+}
+
+#[step]
+fn wait(polite: bool) -> Result<()> {
+    let step = StepContext::current();
+    if step.saved::<()>()?.is_none() {
+        step.save(&())?;
+        step.progress(1, 2);
+        if polite {
+            step.sleep(Duration::from_secs(60))?
+        } else {
+            thread::sleep(Duration::from_secs(60))
+        }
+    }
+    Ok(())
+}
+
+#[job]
+fn waiting(polite: bool) -> Result<Exit> {
+    wait(polite)?;
+    Ok(Exit::new("LATE", 200))
+}
+
+#[chunk(skip(limit = 5, keep_text = false))]
+fn total(input: &Path) -> Result<u64> {
+    Csv::read(input).fold(0, |sum, (_, cents): (String, u64)| *sum += cents)
+}
+
+#[job]
+fn private(input: PathBuf) -> Result<u64> {
+    total(&input)
+}
+
+batch_core::main!(leaky, waiting, private);

@@ -1,0 +1,38 @@
+//! Running out of room. A file-size limit fails writes as a full disk does, and needs no root.
+
+use std::process::Command;
+
+use crate::program::*;
+
+fn limited(demo: &Program, kilobytes: u64, arguments: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &format!("ulimit -f {}; exec \"$0\" \"$@\"", kilobytes * 2), demo.binary]);
+    demo.prepare(shell, arguments)
+}
+
+#[test]
+fn no_room_for_the_output() {
+    let demo = Program::demo();
+    demo.write("in.csv", payments(100_000, u64::MAX));
+    demo.expect(0, "run convert --input in.csv --output expected.csv");
+    expect(1, &mut limited(&demo, 4000, CONVERT))
+        .says(&["cannot write", "out.csv: File too large"]);
+    assert!(!demo.path("out.csv").exists());
+    demo.expect(0, CONVERT);
+    assert!(demo.read("out.csv") == demo.read("expected.csv"));
+}
+
+#[test]
+fn no_room_for_the_store() {
+    let (demo, convert) = (Program::demo(), format!("{CONVERT} --skip-limit 99999"));
+    demo.write("in.csv", payments(30_000, 1));
+    expect(1, &mut limited(&demo, 1, &convert)).says(&["cannot use the store", "File too large"]);
+    assert_eq!(demo.names(), ["in.csv"]);
+    expect(1, &mut limited(&demo, 3000, &convert)).says(&[
+        "cannot use the store",
+        "File too large",
+        "repeat the command",
+    ]);
+    assert_eq!(demo.json(&convert)["steps"][0]["skipped"], 30_000);
+    assert_eq!(demo.expect(0, "rejects 1 --export").stdout, demo.read("in.csv"));
+}

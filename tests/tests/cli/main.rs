@@ -1,0 +1,9 @@
+//! Real binaries, real files, real signals.
+#![cfg(test)]
+
+mod commands;
+mod kills;
+mod lifecycle;
+mod limits;
+mod program;
+mod secrets;

@@ -1,0 +1,48 @@
+use std::fs;
+
+use crate::program::*;
+
+#[track_caller]
+fn assert_nowhere(fixture: &Program, ended: &Ended, words: &[&str]) {
+    let store =
+        String::from_utf8_lossy(&fs::read(fixture.path("store.redb")).unwrap()).into_owned();
+    for (place, text) in
+        [("the store", &store), ("stdout", &ended.stdout), ("stderr", &ended.stderr)]
+    {
+        assert!(words.iter().all(|word| !text.contains(word)), "leaked into {place}");
+    }
+}
+
+#[test]
+fn a_secret_reaches_neither_the_store_nor_the_log() {
+    let fixture = Program::fixture();
+    fixture.expect(2, "run leaky --how error").says(&["set the environment variable FIXTURE_URL"]);
+    for (how, message) in [
+        ("error", "cannot connect: refused by \"[secret]\""),
+        ("password", "the password [secret] is wrong"),
+        ("panic", "panicked: cannot reach [secret]"),
+        ("value", "it contains a secret"),
+    ] {
+        let mut command = fixture.command(&format!("run leaky --how {how}"));
+        let ended = expect(1, command.env("FIXTURE_URL", "postgres://app:p%40ss-w0rd@db/ledger"))
+            .says(&[message]);
+        assert_nowhere(&fixture, &ended, &["ss-w0rd"]);
+    }
+    let ended = fixture
+        .expect(2, "run leaky --how https://me:ss-w0rd@host")
+        .says(&["--how contains a password"]);
+    assert_nowhere(&fixture, &ended, &["ss-w0rd"]);
+}
+
+#[test]
+fn a_step_can_keep_its_rejects_text_out_of_the_store() {
+    let fixture = Program::fixture();
+    fixture.write("in.csv", "Alice,5\nBartholomew,diabetes\nCarol,7,confidential\n");
+    let ended = fixture.expect(0, "run private --input in.csv");
+    assert_nowhere(&fixture, &ended, &["Bartholomew", "diabetes", "confidential"]);
+    fixture.expect(0, "rejects 1").says(&[
+        "line 2: field `2`: expected a whole number",
+        "line 3: expected 2 fields, found 3",
+    ]);
+    fixture.expect(2, "rejects 1 --export").says(&["kept no text"]);
+}

@@ -1,0 +1,17 @@
+//! The engine in one process: the job language, restarts, pipelines and the operator.
+#![cfg(test)]
+
+mod chunks;
+mod every_construct;
+mod failures;
+mod fan_out;
+mod files;
+mod listeners;
+mod operator;
+mod rebuilds;
+mod scenario;
+mod stages;
+mod steps;
+mod stream;
+mod transitions;
+mod work;

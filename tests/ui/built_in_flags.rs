@@ -1,0 +1,19 @@
+use batch_core::prelude::*;
+
+#[job]
+#[allow(unused_variables)]
+fn nightly(
+    again: bool,
+    ok_if_completed: bool,
+    chunk_size: u32,
+    threads: u32,
+    skip_limit: u32,
+    until: String,
+    store: String,
+    json: bool,
+    help: bool,
+) -> Result<()> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,20 @@
+use batch_core::prelude::*;
+
+struct Opaque;
+
+#[chunk]
+fn mapper() -> Result<Counts> {
+    vec![1u32].map(|text: String| text).write(&mut Vec::new())
+}
+
+#[chunk]
+fn writer() -> Result<Counts> {
+    vec![1u32].write(&mut Vec::<String>::new())
+}
+
+#[chunk]
+fn file() -> Result<Counts> {
+    vec![Opaque].write(Csv::create("out.csv"))
+}
+
+fn main() {}

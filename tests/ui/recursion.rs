@@ -1,0 +1,8 @@
+use batch_core::prelude::*;
+
+#[job]
+fn direct() -> Result<()> {
+    direct()
+}
+
+fn main() {}

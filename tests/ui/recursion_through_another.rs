@@ -1,0 +1,13 @@
+use batch_core::prelude::*;
+
+#[job]
+fn ping() -> Result<()> {
+    pong()
+}
+
+#[job]
+fn pong() -> Result<()> {
+    ping()
+}
+
+fn main() {}
