@@ -1,0 +1,185 @@
+//! `cargo run --release --manifest-path bench/Cargo.toml [-- SUITE..]` prints the tables of
+//! docs/benchmarks.md. With no suite named, all of them run.
+
+mod data;
+mod rig;
+
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use batch_core::prelude::{job, step};
+use batch_core::{Operator, Params, jobs};
+
+use self::data::{Style, write_payments};
+use self::rig::{ROOT, Rig, cargo, entrant};
+
+const CONVERT: &str = "demo run convert --input in.csv --output out";
+
+type Suite = fn(&Rig) -> Result<()>;
+
+const SUITES: &[(&str, Suite)] = &[
+    ("convert", convert),
+    ("shapes", shapes),
+    ("large", large),
+    ("stages", stages),
+    ("partitions", partitions),
+    ("history", history),
+    ("build", build),
+];
+
+fn main() -> Result<()> {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).collect();
+    ensure!(
+        chosen.iter().all(|name| names.contains(&name.as_str())),
+        "the suites are {}",
+        names.join(", ")
+    );
+    let rig = Rig::new()?;
+    SUITES
+        .iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
+        .try_for_each(|(_, suite)| suite(&rig))
+}
+
+fn race_convert(
+    rig: &Rig,
+    title: &str,
+    (rows, style): (u64, Style),
+    rounds: usize,
+    small_chunks: bool,
+) -> Result<()> {
+    write_payments(&rig.path("in.csv"), rows, style)?;
+    let mut entrants = vec![entrant("batch-core", CONVERT)];
+    entrants.extend(
+        small_chunks.then(|| {
+            entrant("batch-core, `--chunk-size 10`", &format!("{CONVERT} --chunk-size 10"))
+        }),
+    );
+    entrants.extend([
+        entrant("bare loop", "bare in.csv out"),
+        entrant("spring-batch-rs", "spring-batch-rs in.csv out"),
+    ]);
+    let megabytes = fs::metadata(rig.path("in.csv"))?.len() as f64 / 1e6;
+    rig.race(&format!("`convert`, {title} ({megabytes:.1} MB)"), rounds, true, &entrants).map(drop)
+}
+
+fn convert(rig: &Rig) -> Result<()> {
+    race_convert(rig, "3 million rows", (3_000_000, Style::Plain), 7, true)?;
+    rig.race("Start-up, with a new store", 21, false, &[entrant("`run hello`", "demo run hello")])
+        .map(drop)
+}
+
+fn shapes(rig: &Rig) -> Result<()> {
+    race_convert(rig, "1,000 rows", (1000, Style::Plain), 21, false)?;
+    race_convert(rig, "1 million heavily quoted rows", (1_000_000, Style::Quoted), 5, false)?;
+    race_convert(rig, "200,000 wide rows", (200_000, Style::Wide), 5, false)
+}
+
+fn large(rig: &Rig) -> Result<()> {
+    race_convert(rig, "30 million rows", (30_000_000, Style::Plain), 1, false)
+}
+
+fn stages(rig: &Rig) -> Result<()> {
+    write_payments(&rig.path("in.csv"), 3_000_000, Style::Plain)?;
+    write_payments(&rig.path("dirty.csv"), 3_000_000, Style::Dirty)?;
+    let entrants = [
+        entrant("`convert`, clean", CONVERT),
+        entrant(
+            "`convert`, 1 % bad rows skipped",
+            "demo run convert --input dirty.csv --output out --skip-limit 30000",
+        ),
+        entrant("`fold` into a map of 100,000 totals", "jobs run totals --input in.csv"),
+    ];
+    rig.race("3 million rows", 7, false, &entrants)?;
+
+    write_payments(&rig.path("in.csv"), 500_000, Style::Plain)?;
+    let heavy = "jobs run heavy --input in.csv --output out";
+    rig.race(
+        "A CPU-heavy mapper",
+        3,
+        true,
+        &[entrant("all cores", heavy), entrant("`--threads 1`", &format!("{heavy} --threads 1"))],
+    )?;
+
+    let calls = rig.race(
+        "`call`, 10 ms latency, concurrency 64",
+        3,
+        false,
+        &[entrant("32,000 items", "jobs run calls --items 32000")],
+    )?;
+    println!("\n{:.0} items/s, of 6,400 at best.", 32_000.0 / calls[0].seconds);
+    Ok(())
+}
+
+fn partitions(rig: &Rig) -> Result<()> {
+    let entrants = [10_000, 100_000]
+        .map(|count| entrant(&format!("{count}"), &format!("jobs run partitions --count {count}")));
+    rig.race("Trivial partitions", 3, false, &entrants).map(drop)
+}
+
+#[step]
+fn trivial() -> Result<u64> {
+    Ok(1)
+}
+
+#[job]
+fn filler() -> Result<u64> {
+    trivial()?;
+    'second: { trivial() }
+}
+
+fn history(rig: &Rig) -> Result<()> {
+    let (operator, began) = (Operator::open(rig.path("history"), jobs![filler])?, Instant::now());
+    for _ in 0..100_000 {
+        operator.start("filler", &Params::new(), &Default::default())?.wait()?;
+    }
+    drop(operator);
+    let (each, size) =
+        (began.elapsed() / 100_000, fs::metadata(rig.path("history"))?.len() / 1_000_000);
+    let entrants = [
+        entrant("`status`", "jobs status --store history"),
+        entrant("`run`", "jobs run tiny --store history"),
+    ];
+    rig.race(
+        &format!(
+            "100,000 stored runs of two steps ({size} MB; {each:.1?} each through `Operator`)"
+        ),
+        7,
+        false,
+        &entrants,
+    )
+    .map(drop)
+}
+
+fn build(rig: &Rig) -> Result<()> {
+    let folder = rig.path("fifty");
+    fs::create_dir_all(folder.join("src"))?;
+    let manifest = format!(
+        "[package]\nname = 'fifty'\nedition = '2024'\n[workspace]\n[dependencies]\nbatch-core.path = '{ROOT}/batch-core'\n"
+    );
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    fs::copy(format!("{ROOT}/Cargo.lock"), folder.join("Cargo.lock"))?;
+    let steps: String = (0..50)
+        .map(|n| format!("#[step] fn step_{n}(n: u64) -> Result<u64> {{ Ok(n + {n}) }}\n"))
+        .collect();
+    let calls: String = (0..50).map(|n| format!("let n = step_{n}(n)?;\n")).collect();
+    let mut seconds = Vec::new();
+    for edit in 0..4 {
+        let job = format!("#[job] fn fifty() -> Result<u64> {{ let n = {edit};\n{calls} Ok(n) }}");
+        fs::write(
+            folder.join("src/main.rs"),
+            format!("use batch_core::prelude::*;\n{steps}{job}\nbatch_core::main!(fifty);"),
+        )?;
+        let began = Instant::now();
+        cargo(&folder, &["build"])?;
+        seconds.push(began.elapsed().as_secs_f64());
+    }
+    let slowest = seconds[1..].iter().copied().fold(0.0, f64::max);
+    println!(
+        "\nA debug build of a job of 50 steps: {:.1} s from nothing, at most {slowest:.1} s after an edit.",
+        seconds[0]
+    );
+    Ok(())
+}

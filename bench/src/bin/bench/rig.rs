@@ -1,0 +1,141 @@
+//! Building, running and timing whole processes.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use wait4::Wait4;
+
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// One program in a race. It runs in the rig's folder with an empty store, and writes to `out`.
+pub struct Entrant {
+    pub label: String,
+    command: Vec<String>,
+}
+
+pub fn entrant(label: &str, command: &str) -> Entrant {
+    Entrant { label: label.into(), command: command.split(' ').map(String::from).collect() }
+}
+
+#[derive(Clone, Copy)]
+pub struct Measure {
+    pub seconds: f64,
+    pub megabytes: f64,
+}
+
+pub struct Rig {
+    folder: TempDir,
+}
+
+impl Rig {
+    pub fn new() -> Result<Self> {
+        cargo(Path::new(ROOT), &["build", "--release", "--package", "demo", "--all-features"])?;
+        cargo(&Path::new(ROOT).join("bench"), &["build", "--release", "--bins"])?;
+        // Beside the build rather than in /tmp, which may be memory.
+        Ok(Self { folder: tempfile::tempdir_in(Path::new(ROOT).join("bench/target"))? })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs the entrants in turn, `rounds` times, and prints the median time and the peak memory
+    /// of each. With `same_output`, their files must be equal.
+    pub fn race(
+        &self,
+        title: &str,
+        rounds: usize,
+        same_output: bool,
+        entrants: &[Entrant],
+    ) -> Result<Vec<Measure>> {
+        let mut samples = vec![Vec::new(); entrants.len()];
+        for round in 0..rounds {
+            for (index, entrant) in entrants.iter().enumerate() {
+                samples[index].push(self.run(entrant)?);
+                match (same_output && round == 0, index) {
+                    (false, _) => {}
+                    (true, 0) => fs::rename(self.path("out"), self.path("expected"))?,
+                    (true, _) => ensure!(
+                        same(&self.path("out"), &self.path("expected"))?,
+                        "{} wrote other output",
+                        entrant.label
+                    ),
+                }
+                self.remove(&["out", "store"]);
+            }
+        }
+        self.remove(&["expected"]);
+        let measures: Vec<Measure> = samples.into_iter().map(summarise).collect();
+        println!(
+            "\n{title}\n\n| Program | Seconds | Time relative to the first | Peak MB |\n|---|--:|--:|--:|"
+        );
+        for (entrant, Measure { seconds, megabytes }) in entrants.iter().zip(&measures) {
+            println!(
+                "| {} | {seconds:.3} | {:.2} | {megabytes:.0} |",
+                entrant.label,
+                seconds / measures[0].seconds
+            );
+        }
+        Ok(measures)
+    }
+
+    pub fn remove(&self, names: &[&str]) {
+        for name in names {
+            let _ = fs::remove_file(self.path(name));
+        }
+        // Or the next program's sync would pay for this one's leftovers.
+        let _ = Command::new("sync").status();
+    }
+
+    pub fn run(&self, entrant: &Entrant) -> Result<Measure> {
+        let (program, arguments) = entrant.command.split_first().context("no command")?;
+        let folder = if program == "demo" { "target" } else { "bench/target" };
+        let mut command = Command::new(Path::new(ROOT).join(folder).join("release").join(program));
+        let log = self.path("log");
+        command
+            .args(arguments)
+            .env("BATCH_STORE", self.path("store"))
+            .current_dir(self.folder.path());
+        command.stdout(Stdio::null()).stderr(File::create(&log)?);
+        let began = Instant::now();
+        let ended = command.spawn()?.wait4()?;
+        let seconds = began.elapsed().as_secs_f64();
+        ensure!(ended.status.success(), "{} failed:\n{}", entrant.label, fs::read_to_string(log)?);
+        Ok(Measure { seconds, megabytes: ended.rusage.maxrss as f64 / 1e6 })
+    }
+}
+
+pub fn cargo(folder: &Path, arguments: &[&str]) -> Result<()> {
+    let status = Command::new(env!("CARGO"))
+        .args(arguments)
+        .arg("--quiet")
+        .env_remove("CARGO_TARGET_DIR")
+        .current_dir(folder)
+        .status()?;
+    ensure!(status.success(), "cargo {arguments:?} failed");
+    Ok(())
+}
+
+fn summarise(mut samples: Vec<Measure>) -> Measure {
+    samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let megabytes = samples.iter().map(|sample| sample.megabytes).fold(0.0, f64::max);
+    Measure { seconds: samples[samples.len() / 2].seconds, megabytes }
+}
+
+fn same(a: &Path, b: &Path) -> Result<bool> {
+    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    loop {
+        let (left, right) = (a.fill_buf()?, b.fill_buf()?);
+        let len = left.len().min(right.len());
+        if len == 0 || left[..len] != right[..len] {
+            return Ok(left.is_empty() && right.is_empty());
+        }
+        a.consume(len);
+        b.consume(len);
+    }
+}
