@@ -26,6 +26,9 @@ pub trait Disk: Send + Sync {
     /// The one absolute name of a file, which need not exist, with links followed.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
 
+    /// The regular files that match a pattern, sorted. Wildcards pass over hidden names.
+    fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>>;
+
     /// Moves a file over another in the same folder, atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
@@ -64,6 +67,13 @@ impl Read for Box<dyn DiskFile> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         DiskFile::read(&**self, buffer)
     }
+}
+
+/// The CRC-32 of some bytes that had `checksum`, and then `more`.
+pub(crate) fn extend_checksum(checksum: u32, more: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new_with_initial(checksum);
+    crc.update(more);
+    crc.finalize()
 }
 
 /// The length and CRC-32 of the next `limit` bytes of `source`, or of all that are left.
@@ -126,6 +136,18 @@ impl Disk for RealDisk {
             (Some(folder), Some(name), _) => Ok(fs::canonicalize(folder)?.join(name)),
             _ => Err(ErrorKind::NotFound.into()),
         }
+    }
+
+    fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
+        let pattern =
+            pattern.to_str().ok_or_else(|| io::Error::other("the pattern is not UTF-8"))?;
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(pattern, options).map_err(io::Error::other)?;
+        let mut paths = matches.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        paths.retain(|path| !path.is_dir());
+        paths.sort();
+        Ok(paths)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

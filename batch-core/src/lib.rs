@@ -69,7 +69,8 @@ pub use crate::engine::{
 pub use crate::job::{Job, JobDefinition, Params};
 pub use crate::operator::Operator;
 pub use crate::pipeline::{
-    BadRecord, Call, Chunk, Destination, Group, GroupBy, Pipeline, Reader, Scan, Writer,
+    BadRecord, Call, Chunk, Destination, Group, GroupBy, Items, Joined, MergeJoin, Pipeline,
+    Reader, Scan, Source, Writer, adapt, route, tee,
 };
 pub use crate::secret::Secret;
 pub use crate::value::Storable;
@@ -81,10 +82,10 @@ pub mod store {
 
 /// Everything that a file of jobs and steps usually needs.
 pub mod prelude {
-    pub use crate::io::Csv;
+    pub use crate::io::{Column, Csv, FixedWidth, Json, JsonLines, Layout, Lines};
     pub use crate::{
-        Chunk, Context as _, Counts, Exit, Group, Job, Listener, MarkTransient as _, Outcome,
-        Pipeline, Reader, Result, Secret, StepContext, Stopped, Transient, Writer, anyhow, bail,
-        chunk, ensure, job, partition, pure, split, step, stop,
+        Chunk, Context as _, Counts, Exit, Group, Job, Joined, Listener, MarkTransient as _,
+        Outcome, Pipeline, Reader, Result, Secret, StepContext, Stopped, Transient, Writer, anyhow,
+        bail, chunk, ensure, job, partition, pure, split, step, stop,
     };
 }

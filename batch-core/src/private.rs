@@ -7,8 +7,8 @@ use serde::Serialize;
 
 pub use crate::cli::main;
 pub use crate::engine::{
-    Arguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned, branch, filled, handler,
-    label, once, partition, split, stop,
+    Arguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned, ProbeTwiceBorrowed, branch,
+    filled, handler, label, once, partition, split, stop,
 };
 use crate::graph::{Node, StepInfo, same_name};
 pub use crate::job::{Parameter, ParameterSpec, default_value};

@@ -6,11 +6,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 const MASK: &str = "[secret]";
 /// Anything shorter would match ordinary text everywhere.
 const SHORTEST: usize = 4;
+
+const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Every spelling of every secret that this process has seen, longest first.
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
@@ -36,7 +38,14 @@ impl Secret {
         let mut known = KNOWN.write();
         for part in [Some(text.trim()), password_in(text)].into_iter().flatten() {
             let decoded = percent_decode_str(part).decode_utf8_lossy().into_owned();
-            for spelling in [part.to_owned(), part.escape_debug().to_string(), decoded] {
+            let encoded = utf8_percent_encode(part, IN_URLS).to_string();
+            for spelling in [
+                part.to_owned(),
+                part.escape_debug().to_string(),
+                decoded,
+                encoded.replace("%20", "+"),
+                encoded,
+            ] {
                 if spelling.len() >= SHORTEST && !known.contains(&spelling) {
                     known.push(spelling);
                 }
@@ -61,11 +70,22 @@ impl fmt::Debug for Secret {
 /// The password in a URL or a `key=value` connection string.
 pub(crate) fn password_in(text: &str) -> Option<&str> {
     let in_authority = text.split("://").skip(1).find_map(|rest| {
-        let authority = rest.split(['/', '?', '#']).next()?;
-        Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+        let (user, password) =
+            rest.split_whitespace().next()?.rsplit_once('@')?.0.split_once(':')?;
+        // People do not always escape their passwords, but `host:8080/@name` has none.
+        let is_port = password
+            .split_once(['/', '?', '#'])
+            .is_some_and(|(port, _)| port.bytes().all(|byte| byte.is_ascii_digit()));
+        (!user.contains(['/', '?', '#', '[']) && !is_port).then_some(password)
     });
-    let in_pairs =
-        || text.split(['?', '&', ';', ' ']).find_map(|pair| pair.strip_prefix("password="));
+    let in_pairs = || {
+        let mut pairs = text.split(['?', '&', ';', ' ']).filter_map(|pair| pair.split_once('='));
+        pairs
+            .find(|(key, _)| {
+                ["password", "passwd", "pwd"].iter().any(|name| key.eq_ignore_ascii_case(name))
+            })
+            .map(|(_, value)| value)
+    };
     in_authority.or_else(in_pairs).filter(|password| !password.is_empty())
 }
 

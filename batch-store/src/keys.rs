@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Slot;
+
 pub const FORMAT: &str = "format";
 pub const NEXT_ID: &str = "next-id";
 pub const INSTANCES: &str = "i/";
@@ -38,6 +40,18 @@ pub fn stop_request(id: u64) -> String {
 
 pub fn step(id: u64, path: &str) -> String {
     format!("{}s/{path}", run(id))
+}
+
+pub fn all_files(id: u64) -> String {
+    run(id) + "f/"
+}
+
+pub fn files(id: u64, path: &str) -> String {
+    format!("{}{path}\0", all_files(id))
+}
+
+pub fn file(id: u64, path: &str, (end, number): Slot) -> String {
+    format!("{}{end:08x}{number:08x}", files(id, path))
 }
 
 pub fn rejects(id: u64, path: &str) -> String {

@@ -18,7 +18,7 @@ pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use record::{
     Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Phase,
-    Progress, Reject, Status, Step, StepExecution, Time, Tuning, Value,
+    Progress, Reject, Slot, Status, Step, StepExecution, StepFile, Time, Tuning, Value, Wrapping,
 };
 pub use repository::{FORMAT_VERSION, Latest, Repository};
 pub use store::{Change, Guard, Lock, Order, Store};

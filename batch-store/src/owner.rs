@@ -4,7 +4,9 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
-use crate::{Change, Error, Guard, Instance, Lock, Reject, Result, Step, Store, keys};
+use crate::{
+    Change, Error, Guard, Instance, Lock, Reject, Result, Slot, Step, StepFile, Store, keys,
+};
 
 /// A change to an instance.
 #[derive(Clone, Copy, Debug)]
@@ -13,7 +15,9 @@ pub enum Edit<'a> {
     Instance(&'a Instance),
     /// Replaces a step's record.
     Step(&'a Step),
-    /// Removes the step with this path, and its rejects.
+    /// Sets a file of the step with this path.
+    File(&'a str, Slot, &'a StepFile),
+    /// Removes the step with this path, with its files and rejects.
     Forget(&'a str),
     /// Sets the reject with this number of the step with this path.
     Reject(&'a str, u64, &'a Reject),
@@ -72,10 +76,14 @@ impl Owner {
                 Edit::Reject(path, number, reject) => {
                     Change::Put(keys::reject(self.id, path, number), encode(reject))
                 }
+                Edit::File(path, slot, file) => {
+                    Change::Put(keys::file(self.id, path, slot), encode(&(path, slot, file)))
+                }
                 Edit::Forget(path) => Change::Delete(keys::step(self.id, path)),
             });
             if let Edit::Forget(path) = edit {
-                changes.push(Change::DeleteRange(keys::under(&keys::rejects(self.id, path))));
+                let prefixes = [keys::files(self.id, path), keys::rejects(self.id, path)];
+                changes.extend(prefixes.map(|prefix| Change::DeleteRange(keys::under(&prefix))));
             }
         }
         let mut queue = self.queue.lock();

@@ -19,6 +19,23 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// serde's own form of a path must be UTF-8.
+mod path_bytes {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::{OsStrExt, OsStringExt};
+    use std::path::{Path, PathBuf};
+
+    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(path.as_os_str().as_bytes())
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<PathBuf, D::Error> {
+        serde_bytes::deserialize(deserializer).map(|bytes| OsString::from_vec(bytes).into())
+    }
+}
+
 /// A value of the job's own, as CBOR.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value(#[serde(with = "serde_bytes")] pub Vec<u8>);
@@ -196,6 +213,9 @@ pub struct Step {
     pub kind: Kind,
     /// Where it ran: a position in a sequence, then a branch and a position for each fan-out.
     pub place: Vec<u32>,
+    /// The failed steps in whose handlers it ran.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handles: Vec<String>,
     /// Where it stands.
     pub status: Status,
     /// Whether its failure is to be tried again rather than replayed.
@@ -220,15 +240,16 @@ pub struct Step {
     /// The state that its own code saved.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Option<Value>,
-    /// The files that it read to their end.
+    /// Whether its pipeline writes to anything that outlasts the step.
     #[serde(skip_serializing_if = "is_default")]
-    pub inputs: Vec<FileRead>,
-    /// The files that it writes.
+    pub has_output: bool,
+    /// The files of its pipeline. There can be very many, so each is stored on its own, by
+    /// [`Edit::File`](crate::Edit::File).
+    #[serde(skip)]
+    pub files: BTreeMap<Slot, StepFile>,
+    /// What its rejects refer to.
     #[serde(skip_serializing_if = "is_default")]
-    pub outputs: Vec<FileWritten>,
-    /// The bytes that go before its rejects to make them a file like the input.
-    #[serde(skip_serializing_if = "is_default", with = "serde_bytes")]
-    pub reject_header: Vec<u8>,
+    pub wrappings: Vec<Wrapping>,
     /// Its attempts, oldest first.
     pub executions: Vec<StepExecution>,
 }
@@ -339,6 +360,7 @@ pub struct FileStamp {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileRead {
     /// The file, as an absolute path.
+    #[serde(with = "path_bytes")]
     pub path: PathBuf,
     /// Its stamp, if an equal stamp proves it untouched.
     pub stamp: Option<FileStamp>,
@@ -349,12 +371,48 @@ pub struct FileRead {
 }
 
 /// A file that a step writes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileWritten {
     /// Its final name.
+    #[serde(with = "path_bytes")]
     pub path: PathBuf,
     /// Its name until it is whole.
+    #[serde(with = "path_bytes")]
     pub temporary: PathBuf,
+    /// How many bytes it has.
+    pub len: u64,
+    /// Their CRC-32.
+    pub checksum: u32,
+    /// The file that had the final name when this one was begun.
+    pub replaces: Option<FileStamp>,
+}
+
+/// Which end of a pipeline a file belongs to, and its number there.
+pub type Slot = (u32, u32);
+
+/// One file of a step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepFile {
+    /// An input that a pattern matched.
+    Listed(#[serde(with = "path_bytes")] PathBuf),
+    /// An input that has been read to its end.
+    Read(FileRead),
+    /// An output.
+    Written(FileWritten),
+}
+
+/// The bytes that make some raw records a file like the one that they came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wrapping {
+    /// Before the first record.
+    #[serde(with = "serde_bytes")]
+    pub before: Vec<u8>,
+    /// Between two records.
+    #[serde(with = "serde_bytes")]
+    pub between: Vec<u8>,
+    /// After the last record.
+    #[serde(with = "serde_bytes")]
+    pub after: Vec<u8>,
 }
 
 /// The part of a pipeline where something went wrong.
@@ -385,6 +443,9 @@ pub struct Reject {
     /// Its bytes in the input file, if it has any and the step keeps them.
     #[serde(with = "serde_bytes")]
     pub raw: Option<Vec<u8>>,
+    /// Which of its step's wrappings goes with those bytes.
+    #[doc(hidden)]
+    pub wrapping: usize,
     /// What was wrong with it.
     pub error: String,
 }

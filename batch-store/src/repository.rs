@@ -1,10 +1,12 @@
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
 use crate::record::encode;
 use crate::{
-    Change, Error, Guard, Instance, Lock, Order, Owner, Reject, Result, Status, Step, Store, keys,
+    Change, Error, Guard, Instance, Lock, Order, Owner, Reject, Result, Slot, Status, Step,
+    StepFile, Store, keys,
 };
 
 /// The newest format that this build reads, and the one that it writes.
@@ -21,7 +23,7 @@ pub struct Repository {
 pub struct Latest {
     /// Its id.
     pub id: u64,
-    /// Its record; `None` if it completed and has been purged.
+    /// Its record; `None` if it has been purged.
     pub instance: Option<Instance>,
 }
 
@@ -71,11 +73,22 @@ impl Repository {
         id.map(|id| Ok(Latest { id, instance: self.instance(id)? })).transpose()
     }
 
-    /// An instance's steps, in the order of the job's body.
+    /// An instance's steps, in the order of the job's body, without their files.
     pub fn steps(&self, id: u64) -> Result<Vec<Step>> {
         let mut steps: Vec<Step> = self.list(&keys::step(id, ""), "", usize::MAX)?;
         steps.sort_by(|a, b| a.place.cmp(&b.place));
         Ok(steps)
+    }
+
+    /// As [`steps`](Self::steps), with their files.
+    pub fn steps_with_files(&self, id: u64) -> Result<Vec<Step>> {
+        let mut files = HashMap::<String, BTreeMap<Slot, StepFile>>::new();
+        for (path, slot, file) in self.list(&keys::all_files(id), "", usize::MAX)? {
+            files.entry(path).or_default().insert(slot, file);
+        }
+        let with_files =
+            |step: Step| Step { files: files.remove(&step.path).unwrap_or_default(), ..step };
+        Ok(self.steps(id)?.into_iter().map(with_files).collect())
     }
 
     /// Up to `limit` of a step's rejects, in input order, leaving out the first `from`.
@@ -140,7 +153,7 @@ impl Repository {
 
     /// Removes those of `instances` that are final and unchanged, and returns their ids.
     ///
-    /// The identity of a completed instance stays, so that it is still not run twice.
+    /// The identity of one that is not repeatable stays, so that it is still not run twice.
     pub fn purge(&self, instances: &[Instance]) -> Result<Vec<u64>> {
         let (mut guards, mut changes, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for instance in instances.iter().filter(|instance| instance.status.is_final()) {
@@ -151,8 +164,7 @@ impl Repository {
                 continue;
             }
             guards.push(guard(&keys::epoch(id), epoch));
-            let must_refuse = instance.status == Status::Completed && !instance.repeatable;
-            if !must_refuse && self.get(&identity)? == Some(id) {
+            if instance.repeatable && self.get(&identity)? == Some(id) {
                 guards.push(guard(&identity, Some(id)));
                 changes.push(Change::Delete(identity));
             }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::error::{find_cause, messages};
 use super::frame::Strand;
 use super::{Frame, Halt, Keys, Listeners, StepError};
+use crate::text::list;
 use crate::work::{Ambient, catch, fan_out};
 
 /// Partitions at a time on a machine with fewer cores. Most wait for a disk or a server.
@@ -50,7 +51,7 @@ pub fn partition<K: Send, T: Send>(
 #[derive(Default)]
 struct Ends {
     failures: Vec<(usize, Error)>,
-    halt: Option<Halt>,
+    halts: Vec<(usize, Halt)>,
 }
 
 fn run_branches(
@@ -60,25 +61,19 @@ fn run_branches(
     body: &(dyn Fn(usize) -> Result<()> + Sync),
 ) -> Result<()> {
     let (parent, _) = Frame::for_call();
-    let place = parent.advance()?;
+    let position = parent.advance()?;
     let ends = Mutex::new(Ends::default());
     let task = |index: usize| {
-        let prefix = place.iter().copied().chain([index as u32]).collect();
-        let strand = Arc::new(Mutex::new(Strand { prefix, ..Strand::default() }));
+        let mut origin = position.clone();
+        origin.place.push(index as u32);
+        let strand = Arc::new(Mutex::new(Strand { origin, ..Strand::default() }));
         let frame = Frame { strand, handler: 0, ..parent.clone() };
         let (result, halt) = run_branch(frame, keys.map(|keys| &*keys[index]), || body(index));
         let mut ends = ends.lock();
         match (halt, result) {
-            (Some(halt), _)
-                if !matches!(
-                    ends.halt,
-                    Some(Halt::Failed(_) | Halt::Stopped { held: true, .. })
-                ) =>
-            {
-                ends.halt = Some(halt);
-            }
+            (Some(halt), _) => ends.halts.push((index, halt)),
             (None, Err(error)) => ends.failures.push((index, error)),
-            _ => {}
+            (None, Ok(())) => {}
         }
     };
     let shared = &parent.run.shared;
@@ -117,7 +112,7 @@ fn run_branch(
 
 fn join(
     parent: &Frame,
-    Ends { mut failures, halt }: Ends,
+    Ends { mut failures, halts }: Ends,
     count: usize,
     keys: Option<&[String]>,
 ) -> Result<()> {
@@ -133,7 +128,7 @@ fn join(
         (None, 1) => error,
         (None, _) => error.context(anyhow!("{failed} of {count} branches failed")),
     });
-    match (failure, halt) {
+    match (failure, gravest(halts)) {
         (None, None) => Ok(()),
         (None, Some(halt)) => Err(parent.halt(halt)),
         (Some(error), Some(_)) => Err(parent.halt(Halt::Failed(messages(&error).join(": ")))),
@@ -141,6 +136,27 @@ fn join(
             Err(parent.fail(&messages(&error), causes))
         }
         (Some(error), None) => Err(error),
+    }
+}
+
+/// One `resume` passes every `stop!` that holds the run, so the operator hears of them all.
+fn gravest(mut halts: Vec<(usize, Halt)>) -> Option<Halt> {
+    halts.sort_by_key(|(index, halt)| {
+        (
+            matches!(halt, Halt::Stopped { .. }),
+            matches!(halt, Halt::Stopped { held: false, .. }),
+            *index,
+        )
+    });
+    let holding = halts.iter().map_while(|(_, halt)| {
+        if let Halt::Stopped { reason, held: true } = halt { Some(reason) } else { None }
+    });
+    let mut reasons: Vec<_> = holding.collect();
+    reasons.dedup();
+    if reasons.is_empty() {
+        halts.into_iter().next().map(|(_, halt)| halt)
+    } else {
+        Some(Halt::Stopped { reason: list(reasons), held: true })
     }
 }
 

@@ -11,6 +11,7 @@ use batch_store::{Edit, Instance, Owner, Repository, Status, Step, Time};
 use parking_lot::Mutex;
 use tracing::Level;
 
+use super::inputs::as_file_time;
 use super::journal::Journal;
 use super::run::Shared;
 use super::{Frame, Halt, Resumption, Run, Settings};
@@ -151,8 +152,8 @@ impl Execution {
     }
 }
 
-/// A crashed execution has no end, so its last sign of life stands in.
-fn pauses(instance: &Instance, steps: &[Step]) -> Vec<Range<Time>> {
+/// Of each execution. A crashed one has no end, so the last write of one of its steps stands in.
+pub(super) fn last_signs_of_life(instance: &Instance, steps: &[Step]) -> Vec<Time> {
     let mut alive: Vec<Time> =
         instance.executions.iter().map(|e| e.ended.unwrap_or(e.started)).collect();
     for attempt in steps.iter().flat_map(|step| &step.executions) {
@@ -160,8 +161,14 @@ fn pauses(instance: &Instance, steps: &[Step]) -> Vec<Range<Time>> {
             *until = attempt.updated.max(*until);
         }
     }
-    // File times lag by up to a clock tick, so what an execution writes at once may look older.
-    let starts =
-        instance.executions.iter().skip(1).map(|next| Time(next.started.0.saturating_sub(10_000)));
-    alive.into_iter().zip(starts).map(|(end, start)| end..start).collect()
+    alive
+}
+
+fn pauses(instance: &Instance, steps: &[Step]) -> Vec<Range<Time>> {
+    let starts = instance.executions.iter().skip(1).map(|next| as_file_time(next.started));
+    last_signs_of_life(instance, steps)
+        .into_iter()
+        .zip(starts)
+        .map(|(end, start)| end..start)
+        .collect()
 }

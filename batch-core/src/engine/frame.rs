@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use batch_store::{Counts, Status};
+use batch_store::{Counts, Status, Step};
 use parking_lot::Mutex;
 
 use super::branches::PartitionHooks;
@@ -27,8 +27,8 @@ pub(crate) struct Frame {
 /// One sequential line of the body: the body itself, or a branch of a split or partition.
 #[derive(Default)]
 pub(super) struct Strand {
-    /// The place of the branch.
-    pub prefix: Vec<u32>,
+    /// That of the branch.
+    pub origin: Position,
     pub next_position: u32,
     pub halt: Option<Halt>,
     pub handlers_entered: u32,
@@ -36,6 +36,23 @@ pub(super) struct Strand {
     pub open: Vec<Failure>,
     /// The last failed step that the body has put behind it.
     pub settled: Option<String>,
+}
+
+/// Where the body has come to.
+#[derive(Clone, Default)]
+pub(super) struct Position {
+    pub place: Vec<u32>,
+    /// The failed steps that it is reacting to.
+    pub handles: Vec<String>,
+}
+
+impl Position {
+    /// Returns whether that has changed `record`.
+    pub fn mark(self, record: &mut Step) -> bool {
+        let moved = (&record.place, &record.handles) != (&self.place, &self.handles);
+        (record.place, record.handles) = (self.place, self.handles);
+        moved
+    }
 }
 
 pub(super) struct Failure {
@@ -93,7 +110,7 @@ impl Frame {
     }
 
     /// Takes the next place on this strand, unless the job may not go on.
-    pub(super) fn advance(&self) -> Result<Vec<u32>> {
+    pub(super) fn advance(&self) -> Result<Position> {
         if let Some(halt) = self.halted().or_else(|| self.run.stop_request.get().cloned()) {
             return Err(self.halt(halt));
         }
@@ -103,7 +120,10 @@ impl Frame {
         strand.settled =
             settled.flat_map(|failure| failure.causes).last().or(strand.settled.take());
         strand.next_position += 1;
-        Ok(strand.prefix.iter().copied().chain([strand.next_position]).collect())
+        let place = strand.origin.place.iter().copied().chain([strand.next_position]).collect();
+        // The failures of one fan-out run again together, so the first stands for all.
+        let open = strand.open.iter().filter_map(|failure| failure.causes.first());
+        Ok(Position { place, handles: strand.origin.handles.iter().chain(open).cloned().collect() })
     }
 
     /// Notes a failure that the body is about to see, and gives it its stored form.
@@ -164,7 +184,7 @@ pub fn label(name: &str) -> Entered {
     nest(|frame| frame.scope = frame.scope.inside(name))
 }
 
-/// Enters an arm of a decision that looks at a `Result`.
+/// Enters an arm of a decision that looks at the latest step's result.
 pub fn handler() -> Entered {
     nest(|frame| {
         let mut strand = frame.strand.lock();

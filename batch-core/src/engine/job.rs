@@ -4,6 +4,7 @@ use anyhow::Result;
 use batch_store::{Edit, Kind, Status, Step};
 use serde::{Deserialize, Serialize};
 
+use super::frame::Position;
 use super::{Frame, Halt, Listeners};
 use crate::secret::mask;
 use crate::value::{self, Storable};
@@ -78,7 +79,7 @@ pub fn job<T: Storable + 'static>(
 /// `stop!`. Its identity is the text of its reason before formatting.
 pub fn stop(identity: &str, reason: &str) -> Result<()> {
     let (frame, _) = Frame::for_call();
-    let place = frame.advance()?;
+    let Position { place, handles } = frame.advance()?;
     let path = frame.scope.path_of(&format!("stop!({identity})"));
     let earlier = frame.run.journal.as_ref().and_then(|journal| journal.take(&path, Kind::Stop));
     let status = earlier.map_or(Status::Stopped, |record| record.status);
@@ -86,6 +87,7 @@ pub fn stop(identity: &str, reason: &str) -> Result<()> {
         path,
         kind: Kind::Stop,
         place,
+        handles,
         status,
         ..Step::default()
     })]);

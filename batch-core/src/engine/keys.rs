@@ -27,7 +27,7 @@ impl<K> Keys<K> {
     }
 }
 
-/// Method resolution on this picks [`BorrowedKeys`] for references, and otherwise [`OwnedKeys`].
+/// Method resolution on `&&&KeysProbe` picks the kind for the most references that the key has.
 pub struct KeysProbe<K>(PhantomData<K>);
 
 impl<K> KeysProbe<K> {
@@ -36,13 +36,21 @@ impl<K> KeysProbe<K> {
     }
 }
 
+pub trait ProbeTwiceBorrowed {
+    fn kind(&self) -> TwiceBorrowedKeys {
+        TwiceBorrowedKeys
+    }
+}
+
+impl<T: ?Sized> ProbeTwiceBorrowed for &&KeysProbe<&&T> {}
+
 pub trait ProbeBorrowed {
     fn kind(&self) -> BorrowedKeys {
         BorrowedKeys
     }
 }
 
-impl<T: ?Sized> ProbeBorrowed for KeysProbe<&T> {}
+impl<T: ?Sized> ProbeBorrowed for &KeysProbe<&T> {}
 
 pub trait ProbeOwned {
     fn kind(&self) -> OwnedKeys {
@@ -50,16 +58,23 @@ pub trait ProbeOwned {
     }
 }
 
-impl<K> ProbeOwned for &KeysProbe<K> {}
+impl<K> ProbeOwned for KeysProbe<K> {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the key of a loop over steps",
+    label = "these keys are stored, and a resumed job gets them back from the store",
+    note = "a key is an owned value with `#[derive(Serialize, Deserialize)]`, or a reference to one",
+    note = "for a tuple with references in it, loop over `.clone()` or `.iter().cloned().enumerate()`, or over `.keys()`"
+)]
+pub trait Key: Storable {}
+
+#[diagnostic::do_not_recommend]
+impl<K: Storable> Key for K {}
 
 pub struct OwnedKeys;
 
 impl OwnedKeys {
-    pub fn plan<K: Storable>(
-        self,
-        steps: &[&str],
-        keys: impl Iterator<Item = K>,
-    ) -> Result<Keys<K>> {
+    pub fn plan<K: Key>(self, steps: &[&str], keys: impl Iterator<Item = K>) -> Result<Keys<K>> {
         let (texts, keys) = plan(steps, keys.collect())?;
         Ok(Keys(texts.into_iter().zip(keys).collect()))
     }
@@ -90,10 +105,33 @@ impl BorrowedKeys {
     }
 }
 
+/// Of a slice of `&str`, say.
+pub struct TwiceBorrowedKeys;
+
+impl TwiceBorrowedKeys {
+    pub fn plan<'a, 'b, T>(
+        self,
+        steps: &[&str],
+        keys: impl Iterator<Item = &'a &'b T>,
+    ) -> Result<Keys<&'a &'b T>>
+    where
+        T: ToOwned + Serialize + ?Sized,
+        T::Owned: Storable + 'b,
+    {
+        let given: Vec<&&T> = keys.collect();
+        let Keys(planned) = BorrowedKeys.plan(steps, given.iter().map(|&&key| key))?;
+        let lend = |(index, (text, key)): (usize, (String, &'b T))| {
+            let same = given.get(index).copied().filter(|&&given| std::ptr::eq(given, key));
+            (text, same.unwrap_or_else(|| Box::leak(Box::new(key))))
+        };
+        Ok(Keys(planned.into_iter().enumerate().map(lend).collect()))
+    }
+}
+
 /// A loop goes by the name of any of its `steps`, so that a new build may add or remove some.
 fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<(Vec<String>, Vec<K>)> {
     let (frame, _) = Frame::for_call();
-    let place = frame.advance()?;
+    let position = frame.advance()?;
     let paths: Vec<String> =
         steps.iter().map(|step| frame.scope.path_of(&format!("for({step})"))).collect();
     let journal = frame.run.journal.as_ref();
@@ -108,8 +146,7 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<(Vec<String>, Vec<
             ..Step::default()
         },
     };
-    if record.place != place {
-        record.place = place;
+    if position.mark(&mut record) {
         frame.run.stage([Edit::Step(&record)]);
     }
     let stored = record.value.unwrap_or_default();

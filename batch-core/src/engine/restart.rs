@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use batch_store::{Edit, Instance, Kind, Owner, Status, Step};
+use batch_store::{Edit, Instance, Kind, Owner, Status, Step, StepFile};
 
+use super::execution::last_signs_of_life;
 use super::inputs::Inputs;
 use super::{Followers, Settings};
 use crate::disk::Disk;
@@ -31,18 +32,13 @@ impl Resumption {
     ) -> Result<Self, String> {
         let id = instance.id;
         let reopened = failures_to_retry(instance, &steps);
-        let handlers = Followers::of(steps.iter().filter(|step| reopened.contains(&step.path)));
-        let (forgotten, mut steps): (Vec<_>, Vec<_>) =
-            steps.into_iter().partition(|step| handlers.contains(step));
-
-        let ran = Followers::of(forgotten.iter().filter(|step| step.kind == Kind::Step));
-        let maybe_undone = |step: &&Step| {
-            reopened.contains(&step.path) && step.counts.written > 0 && ran.any_after(step)
-        };
-        if let Some(step) = steps.iter().find(maybe_undone).filter(|_| !confirmed) {
+        let (forgotten, mut steps): (Vec<_>, Vec<_>) = steps
+            .into_iter()
+            .partition(|step| step.handles.iter().any(|failed| reopened.contains(failed)));
+        if let Some(step) = maybe_undone(&steps, &forgotten, &reopened).filter(|_| !confirmed) {
             return Err(format!(
-                "the step {} failed after writing {}, and the steps that then handled the failure \
-                 may have undone that. If they did, use {} first; if not, {}",
+                "the step {} wrote {}, and the steps that ran after the failure may have undone that. \
+                 If they did, use {} first; if not, {}",
                 step.path,
                 count(step.counts.written, "item"),
                 settings.command(format_args!("redo {id} {}", shell_word(&step.path))),
@@ -65,23 +61,28 @@ impl Resumption {
             let reopen = reopened.contains(&step.path);
             let release =
                 step.kind == Kind::Stop && step.status == Status::Stopped && instance.held;
-            let accept_inputs = settings.force && !step.inputs.is_empty();
+            let accept_inputs = settings.force && !step.files.is_empty();
             step.reopened |= reopen;
             if release {
                 step.status = Status::Completed;
             }
-            if accept_inputs {
-                step.inputs.clear();
+            for file in step.files.values_mut().filter(|_| accept_inputs) {
+                if let StepFile::Read(read) = file {
+                    *file = StepFile::Listed(read.path.clone());
+                }
             }
             if reopen || release || accept_inputs {
                 changed.push(index);
             }
             if info.is_some_and(|info| !info.options.always_run) {
-                inputs.note(step);
+                step.files.values().for_each(|file| inputs.note(&step.path, file));
             }
         }
         inputs
-            .verify_all(&*settings.disk)
+            .verify_all(
+                &*settings.disk,
+                last_signs_of_life(instance, &steps).pop().unwrap_or_default(),
+            )
             .map_err(|(refusal, step)| settings.explain(&refusal, id, &step))?;
         Ok(Self { steps, inputs, forgotten, changed })
     }
@@ -94,12 +95,36 @@ impl Resumption {
         disk: &dyn Disk,
     ) -> batch_store::Result<()> {
         let forgotten = self.forgotten.iter().map(|step| Edit::Forget(&step.path));
-        let changed = self.changed.iter().map(|&index| Edit::Step(&self.steps[index]));
+        let changed = self.changed.iter().map(|&index| &self.steps[index]).flat_map(|step| {
+            step.files
+                .iter()
+                .map(|(&slot, file)| Edit::File(&step.path, slot, file))
+                .chain([Edit::Step(step)])
+        });
         owner.stage(forgotten.chain(changed).chain([Edit::Instance(instance)]));
         owner.commit()?;
         discard_outputs(&self.forgotten, disk);
         Ok(())
     }
+}
+
+/// The first step whose output a reaction to one of the `reopened` failures could have removed.
+fn maybe_undone<'a>(
+    kept: &'a [Step],
+    handlers: &[Step],
+    reopened: &HashSet<String>,
+) -> Option<&'a Step> {
+    let last_ran = |step: &Step| step.executions.last().map(|last| last.execution);
+    let failed_in =
+        kept.iter().filter(|step| reopened.contains(&step.path)).filter_map(last_ran).min();
+    let handlers = Followers::of(handlers.iter().filter(|step| step.kind == Kind::Step));
+    let since_failure = Followers::of(
+        kept.iter().filter(|step| last_ran(step).is_some() && last_ran(step) >= failed_in),
+    );
+    let is_exposed = |step: &Step| {
+        handlers.any_after(step) || (reopened.contains(&step.path) && since_failure.any_after(step))
+    };
+    kept.iter().find(|step| step.has_output && step.counts.written > 0 && is_exposed(step))
 }
 
 /// The failed steps that run again. Any other failure was handled, and is replayed.
@@ -120,8 +145,10 @@ fn failures_to_retry(instance: &Instance, steps: &[Step]) -> HashSet<String> {
 
 /// Removes the unfinished files of steps that will never be resumed.
 pub(crate) fn discard_outputs(steps: &[Step], disk: &dyn Disk) {
-    for output in steps.iter().flat_map(|step| &step.outputs) {
-        if let Err(error) = disk.remove(&output.temporary) {
+    for file in steps.iter().flat_map(|step| step.files.values()) {
+        if let StepFile::Written(output) = file
+            && let Err(error) = disk.remove(&output.temporary)
+        {
             tracing::warn!("cannot remove {}: {error}", output.temporary.display());
         }
     }

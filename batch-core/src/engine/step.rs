@@ -78,7 +78,7 @@ struct Call {
 impl Call {
     fn run(&self, arguments: Option<u64>, body: Body) -> Result<Value> {
         let Self { frame, path, .. } = self;
-        let place = frame.advance()?;
+        let position = frame.advance()?;
         let Some(journal) = &frame.run.journal else {
             return self.execute(Step { path: path.clone(), ..Step::default() }, body);
         };
@@ -98,8 +98,8 @@ impl Call {
             let cause = format!("the step {path} has other arguments than when it first ran");
             return Err(frame.run.refuse(&Refusal::forceable(cause), path));
         }
-        let moved = record.place != place || record.arguments != arguments;
-        (record.place, record.arguments) = (place, arguments);
+        let moved = position.mark(&mut record)
+            | (std::mem::replace(&mut record.arguments, arguments) != arguments);
 
         let value = if finished && !always_run {
             frame.run.stage(moved.then_some(Edit::Step(&record)));
@@ -220,7 +220,7 @@ impl Call {
             _ => self.log(&status.to_string().to_lowercase()),
         }
         let halted = self.frame.halted().is_some();
-        step.stage(&[], |record| {
+        step.stage(|record| {
             record.status = status;
             record.reopened = status == Status::Failed && halted;
             if let Ok(value) = result {

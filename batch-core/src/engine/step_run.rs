@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use batch_store::{Counts, Edit, Progress, Reject, Step, Time};
+use batch_store::{Counts, Edit, Progress, Reject, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
 
 use super::{Frame, Listeners, Run, Settings};
@@ -20,6 +20,8 @@ pub(crate) struct StepRun {
     pub path: String,
     pub key: u128,
     pub listeners: Listeners,
+    /// The files that earlier executions recorded.
+    pub files: BTreeMap<Slot, StepFile>,
     clock: Clock,
     record: Mutex<Step>,
     /// Counted since the last save. A repeat would count them again, so they are not recorded yet.
@@ -28,11 +30,19 @@ pub(crate) struct StepRun {
     has_pipeline: AtomicBool,
 }
 
+/// What a step has come to since its last save, apart from its record.
+#[derive(Default)]
+pub(crate) struct Additions {
+    pub files: Vec<(Slot, StepFile)>,
+    /// The newest of the rejects that the record counts.
+    pub rejects: Vec<Reject>,
+}
+
 impl StepRun {
     pub(super) fn new(
         run: Arc<Run>,
         info: &'static StepInfo,
-        record: Step,
+        mut record: Step,
         listeners: Listeners,
     ) -> Self {
         Self {
@@ -40,6 +50,7 @@ impl StepRun {
             info,
             path: record.path.clone(),
             key: record.key,
+            files: mem::take(&mut record.files),
             listeners,
             clock: Ambient::current().clock.clone(),
             record: Mutex::new(record),
@@ -49,8 +60,25 @@ impl StepRun {
         }
     }
 
-    /// The step that a pipeline runs for: the current `#[chunk]`, or else an unrecorded stand-in.
+    /// The step that a pipeline runs for: the current `#[chunk]`, or else a stand-in.
     pub fn for_pipeline() -> Result<(Arc<Self>, Option<Entered>)> {
+        let current = Ambient::current();
+        let Some(step) = Frame::of(&current)
+            .and_then(|frame| frame.step.as_ref())
+            .filter(|step| step.info.options.chunk.is_some())
+        else {
+            return Self::stand_in().map(|(step, entered)| (step, Some(entered)));
+        };
+        ensure!(
+            !step.has_pipeline.swap(true, Relaxed),
+            "the step {} runs a second pipeline; give each pipeline a `#[chunk]` function of its own",
+            step.path
+        );
+        Ok((step.clone(), None))
+    }
+
+    /// A step with default options that nothing records.
+    pub fn stand_in() -> Result<(Arc<Self>, Entered)> {
         static PLAIN: StepInfo = StepInfo {
             name: "pipeline",
             doc: "",
@@ -63,28 +91,15 @@ impl StepRun {
                 value_from_json: |_| Ok(batch_store::Value::default()),
             },
         };
-        let current = Ambient::current();
-        if let Some(step) = Frame::of(&current)
-            .and_then(|frame| frame.step.as_ref())
-            .filter(|step| step.info.options.chunk.is_some())
-        {
-            ensure!(
-                !step.has_pipeline.swap(true, Relaxed),
-                "the step {} runs a second pipeline; give each pipeline a `#[chunk]` function of its own",
-                step.path
-            );
-            return Ok((step.clone(), None));
-        }
         let (mut frame, ambient) = Frame::for_call();
         ensure!(
             !frame.is_recorded_body(),
             "a pipeline runs in the job's body; move it into a `#[chunk]` function"
         );
-        let key = frame.host().map_or_else(|| fastrand::u128(..), |host| host.key);
-        let record = Step { path: PLAIN.name.into(), key, ..Step::default() };
+        let record = Step { path: PLAIN.name.into(), key: fastrand::u128(..), ..Step::default() };
         let step = Arc::new(Self::new(frame.run.clone(), &PLAIN, record, Listeners::default()));
         frame.step = Some(step.clone());
-        Ok((step, Some(frame.enter(ambient))))
+        Ok((step, frame.enter(ambient)))
     }
 
     pub fn settings(&self) -> &Settings {
@@ -102,37 +117,48 @@ impl StepRun {
 
     /// Changes the record durably.
     pub fn save(&self, edit: impl FnOnce(&mut Step)) -> Result<()> {
-        self.save_with(&[], edit)
+        self.save_with(&Additions::default(), edit)
     }
 
-    /// Changes the record durably, and adds the newest of the rejects that it counts.
-    pub fn save_with(&self, rejects: &[Reject], edit: impl FnOnce(&mut Step)) -> Result<()> {
-        self.stage(rejects, edit);
+    /// Changes the record durably, and adds to its files and rejects.
+    pub fn save_with(&self, additions: &Additions, edit: impl FnOnce(&mut Step)) -> Result<()> {
+        self.stage_with(additions, edit);
         self.run.commit()
     }
 
-    pub(super) fn stage<T>(&self, rejects: &[Reject], edit: impl FnOnce(&mut Step) -> T) -> T {
+    pub(super) fn stage<T>(&self, edit: impl FnOnce(&mut Step) -> T) -> T {
+        self.stage_with(&Additions::default(), edit)
+    }
+
+    fn stage_with<T>(
+        &self,
+        Additions { files, rejects }: &Additions,
+        edit: impl FnOnce(&mut Step) -> T,
+    ) -> T {
         let mut record = self.record.lock();
         if let Some(execution) = record.executions.last_mut() {
             execution.updated = self.clock.now().into();
         }
         let result = edit(&mut record);
+        if let Some(journal) = &self.run.journal {
+            files.iter().for_each(|(_, file)| journal.inputs.note(&self.path, file));
+        }
         let numbers = record.counts.skipped - rejects.len() as u64..;
         let rejects =
             numbers.zip(rejects).map(|(number, reject)| Edit::Reject(&self.path, number, reject));
-        self.run.stage(rejects.chain([Edit::Step(&record)]));
-        if let Some(journal) = &self.run.journal {
-            journal.inputs.note(&record);
-        }
+        let files = files.iter().map(|(slot, file)| Edit::File(&self.path, *slot, file));
+        self.run.stage(rejects.chain(files).chain([Edit::Step(&record)]));
         result
     }
 
     /// Halts the run if an earlier step read `path` and it has changed since.
     pub fn verify_input(&self, path: &Path) -> Result<()> {
-        let Some(journal) = &self.run.journal else { return Ok(()) };
+        let Some(journal) = self.run.journal.as_ref().filter(|_| !self.settings().force) else {
+            return Ok(());
+        };
         journal
             .inputs
-            .verify(&*self.settings().disk, path)
+            .verify(&*self.settings().disk, path, &self.path)
             .map_err(|(refusal, step)| self.run.refuse(&refusal, &step))
     }
 
@@ -164,7 +190,7 @@ impl StepRun {
 
     pub(super) fn stage_progress(&self) {
         if self.progress_unsaved.swap(false, Relaxed) {
-            self.stage(&[], |_| {});
+            self.stage(|_| {});
         }
     }
 

@@ -44,6 +44,10 @@ pub(crate) fn key_text(key: &Json) -> String {
     (excess > 0).then_some('…').into_iter().chain(tail).collect()
 }
 
+pub(crate) fn keys_of(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['[', ']']).skip(1).step_by(2)
+}
+
 /// The path as the graph knows it: `load[3]` becomes `load[]`.
 pub(crate) fn blank_keys(path: &str) -> String {
     path.split(['[', ']']).step_by(2).collect::<Vec<_>>().join("[]")

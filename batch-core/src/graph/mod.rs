@@ -20,7 +20,7 @@ mod render;
 
 #[doc(hidden)]
 pub use self::identity::is_repeated;
-pub(crate) use self::identity::{Scope, blank_keys, key_text, matches_step, same_name};
+pub(crate) use self::identity::{Scope, blank_keys, key_text, keys_of, matches_step, same_name};
 #[doc(hidden)]
 pub use self::options::{ChunkOptions, ErrorFilter, Retry, Skip, StepOptions};
 pub use self::render::Format;

@@ -1,69 +1,287 @@
-//! What a file format provides. Checkpoints, checksums and staging are not its concern.
+//! What a file format provides. Checkpoints, checksums, compression and staging are not its concern.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
+use batch_store::Wrapping;
+use encoding_rs::{Encoding, UTF_8};
+use serde::Serialize;
 
+use super::charset;
+use crate::pipeline::{BadRecord, Unskippable};
+use crate::text::{DateFormat, DecimalMark, Problem, Spelling, TextError, quoted};
 use crate::value::Storable;
 
 /// How much of a file's start a format sees when it looks for its header.
 pub const HEAD_BYTES: usize = 1 << 20;
 
-/// The start of a file.
+/// The start of a file, after any byte order mark.
 pub struct Head<'a> {
     pub path: &'a Path,
     pub bytes: &'a [u8],
     /// Whether that is all of it.
     pub whole: bool,
+    /// Always one in which ASCII is itself.
+    pub encoding: &'static Encoding,
+    /// Whether these are not the file's own bytes, but their translation to UTF-8.
+    pub transcoded: bool,
+    /// How many records to pass over, if the user has said.
+    pub title_rows: Option<usize>,
+}
+
+impl Head<'_> {
+    /// The start of the line after the one at `from`.
+    pub fn next_line(&self, from: usize) -> usize {
+        frame_line(&self.bytes[from..], true).map_or(self.bytes.len(), |line| from + line.len)
+    }
+
+    /// Where the declared title lines end.
+    pub fn after_titles(&self, from: usize) -> usize {
+        (0..self.title_rows.unwrap_or(0).min(self.bytes.len()))
+            .fold(from, |at, _| self.next_line(at))
+    }
+
+    /// For records that are lines, under `header`. Titles differ from file to file, so they are blank.
+    pub fn wrapping(&self, header: &[u8]) -> Wrapping {
+        let first = frame_line(self.bytes, true)
+            .map_or(&[][..], |line| &self.bytes[line.content..line.len]);
+        let line_end = if first.is_empty() { b"\n" } else { first };
+        let titles = line_end.repeat(self.title_rows.unwrap_or(0).min(self.bytes.len()));
+        Wrapping {
+            before: [&titles, header].concat(),
+            between: line_end.into(),
+            after: line_end.into(),
+        }
+    }
+}
+
+/// What the start of a file says about the rest.
+pub struct Sniffed<D> {
+    pub dialect: D,
+    /// The number of bytes before the first record.
+    pub len: usize,
+    pub wrapping: Wrapping,
 }
 
 /// A format that yields items of type `T`.
-pub trait ReadFormat<T> {
-    /// What the start of the file says about the rest. It is kept in the checkpoint.
+pub trait ReadFormat<T>: Send {
+    /// It is kept in the checkpoint.
     type Dialect: Framer;
     type Decoder: Decoder<T>;
+    /// Whether its framer can tell ASCII from the second bytes of Shift_JIS and its kin.
+    const FRAMES_MULTI_BYTE: bool = true;
 
-    /// The dialect, and the number of bytes before the first record.
-    fn sniff(&self, head: &Head) -> Result<(Self::Dialect, usize)>;
+    fn sniff(&self, head: &Head) -> Result<Sniffed<Self::Dialect>>;
 
-    fn decoder(&self, dialect: &Self::Dialect) -> Result<Self::Decoder>;
+    fn decoder(&self, dialect: &Self::Dialect, spelling: &Spelling) -> Result<Self::Decoder>;
 }
 
+/// A format whose records are lines of text, so that lines can come before and after them.
+pub trait LineFormat {}
+
+/// A format whose values are all text, in spellings that vary.
+pub trait Tabular: LineFormat {}
+
 /// Finds where records end. This is the only serial work on a file, so it does no more.
-pub trait Framer: Storable + Clone + Send + Sync {
+pub trait Framer: Storable + Send + Sync {
     /// The frame at the start of `bytes`, which is not empty; `None` if it needs more bytes.
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>>;
 }
 
 #[derive(Clone, Copy)]
 pub struct Frame {
-    /// With the terminator.
+    /// Its length without the terminator, and with it.
+    pub content: usize,
     pub len: usize,
     pub line_breaks: u64,
     /// Whether it holds nothing, and is passed over.
     pub blank: bool,
 }
 
-pub trait Decoder<T>: Sync {
-    fn decode(&self, record: &str) -> Result<T>;
+/// The bytes of a record, or of a part of one.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub bytes: &'a [u8],
+    /// The same, if they are known to be text as they stand.
+    pub text: Option<&'a str>,
+    pub encoding: &'static Encoding,
+    /// Whether the file ends here without a terminator, so that it may have been cut off.
+    pub unterminated: bool,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn text(&self) -> Result<Cow<'a, str>> {
+        self.decode().ok_or_else(|| self.undecodable(None))
+    }
+
+    #[inline]
+    pub fn decode(&self) -> Option<Cow<'a, str>> {
+        self.text.map(Cow::Borrowed).or_else(|| {
+            self.encoding.decode_without_bom_handling_and_without_replacement(self.bytes)
+        })
+    }
+
+    #[inline]
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self {
+            bytes: &self.bytes[range.clone()],
+            text: self.text.and_then(|text| text.get(range)),
+            ..*self
+        }
+    }
+
+    /// For a message.
+    pub fn quoted(&self) -> String {
+        quoted(&self.encoding.decode_without_bom_handling(self.bytes).0)
+    }
+
+    #[cold]
+    pub fn undecodable(&self, field: Option<&str>) -> Error {
+        BadRecord::new(field, charset::not_in(self.encoding), Some(format!(": {}", self.quoted())))
+            .into()
+    }
+
+    /// The error for a record that is too short, which at the very end means more than one bad record.
+    #[cold]
+    pub fn incomplete(&self, problem: String) -> Error {
+        if self.unterminated {
+            return Unskippable(format!(
+                "{problem}; the file ends here without a line end, so it may have been cut off"
+            ))
+            .into();
+        }
+        BadRecord::new(None, problem, Some(format!(": {}", self.quoted()))).into()
+    }
+}
+
+pub trait Decoder<T>: Send + Sync {
+    fn decode(&self, record: Record) -> Result<T>;
 }
 
 /// The names of an output's columns.
 pub type Columns = Vec<Cow<'static, str>>;
 
-/// A format that takes items of type `T`.
-pub trait WriteFormat<T>: Envelope {
-    /// Appends `item`. `columns` are those of earlier items, and are set by the first.
-    fn encode(&self, item: &T, columns: &mut Option<Columns>, out: &mut Vec<u8>) -> Result<()>;
+/// How a writer's text looks.
+#[derive(Clone, Debug)]
+pub struct Style {
+    pub encoding: &'static Encoding,
+    pub byte_order_mark: bool,
+    pub line_end: &'static str,
+    pub spelling: Spelling,
 }
 
-/// What a format puts around its records.
-pub trait Envelope: Clone + Send + Sync {
-    /// The columns, if the user has declared them.
-    fn columns(&self) -> Option<Columns>;
+impl Default for Style {
+    fn default() -> Self {
+        Self {
+            encoding: UTF_8,
+            byte_order_mark: false,
+            line_end: "\n",
+            spelling: Spelling::default(),
+        }
+    }
+}
 
-    fn header(&self, columns: &Columns) -> Result<Vec<u8>>;
+/// One worker's encoded records.
+#[derive(Default)]
+pub struct Output {
+    pub bytes: Vec<u8>,
+    /// Those of the items so far, which the first one sets.
+    pub columns: Option<Columns>,
+    /// Whether the last item needed escaping, as the next one then probably does.
+    pub escaped: bool,
+}
+
+/// A format that takes items of type `T`.
+pub trait WriteFormat<T>: Envelope {
+    /// Appends `item` with its terminator, in the style's encoding.
+    fn encode(&self, item: &T, style: &Style, out: &mut Output) -> Result<()>;
+}
+
+/// What a format puts around its records. All of it is UTF-8 here.
+pub trait Envelope: Clone + Serialize + Send + Sync {
+    /// How many bytes at the start of a record only separate it from the one before.
+    const SEPARATOR_LEN: usize = 0;
+    const CLOSING: &str = "";
+
+    /// Fails if the options make no sense.
+    fn check(&self, _style: &Style) -> Result<()> {
+        Ok(())
+    }
+
+    /// The columns, if the user has declared them.
+    fn columns(&self) -> Option<Columns> {
+        None
+    }
+
+    /// Whether it has a header that only an item can give.
+    fn learns_header(&self) -> bool {
+        false
+    }
+
+    fn opening(&self, _columns: &Columns, _style: &Style) -> Result<String> {
+        Ok(String::new())
+    }
+}
+
+/// The options that readers and writers share, as given. They are checked when the file is opened.
+#[derive(Clone, Debug, Default)]
+pub struct TextOptions {
+    pub encoding: Option<String>,
+    pub date_formats: Vec<String>,
+    pub decimal_mark: Option<char>,
+}
+
+impl TextOptions {
+    pub fn resolve(&self) -> Result<(&'static Encoding, Spelling)> {
+        let dates = self
+            .date_formats
+            .iter()
+            .map(|pattern| DateFormat::new(pattern))
+            .collect::<Result<_, _>>()
+            .map_err(Error::msg)?;
+        let decimal_mark = match self.decimal_mark {
+            None => DecimalMark::Presumed,
+            Some('.') => DecimalMark::Point,
+            Some(',') => DecimalMark::Comma,
+            Some(other) => return Err(anyhow!("the decimal mark is '.' or ',', not {other:?}")),
+        };
+        Ok((
+            self.encoding.as_deref().map_or(Ok(UTF_8), charset::by_label)?,
+            Spelling { dates, decimal_mark },
+        ))
+    }
+}
+
+/// The error for a `field` that holds `found`.
+#[cold]
+pub fn bad_field(error: TextError, field: &str, found: &str) -> Error {
+    match *error.0 {
+        Problem::Expected(what) => BadRecord::new(
+            Some(field),
+            format!("expected {what}"),
+            Some(format!(", found {}", quoted(found))),
+        )
+        .into(),
+        Problem::Custom(message) => BadRecord::new(
+            Some(field),
+            "not valid",
+            Some(format!(": {} ({message})", quoted(found))),
+        )
+        .into(),
+        unfit => Unskippable(unfit.to_string()).into(),
+    }
+}
+
+/// The error for an item that could not be turned into cells.
+#[cold]
+pub fn unwritable(error: TextError) -> Error {
+    match *error.0 {
+        Problem::Unfit(message) => Unskippable(message).into(),
+        other => BadRecord::new(None, "cannot be written", Some(format!(": {other}"))).into(),
+    }
 }
 
 /// CRLF, LF and CR each count once.
@@ -72,18 +290,26 @@ pub fn count_line_breaks(bytes: &[u8]) -> u64 {
     memchr::memchr2_iter(b'\n', b'\r', bytes).filter(is_last_of_break).count() as u64
 }
 
-/// The length of the line that ends at `bytes[at]`; `None` if the next byte might still belong to it.
+/// The line at the start of `bytes`; `None` if it needs more bytes.
 #[inline]
-pub fn line_end(bytes: &[u8], at: usize, at_end: bool) -> Option<usize> {
-    match (bytes[at], bytes.get(at + 1)) {
-        (b'\r', Some(b'\n')) => Some(at + 2),
-        (b'\r', None) if !at_end => None,
-        _ => Some(at + 1),
-    }
+pub fn frame_line(bytes: &[u8], at_end: bool) -> Option<Frame> {
+    end_line(bytes, memchr::memchr2(b'\n', b'\r', bytes), at_end)
 }
 
+/// The frame that ends with the line break at `found`, or with the file if there is none.
 #[inline]
-pub fn without_line_end(line: &[u8]) -> &[u8] {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    line.strip_suffix(b"\r").unwrap_or(line)
+pub fn end_line(bytes: &[u8], found: Option<usize>, at_end: bool) -> Option<Frame> {
+    let content = found.unwrap_or(bytes.len());
+    let terminator = match bytes[content..] {
+        [b'\r', b'\n', ..] => 2,
+        [] | [b'\r'] if !at_end => return None,
+        [] => 0,
+        _ => 1,
+    };
+    Some(Frame {
+        content,
+        len: content + terminator,
+        line_breaks: terminator.min(1) as u64,
+        blank: false,
+    })
 }

@@ -1,15 +1,23 @@
-//! Files at either end of a pipeline.
+//! Files at either end of a pipeline: [`Csv`], [`FixedWidth`], [`JsonLines`], [`Json`] and [`Lines`].
 //!
-//! A reader resumes at the byte where its checkpoint is, after making sure that nothing before it
-//! has changed. A writer works under a hidden name, and the file appears only when it is whole.
+//! Each format's `read` gives a [`FileReader`] and its `create` a [`FileWriter`], which have the
+//! options. A reader resumes at its checkpoint, after making sure that nothing before that has
+//! changed. A writer works under a hidden name, and the file appears only when it is whole.
 
+mod charset;
+mod compression;
 mod csv;
+mod fixed;
 mod format;
-mod input;
-mod reader;
-mod staged;
-mod writer;
+mod json;
+mod lines;
+mod read;
+mod scan;
+mod write;
 
-pub use self::csv::{Csv, CsvOutput};
-pub use self::reader::FileReader;
-pub use self::writer::FileWriter;
+pub use self::csv::{Csv, CsvOutput, Row};
+pub use self::fixed::{Column, FixedWidth, Layout};
+pub use self::json::{Json, JsonLines};
+pub use self::lines::Lines;
+pub use self::read::FileReader;
+pub use self::write::{FileWriter, Totals};

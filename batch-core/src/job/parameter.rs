@@ -18,6 +18,8 @@ pub struct ParameterSpec {
     pub doc: &'static str,
     pub identifying: bool,
     pub default: Option<fn() -> Result<Value>>,
+    /// Whether the default is the same in every execution.
+    pub constant_default: bool,
     /// The variable that a secret comes from.
     pub env: &'static str,
     pub source: Source,
@@ -155,7 +157,7 @@ struct Texts<'a>(&'a [String], Shape);
 
 impl<'a> Texts<'a> {
     fn only(self) -> Field<'a> {
-        Field(self.0.first().map_or("false", String::as_str))
+        Field::plain(self.0.first().map_or("false", String::as_str))
     }
 }
 
@@ -163,6 +165,15 @@ impl<'de> Deserializer<'de> for Texts<'_> {
     type Error = TextError;
 
     crate::text::forward_to_field!(self => self.only());
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, TextError> {
+        self.only().deserialize_enum(name, variants, visitor)
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
         if self.0.is_empty() { visitor.visit_none() } else { visitor.visit_some(self) }
@@ -178,7 +189,7 @@ impl<'de> Deserializer<'de> for Texts<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
         if self.1.list {
-            visitor.visit_seq(SeqDeserializer::new(self.0.iter().map(|text| Field(text))))
+            visitor.visit_seq(SeqDeserializer::new(self.0.iter().map(|text| Field::plain(text))))
         } else {
             self.only().deserialize_any(visitor)
         }

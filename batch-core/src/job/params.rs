@@ -81,13 +81,11 @@ impl Resolved {
                 continue;
             };
             anonymous &= !spec.identifying;
-            match value::to_json(&value) {
-                _ if !spec.identifying => {
-                    drop(non_identifying.insert(spec.name.into(), value.clone()))
-                }
-                // So that a new optional parameter leaves the identity of earlier runs alone.
-                Json::Null => {}
-                _ => drop(identifying.insert(spec.name, fingerprint_of(spec, &value)?)),
+            let fingerprint = fingerprint_of(spec, &value)?;
+            if !spec.identifying {
+                non_identifying.insert(spec.name.into(), value.clone());
+            } else if implied(spec) != Some(fingerprint) {
+                identifying.insert(spec.name, fingerprint);
             }
             values.insert(spec.name.into(), value);
         }
@@ -95,6 +93,15 @@ impl Resolved {
             format!("{:032x}", xxh3_128(&value::encode(&(job.graph.name, identifying))?.0));
         Ok(Self { values, non_identifying, identity, anonymous })
     }
+}
+
+/// The fingerprint of the value that leaving the flag out always gives. That value is no part of
+/// the identity, so that a build with a new optional parameter still knows the earlier runs.
+fn implied(spec: &ParameterSpec) -> Option<u64> {
+    let Kind::Given { shape, .. } = spec.source.0 else { return None };
+    // A default path depends on the working directory.
+    let varies = spec.default.is_some() && (!spec.constant_default || shape.leaf == Leaf::Path);
+    fingerprint_of(spec, &resolve(spec, None, None).ok()?.filter(|_| !varies)?).ok()
 }
 
 /// By the value's own type, so that the order of a hash set does not count.

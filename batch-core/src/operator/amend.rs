@@ -39,7 +39,7 @@ impl Operator {
     /// becomes stopped. `step` is a path, or any name or label in it.
     pub fn redo(&self, id: u64, step: &str, extent: Redo) -> Result<Amendment> {
         let mut amendment = self.amend(id)?;
-        let records = self.repository.steps(id)?;
+        let records = self.repository.steps_with_files(id)?;
         let is_named = |record: &Step| {
             record.path == step || (record.kind == Kind::Step && matches_step(step, &record.path))
         };
@@ -73,7 +73,7 @@ impl Operator {
     pub fn skip(&self, id: u64, step: &str, value: Option<&str>) -> Result<Amendment> {
         let mut amendment = self.amend(id)?;
         let graph = self.job(&amendment.instance.job)?.graph.steps();
-        let mut records = self.repository.steps(id)?;
+        let mut records = self.repository.steps_with_files(id)?;
         records.retain(|record| record.kind == Kind::Step && matches_step(step, &record.path));
         if records.is_empty() {
             // The run has not come to it yet. Without a key, a step in a loop is no one step.
@@ -151,7 +151,7 @@ impl Operator {
         let mut amendment = self.amend(id)?;
         (amendment.instance.status, amendment.instance.held) = (Status::Abandoned, false);
         amendment.description = "abandon".into();
-        amendment.given_up = self.repository.steps(id)?;
+        amendment.given_up = self.repository.steps_with_files(id)?;
         amendment.apply()
     }
 

@@ -98,12 +98,6 @@ impl Operator {
         out: &mut dyn Write,
     ) -> Result<io::Result<()>> {
         let steps = self.steps_with_rejects(id, step)?;
-        if steps.iter().any(|step| step.reject_header != steps[0].reject_header) {
-            let paths = list(steps.iter().map(|step| &step.path));
-            return Err(OperatorError::Invalid(format!(
-                "{paths} read different kinds of input; choose one with `--step`"
-            )));
-        }
         for reject in self.rejects(id, step)? {
             if let (path, Reject { raw: None, position, .. }) = reject? {
                 return Err(OperatorError::Invalid(format!(
@@ -111,20 +105,30 @@ impl Operator {
                 )));
             }
         }
-        let mut written = out.write_all(steps.first().map_or(&[], |first| &first.reject_header));
-        let (mut previous, mut open_line) = (None, false);
+        let mut wrappings = steps.iter().flat_map(|step| &step.wrappings);
+        let Some(wrapping) = wrappings.next() else { return Ok(Ok(())) };
+        if wrappings.any(|other| other != wrapping) {
+            let paths = list(steps.iter().map(|step| &step.path));
+            return Err(OperatorError::Invalid(format!(
+                "the rejects of {paths} come from files with different headers; choose one step with `--step`, or list them with `--json`"
+            )));
+        }
+        let (mut written, mut previous) = (Ok(()), None);
         for reject in self.rejects(id, step)? {
             let (path, Reject { position, raw, .. }) = reject?;
+            let (record, lead) = (
+                Some((path, position)),
+                if previous.is_none() { &wrapping.before } else { &wrapping.between },
+            );
             // Several items from one record may have been skipped.
-            if previous.replace((path.clone(), position.clone())) != Some((path, position)) {
-                let raw = raw.unwrap_or_default();
-                written = written.and_then(|()| {
-                    out.write_all(&[&b"\n"[..usize::from(open_line)], &raw].concat())
-                });
-                open_line = !matches!(raw.last(), Some(b'\n' | b'\r'));
+            if previous != record {
+                written = written
+                    .and_then(|()| out.write_all(lead))
+                    .and_then(|()| out.write_all(&raw.unwrap_or_default()));
             }
+            previous = record;
         }
-        Ok(written)
+        Ok(written.and_then(|()| out.write_all(&wrapping.after)))
     }
 
     fn steps_with_rejects(&self, id: u64, name: Option<&str>) -> Result<Vec<Step>> {

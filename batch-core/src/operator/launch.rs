@@ -174,7 +174,7 @@ impl Operator {
         )?;
         let resumption = Resumption::plan(
             &instance,
-            self.repository.steps(id)?,
+            self.repository.steps_with_files(id)?,
             job.graph,
             &settings,
             confirmed,

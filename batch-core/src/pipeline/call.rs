@@ -1,7 +1,5 @@
 //! The stage for work that waits on a service.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,12 +8,12 @@ use batch_store::{Counts, Phase};
 use parking_lot::{Condvar, Mutex};
 
 use super::ordered::hold_back;
-use super::parts::{Flow, Opening, Policy};
+use super::parts::{Flow, Opening, Part, Policy};
 use super::turnstile::Turnstile;
 use super::{Lane, Pipeline};
 use crate::engine::{Tally, with_retries};
 use crate::text::uuid;
-use crate::work::{Ambient, Interrupted, catch};
+use crate::work::{Ambient, Clock, Interrupted, catch};
 
 /// One block being called, one ready to follow it, and one being written.
 const BLOCKS_IN_FLIGHT: usize = 3;
@@ -61,12 +59,12 @@ where
         opening.waiting_workers += BLOCKS_IN_FLIGHT;
         let caller = Caller {
             call: Call { before, f, concurrency, spacing },
-            number: opening.waiting_workers as u64,
+            number: opening.number(Part::Call),
             starts: Turnstile::new(()),
             threads: Mutex::new(0),
             thread_ended: Condvar::new(),
             next_start: Mutex::new(None),
-            failed_ticket: AtomicU64::new(u64::MAX),
+            first_failure: Mutex::new((u64::MAX, 0)),
         };
         Ok((feed, caller))
     }
@@ -75,13 +73,14 @@ where
 pub struct Caller<P, F> {
     call: Call<P, F>,
     /// Tells this stage's item ids from another's.
-    number: u64,
+    number: u32,
     /// Held by a block until all of its calls have started.
     starts: Turnstile<()>,
     threads: Mutex<usize>,
     thread_ended: Condvar,
     next_start: Mutex<Option<Instant>>,
-    failed_ticket: AtomicU64,
+    /// A ticket, and an item of that block.
+    first_failure: Mutex<(u64, usize)>,
 }
 
 impl<P, U, F> Flow for Caller<P, F>
@@ -105,11 +104,11 @@ where
             .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(items.len().max(1)));
         let ids = lane.item_ids(block, self.number, origins.iter().copied());
         let answers: Vec<_> = ids.iter().map(|_| Mutex::new(None)).collect();
-        let waiting = Mutex::new(items.into_iter().zip(ids).zip(&answers));
+        let waiting = Mutex::new(items.into_iter().zip(ids).zip(&answers).enumerate());
         let (policy, ambient, ticket) = (lane.policy, lane.ambient, lane.ticket);
         let serve = || {
-            while let Some(((item, id), answer)) = { waiting.lock().next() } {
-                *answer.lock() = Some(self.ask(&item, id, policy, ticket));
+            while let Some((index, ((item, id), answer))) = { waiting.lock().next() } {
+                *answer.lock() = Some(self.ask(&item, id, policy, (ticket, index)));
             }
             ambient.clock.join(&Ambient::current().clock);
             *self.threads.lock() -= 1;
@@ -148,35 +147,44 @@ where
 }
 
 impl<P: Flow, U, F: Fn(&P::Item, &str) -> Result<U>> Caller<P, F> {
-    fn ask(&self, item: &P::Item, id: u128, policy: &Policy, ticket: u64) -> (Counts, Result<U>) {
+    fn ask(
+        &self,
+        item: &P::Item,
+        id: u128,
+        policy: &Policy,
+        order: (u64, usize),
+    ) -> (Counts, Result<U>) {
         let mut counts = Counts::default();
         // Calls have effects, so none starts for an item after one that has failed the step.
-        if self.failed_ticket.load(Relaxed) <= ticket {
+        if *self.first_failure.lock() < order {
             return (counts, Err(Interrupted.into()));
         }
         let id = uuid(id);
         let result = Tally::collect(&mut counts.counters, || {
             with_retries(&policy.step, Some(Phase::Process), &mut counts.retries, || {
-                self.wait_for_rate()?;
+                self.wait_for_rate(policy)?;
                 catch(|| (self.call.f)(item, &id))
             })
         });
         if result.as_ref().is_err_and(|error| !policy.skips(error)) {
-            self.failed_ticket.fetch_min(ticket, Relaxed);
+            let mut first = self.first_failure.lock();
+            *first = order.min(*first);
         }
         (counts, result)
     }
 
-    fn wait_for_rate(&self) -> Result<(), Interrupted> {
+    fn wait_for_rate(&self, policy: &Policy) -> Result<(), Interrupted> {
         let ambient = Ambient::current();
         if self.call.spacing.is_zero() {
             return ambient.check();
         }
-        let now = ambient.clock.instant();
+        // A plain call skips other sleeps, but may well be talking to the real service.
+        let clock = if policy.step.is_recorded() { &ambient.clock } else { &Clock::default() };
+        let now = clock.instant();
         let mut next_start = self.next_start.lock();
         let start = next_start.map_or(now, |next| next.max(now));
         *next_start = Some(start + self.call.spacing);
         drop(next_start);
-        ambient.sleep(start - now)
+        ambient.signal.sleep(clock, start - now)
     }
 }

@@ -1,12 +1,12 @@
 //! What a pipeline resumes from, and making it durable: sync the output, then commit.
 
 use anyhow::Result;
-use batch_store::{Counts, FileRead, FileWritten, Progress, Reject, Value};
+use batch_store::{Counts, Progress, Value, Wrapping};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::parts::Syncer;
-use crate::engine::StepRun;
+use crate::engine::{Additions, StepRun};
 use crate::value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,15 +41,14 @@ pub(super) struct Commit {
     pub checkpoint: Checkpoint,
     pub counts: Counts,
     pub progress: Option<Progress>,
-    pub inputs: Vec<FileRead>,
-    pub outputs: Vec<FileWritten>,
+    pub wrappings: Vec<Wrapping>,
 }
 
 /// Holds the newest commit until it is due. Any thread may flush it.
 pub(super) struct Checkpointer<'a> {
     step: &'a StepRun,
     sync: Syncer,
-    pending: Mutex<Option<(Commit, Vec<Reject>)>>,
+    pending: Mutex<Option<(Commit, Additions)>>,
     /// Held while flushing. After a failed write or sync, bytes may be missing that a later sync
     /// would not report, so nothing more is committed.
     failure: Mutex<Option<String>>,
@@ -60,11 +59,12 @@ impl<'a> Checkpointer<'a> {
         Self { step, sync, pending: Mutex::default(), failure: Mutex::default() }
     }
 
-    /// Replaces the pending commit. `rejects` are those since the last offer.
-    pub fn offer(&self, commit: Commit, rejects: &mut Vec<Reject>) {
+    /// Replaces the pending commit. `additions` are those since the last offer.
+    pub fn offer(&self, commit: Commit, additions: &mut Additions) {
         let mut pending = self.pending.lock();
-        let mut unsaved = pending.take().map(|(_, rejects)| rejects).unwrap_or_default();
-        unsaved.append(rejects);
+        let mut unsaved = pending.take().map(|(_, unsaved)| unsaved).unwrap_or_default();
+        unsaved.files.append(&mut additions.files);
+        unsaved.rejects.append(&mut additions.rejects);
         *pending = Some((commit, unsaved));
     }
 
@@ -75,7 +75,7 @@ impl<'a> Checkpointer<'a> {
     pub fn flush(&self) -> Result<()> {
         self.unless_failed(|| {
             let pending = self.pending.lock().take();
-            pending.map_or(Ok(()), |(commit, rejects)| self.save(commit, &rejects))
+            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions))
         })
     }
 
@@ -92,7 +92,7 @@ impl<'a> Checkpointer<'a> {
         act().inspect_err(|error| *failure = Some(format!("{error:#}")))
     }
 
-    fn save(&self, commit: Commit, rejects: &[Reject]) -> Result<()> {
+    fn save(&self, commit: Commit, additions: &Additions) -> Result<()> {
         // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
         if commit.checkpoint.milestone == Milestone::Sealed
             || (self.step.is_recorded() && commit.checkpoint.milestone < Milestone::Sealed)
@@ -100,10 +100,10 @@ impl<'a> Checkpointer<'a> {
             (self.sync)()?;
         }
         let checkpoint = value::encode(&commit.checkpoint)?;
-        self.step.save_with(rejects, |record| {
+        self.step.save_with(additions, |record| {
             record.checkpoint = Some(checkpoint);
             (record.counts, record.progress) = (commit.counts, commit.progress);
-            (record.inputs, record.outputs) = (commit.inputs, commit.outputs);
+            record.wrappings = commit.wrappings;
         })
     }
 }

@@ -110,14 +110,11 @@ where
         }
         if key != *current {
             if self.sorted && key < *current {
-                let show = |key: &K| {
-                    value::encode(key).map(|key| value::to_json(&key)).unwrap_or_default()
-                };
                 bail!(
                     "the key {} comes after {}; sort the input or, if equal keys are together in \
                      another order, add `.unsorted()` to `group_by`",
-                    show(&key),
-                    show(current)
+                    value::show(&key),
+                    value::show(current)
                 );
             }
             let widest = self

@@ -185,7 +185,7 @@ impl<'a> Lane<'a> {
     pub(super) fn item_ids(
         &self,
         records: &dyn Records,
-        purpose: u64,
+        purpose: u32,
         origins: impl Iterator<Item = Origin>,
     ) -> Vec<u128> {
         let mut previous = (None, 0u64);
@@ -195,7 +195,7 @@ impl<'a> Lane<'a> {
             } else {
                 (Some(origin.record), 0)
             };
-            let text = xxh3_128(records.raw(origin.record).unwrap_or_default().trim_ascii_end());
+            let text = xxh3_128(records.raw(origin.record).map_or(&[], |(bytes, _)| bytes));
             let number = self.first_record + origin.record as u64;
             digest([self.policy.step.key, purpose.into(), number.into(), previous.1.into(), text])
         };

@@ -14,14 +14,17 @@ mod each;
 mod error;
 mod group;
 mod intake;
+mod join;
 mod lane;
 mod ordered;
 mod outlet;
 pub(crate) mod parts;
 mod policy;
+mod pull;
 mod reader;
 mod run;
 mod scan;
+mod tee;
 mod turnstile;
 mod vec;
 mod writer;
@@ -34,11 +37,14 @@ use self::each::{Each, Filter, FlatMap, Map, TryMap};
 pub use self::error::BadRecord;
 pub(crate) use self::error::Unskippable;
 pub use self::group::{Group, GroupBy};
+pub use self::join::{Joined, MergeJoin};
 pub(crate) use self::lane::Lane;
-pub use self::parts::Destination;
+pub use self::parts::{Destination, Source};
 use self::parts::{Feed, Flow, Opening};
+pub use self::pull::Items;
 pub use self::reader::Reader;
 pub use self::scan::Scan;
+pub use self::tee::{adapt, route, tee};
 pub use self::writer::{Chunk, Writer};
 use crate::value::{self, Storable};
 
@@ -183,6 +189,36 @@ pub trait Pipeline: Sized {
         Add: FnMut(&mut S, &Self::Item) + Send,
     {
         GroupBy::new(self, key, zero, add)
+    }
+
+    /// Pairs this reader's items with those of `other`, when both are sorted by their keys.
+    ///
+    /// Keys may repeat here, but not in `other`. A bad record on either side is never skipped,
+    /// since its partner would look unmatched.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let (payments, accounts) = (vec![(1, 50), (1, 20), (3, 5)], vec![(1, 'A'), (2, 'B')]);
+    /// let mut joined = Vec::new();
+    /// payments.merge_join(accounts, |payment| payment.0, |account| account.0).write(&mut joined)?;
+    /// assert_eq!(joined[1..], [Joined::Both((1, 20), (1, 'A')), Joined::Right((2, 'B')), Joined::Left((3, 5))]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn merge_join<R, K, LeftKey, RightKey>(
+        self,
+        other: R,
+        key: LeftKey,
+        other_key: RightKey,
+    ) -> MergeJoin<Self, R, LeftKey, RightKey>
+    where
+        Self: Source,
+        R: Source<Item: Clone>,
+        K: Ord + Storable + Send,
+        LeftKey: Fn(&Self::Item) -> K + Send,
+        RightKey: Fn(&R::Item) -> K + Send,
+    {
+        MergeJoin { left: (self, key), right: (other, other_key) }
     }
 
     /// Runs the pipeline into `destination`, and returns the counts of all executions so far.

@@ -4,13 +4,13 @@ use std::mem;
 use std::ops::Range;
 
 use anyhow::{Error, Result};
-use batch_store::{Counts, FileRead, Phase, Reject};
+use batch_store::{Counts, Phase, Reject, Wrapping};
 
 use super::Lane;
 use super::checkpoint::{Checkpointer, Commit, Milestone};
 use super::lane::Fault;
-use super::parts::{Delivery, Policy, Records, Recovery, Target};
-use crate::engine::{Refusal, Tally, has_cause};
+use super::parts::{Delivery, Policy, Published, Records, Recovery, Target};
+use crate::engine::{Additions, Refusal, Tally, has_cause};
 use crate::secret::{describe, mask_bytes};
 use crate::work::{Interrupted, catch};
 
@@ -25,9 +25,9 @@ pub(super) struct Outlet<'a, T> {
     pub stages_with_state: usize,
     /// The newest point that the pipeline could resume from.
     pub commit: Commit,
-    /// The counts and rejects up to the last chunk written, which may be further on.
+    /// The counts, files and rejects up to the last chunk written, which may be further on.
     pub counts: Counts,
-    pub rejects: Vec<Reject>,
+    pub additions: Additions,
     pub drained: bool,
 }
 
@@ -40,7 +40,9 @@ impl<T: Target> Outlet<'_, T> {
         lane: &mut Lane,
     ) -> Result<()> {
         let step = &self.policy.step;
-        let singly = self.flushes_each_chunk() || !step.listeners.is_empty();
+        let singly = self.recovery != Recovery::Rewinds
+            || self.flushes_each_chunk()
+            || !step.listeners.is_empty();
         let mut start = 0;
         while start < lane.markers.len() {
             lane.ambient.check()?;
@@ -48,8 +50,10 @@ impl<T: Target> Outlet<'_, T> {
             let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
             start = chunks.end;
             if !chunks.is_empty() {
-                let written = self.counts.written;
-                self.write(batch, &mut Delivery { chunks, lane, records, written, skips_left })?;
+                self.write(
+                    batch,
+                    &mut Delivery { chunks, lane, records, may_narrow: true, skips_left },
+                )?;
             }
         }
         let Some(Fault { origin, phase, error }) = lane.fault.take() else { return Ok(()) };
@@ -115,6 +119,7 @@ impl<T: Target> Outlet<'_, T> {
     fn count(&mut self, records: &dyn Records, lane: &mut Lane, chunk: usize) -> Result<()> {
         let step = &self.policy.step;
         let marker = &mut lane.markers[chunk];
+        records.files_read(chunk, &mut self.additions.files);
         self.counts += &marker.counts;
         self.counts.commits += u64::from(!marker.records.is_empty() || marker.counts.written > 0);
         marker.skips.sort_by_key(|skip| skip.origin.map(|origin| origin.record));
@@ -125,7 +130,8 @@ impl<T: Target> Outlet<'_, T> {
             let reject = Reject {
                 phase,
                 position: lane.position(records, origin),
-                raw: raw.map(mask_bytes),
+                raw: raw.map(|(bytes, _)| mask_bytes(bytes)),
+                wrapping: raw.map_or(0, |(_, wrapping)| self.number_of(wrapping)),
                 error: describe(&error),
             };
             self.counts.skipped += 1;
@@ -143,9 +149,17 @@ impl<T: Target> Outlet<'_, T> {
                 tracing::warn!("skipped {}: {}{more}", reject.position, reject.error);
             }
             step.listeners.tell(|listener| listener.on_skip(&step.path, &reject, &error))?;
-            self.rejects.push(reject);
+            self.additions.rejects.push(reject);
         }
         Ok(())
+    }
+
+    fn number_of(&mut self, wrapping: &Wrapping) -> usize {
+        let known = &mut self.commit.wrappings;
+        known.iter().position(|known| known == wrapping).unwrap_or_else(|| {
+            known.push(wrapping.clone());
+            known.len() - 1
+        })
     }
 
     /// Moves the point to resume from to the end of `chunk`, if the stages' states are known there.
@@ -175,8 +189,8 @@ impl<T: Target> Outlet<'_, T> {
 
     fn offer(&mut self) -> Result<()> {
         self.commit.checkpoint.target = Some(self.target.state()?);
-        self.commit.outputs = self.target.files();
-        self.checkpointer.offer(self.commit.clone(), &mut self.rejects);
+        self.target.new_files(&mut self.additions.files);
+        self.checkpointer.offer(self.commit.clone(), &mut self.additions);
         Ok(())
     }
 
@@ -190,8 +204,12 @@ impl<T: Target> Outlet<'_, T> {
         if self.recovery == Recovery::Repeats {
             self.commit.checkpoint.failed_at_size = Some(self.policy.chunk_size);
             self.commit.counts.retries += attempt.retries;
-            // If this cannot be saved, the run ends with the store's error.
-            let _ = self.flush();
+            let before = self.commit.checkpoint.target.take().unwrap_or_default();
+            // If this cannot be saved, the checkpoint before it stands.
+            if let Ok(state) = self.target.state_after_failure(before) {
+                self.commit.checkpoint.target = Some(state);
+                self.checkpointer.offer(self.commit.clone(), &mut Additions::default());
+            }
         } else {
             self.checkpointer.give_up(&error);
         }
@@ -200,9 +218,9 @@ impl<T: Target> Outlet<'_, T> {
 
     fn fail(&mut self, phase: Phase, error: Error, rollbacks: u64) -> Error {
         let step = &self.policy.step;
+        // Before the count is changed, which a later flush would overwrite.
+        let _ = self.checkpointer.flush();
         if !is_about_the_run(&error) {
-            // Before the count is changed, which a later flush would overwrite.
-            let _ = self.checkpointer.flush();
             step.edit(|record| record.counts.rollbacks += rollbacks);
             let _ = step.listeners.tell(|listener| {
                 listener.on_chunk_error(&step.path, phase, &error);
@@ -213,8 +231,7 @@ impl<T: Target> Outlet<'_, T> {
     }
 
     /// Goes through the milestones that remain once every item is written.
-    pub fn complete(&mut self, inputs: Vec<FileRead>) -> Result<()> {
-        self.commit.inputs = inputs;
+    pub fn complete(&mut self) -> Result<()> {
         if self.recovery == Recovery::Repeats
             && self.commit.checkpoint.milestone < Milestone::Drained
         {
@@ -224,9 +241,11 @@ impl<T: Target> Outlet<'_, T> {
             catch(|| self.target.finish(&self.counts))?;
             self.reach(Milestone::Sealed)?;
         }
-        self.target.publish()?;
-        // Code after the pipeline may move the file, and a restart must not miss it then.
-        if self.commit.outputs.is_empty() { Ok(()) } else { self.reach(Milestone::Published) }
+        match self.target.publish()? {
+            // Code after the pipeline may move them, and a restart must not miss them then.
+            Published::Files => self.reach(Milestone::Published),
+            Published::Nothing => Ok(()),
+        }
     }
 
     fn reach(&mut self, milestone: Milestone) -> Result<()> {

@@ -2,11 +2,12 @@
 //! halves: one that works in order, and one that the workers share.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use batch_store::{Counts, FileRead, FileWritten, Progress, Value};
+use batch_store::{Counts, Progress, Slot, StepFile, Value, Wrapping};
 
 use super::Lane;
 pub use super::policy::Policy;
@@ -16,6 +17,7 @@ use crate::value::{self, Storable};
 /// What the parts of a pipeline are opened with.
 pub struct Opening {
     pub policy: Policy,
+    /// The source's position. A source may set it, to have it in the first checkpoint.
     pub(super) source: Option<Value>,
     pub(super) states: Vec<Value>,
     pub(super) stages_with_state: usize,
@@ -23,9 +25,59 @@ pub struct Opening {
     pub(super) waiting_workers: usize,
     /// Whether the output is whole, and at most needs its final name.
     pub(crate) sealed: bool,
+    /// What the parts want recorded with the first checkpoint.
+    pub(crate) files: Files,
+    /// Which files are the destination's own.
+    pub(crate) claims: Vec<Claim>,
+    /// How many sources, destinations and calls have been numbered.
+    numbered: [u32; 3],
+}
+
+pub type Files = Vec<(Slot, StepFile)>;
+
+/// Tells whether a resolved path is an output of a destination.
+pub type Claim = Box<dyn Fn(&Path) -> bool>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Source,
+    Destination,
+    Call,
 }
 
 impl Opening {
+    pub(super) fn new(policy: Policy) -> Self {
+        let (source, states, files, claims, numbered) = Default::default();
+        Self {
+            policy,
+            source,
+            states,
+            stages_with_state: 0,
+            waiting_workers: 0,
+            sealed: false,
+            files,
+            claims,
+            numbered,
+        }
+    }
+
+    /// A number for the next part of this kind, which parts of other kinds do not shift.
+    pub(crate) fn number(&mut self, part: Part) -> u32 {
+        let count = &mut self.numbered[part as usize];
+        *count += 1;
+        *count * 3 + part as u32
+    }
+
+    /// Whether a destination that outlasts the step has been opened.
+    pub(super) fn has_output(&self) -> bool {
+        self.numbered[Part::Destination as usize] > 0
+    }
+
+    /// The files that earlier executions recorded for the part with this number.
+    pub(crate) fn recorded_files(&self, part: u32) -> impl Iterator<Item = &StepFile> {
+        self.step().files.range((part, 0)..=(part, u32::MAX)).map(|(_, file)| file)
+    }
+
     pub(crate) fn step(&self) -> &Arc<StepRun> {
         &self.policy.step
     }
@@ -76,16 +128,6 @@ pub trait Feed: Send {
 
     /// Takes back whatever `block` holds beyond its last chunk.
     fn end(&mut self, _block: &Self::Block) {}
-
-    /// The files that were read, once the input has ended.
-    fn files_read(&self) -> Vec<FileRead> {
-        Vec::new()
-    }
-
-    /// The bytes that make a list of raw records a file like the input.
-    fn reject_header(&self) -> Vec<u8> {
-        Vec::new()
-    }
 }
 
 /// The raw records of one block.
@@ -98,10 +140,20 @@ pub trait Records {
         None
     }
 
-    /// A record's bytes with its terminator.
-    fn raw(&self, _record: usize) -> Option<&[u8]> {
+    /// A record's bytes, and what would make them a file like the input.
+    fn raw(&self, _record: usize) -> Option<(&[u8], &Wrapping)> {
         None
     }
+
+    /// Adds the files whose end is in this chunk.
+    fn files_read(&self, _chunk: usize, _files: &mut Files) {}
+}
+
+/// A pipeline that has no stages yet: a file, a `Vec` or a [`Reader`](super::Reader).
+#[diagnostic::on_unimplemented(message = "this needs a plain reader, with no stages after it")]
+pub trait Source: super::Pipeline {
+    #[doc(hidden)]
+    fn take(block: &mut <Self::Feed as Feed>::Block, record: usize) -> Result<Self::Item>;
 }
 
 /// The shared half of a source, with the stages after it.
@@ -134,11 +186,14 @@ pub trait Destination<T> {
     #[doc(hidden)]
     const RECOVERY: Recovery;
 
+    #[doc(hidden)]
+    fn claim(&self, _opening: &mut Opening) {}
+
     /// `saved` is the target's [`Target::state`] in the checkpoint.
     #[doc(hidden)]
     fn prepare(
         self,
-        opening: &Opening,
+        opening: &mut Opening,
         saved: Option<&Value>,
     ) -> Result<(Self::Encoder, Self::Target)>;
 }
@@ -162,6 +217,12 @@ pub trait Encoder<T>: Sync {
 
     /// Adds an item, or leaves `batch` as it was.
     fn put(&self, batch: &mut Self::Batch, item: T, lane: &Lane) -> Result<()>;
+
+    /// Takes back the item just put.
+    fn undo(&self, batch: &mut Self::Batch);
+
+    /// Does what more it can in parallel, now that `chunks` are known to be whole.
+    fn close(&self, _batch: &mut Self::Batch, _chunks: usize) {}
 }
 
 /// Makes everything that a target has written so far durable, from any thread.
@@ -179,13 +240,17 @@ pub trait Target: Send {
         value::encode(&())
     }
 
+    /// Its state after a failed write, given that before.
+    fn state_after_failure(&self, before: Value) -> Result<Value> {
+        Ok(before)
+    }
+
     fn syncer(&self) -> Syncer {
         Box::new(|| Ok(()))
     }
 
-    fn files(&self) -> Vec<FileWritten> {
-        Vec::new()
-    }
+    /// Adds the files that it has begun or finished since it was last asked.
+    fn new_files(&mut self, _files: &mut Files) {}
 
     /// Writes whatever follows the last item.
     fn finish(&mut self, _counts: &Counts) -> Result<()> {
@@ -193,9 +258,15 @@ pub trait Target: Send {
     }
 
     /// Shows the sealed output to the world.
-    fn publish(&mut self) -> Result<()> {
-        Ok(())
+    fn publish(&mut self) -> Result<Published> {
+        Ok(Published::Nothing)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Published {
+    Nothing,
+    Files,
 }
 
 /// Some consecutive chunks of a block, on their way to a target.
@@ -203,33 +274,8 @@ pub struct Delivery<'a, 'lane> {
     pub chunks: Range<usize>,
     pub lane: &'a mut Lane<'lane>,
     pub records: &'a dyn Records,
-    /// How many items of earlier chunks were written.
-    pub written: u64,
+    /// Whether the target may skip single items, which it may not if another has them too.
+    pub may_narrow: bool,
     /// How many more items may be skipped.
     pub skips_left: u64,
-}
-
-/// Where each chunk's output ends in a batch, in bytes or items.
-#[derive(Default)]
-pub struct Cuts(Vec<usize>);
-
-impl Cuts {
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    /// Notes that the batch is `len` long after an item of the lane's current chunk.
-    #[inline]
-    pub fn note(&mut self, lane: &Lane, len: usize) {
-        let chunk = lane.at.chunk;
-        if self.0.len() <= chunk {
-            self.0.resize(chunk + 1, self.0.last().copied().unwrap_or(0));
-        }
-        self.0[chunk] = len;
-    }
-
-    pub fn range(&self, chunks: &Range<usize>) -> Range<usize> {
-        let before = |chunk: usize| self.0[..chunk.min(self.0.len())].last().copied().unwrap_or(0);
-        before(chunks.start)..before(chunks.end)
-    }
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use batch_store::{Phase, Progress, Value};
 
-use super::parts::{ChunkLimit, Feed, Flow, Opening, Policy, Records};
+use super::parts::{ChunkLimit, Feed, Flow, Opening, Policy, Records, Source};
 use super::{Lane, Pipeline};
 use crate::engine::with_retries;
 use crate::value::{self, Storable};
-use crate::work::{Ambient, Interrupted};
+use crate::work::Ambient;
 
 /// A source of items that can go on from a position.
 ///
@@ -76,6 +76,12 @@ impl<R: Reader> Pipeline for R {
     }
 }
 
+impl<R: Reader> Source for R {
+    fn take(block: &mut ReaderBlock<R>, record: usize) -> Result<R::Item> {
+        block.items[record].take().context("the item has been taken")?
+    }
+}
+
 pub struct ReaderFeed<R> {
     reader: R,
     policy: Policy,
@@ -83,18 +89,18 @@ pub struct ReaderFeed<R> {
     ended: bool,
 }
 
-pub struct Items<R: Reader> {
-    items: Vec<Result<R::Item>>,
+pub struct ReaderBlock<R: Reader> {
+    items: Vec<Option<Result<R::Item>>>,
     chunk_ends: Vec<(R::Position, Option<Progress>)>,
 }
 
-impl<R: Reader> Default for Items<R> {
+impl<R: Reader> Default for ReaderBlock<R> {
     fn default() -> Self {
         Self { items: Vec::new(), chunk_ends: Vec::new() }
     }
 }
 
-impl<R: Reader> Records for Items<R> {
+impl<R: Reader> Records for ReaderBlock<R> {
     fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
         let (position, progress) = &self.chunk_ends[chunk];
         Ok((value::store(position).context("in the reader's position")?, *progress))
@@ -102,16 +108,16 @@ impl<R: Reader> Records for Items<R> {
 }
 
 impl<R: Reader> Feed for ReaderFeed<R> {
-    type Block = Items<R>;
+    type Block = ReaderBlock<R>;
 
-    fn begin(&mut self, block: &mut Items<R>) {
+    fn begin(&mut self, block: &mut ReaderBlock<R>) {
         block.items.clear();
         block.chunk_ends.clear();
     }
 
     fn read_chunk(
         &mut self,
-        block: &mut Items<R>,
+        block: &mut ReaderBlock<R>,
         limit: &ChunkLimit,
         retries: &mut u64,
     ) -> Result<usize> {
@@ -123,7 +129,7 @@ impl<R: Reader> Feed for ReaderFeed<R> {
             {
                 Some(Err(error)) if !self.policy.skips(&error) => return Err(error),
                 Some(item) => {
-                    block.items.push(item);
+                    block.items.push(Some(item));
                     records += 1;
                 }
                 None => self.ended = true,
@@ -140,16 +146,15 @@ impl<R: Reader> Feed for ReaderFeed<R> {
 pub struct ReaderFlow<R>(PhantomData<fn() -> R>);
 
 impl<R: Reader> Flow for ReaderFlow<R> {
-    type Block = Items<R>;
+    type Block = ReaderBlock<R>;
     type Item = R::Item;
 
     fn run(
         &self,
-        block: &mut Items<R>,
+        block: &mut ReaderBlock<R>,
         lane: &mut Lane,
         out: impl FnMut(R::Item, &mut Lane) -> Result<()>,
     ) {
-        let mut items = block.items.drain(..);
-        lane.read_each(|_| items.next().ok_or(Interrupted)?, out);
+        lane.read_each(|record| R::take(block, record), out);
     }
 }

@@ -17,7 +17,7 @@ use super::outlet::Outlet;
 use super::parts::{Destination, Encoder, Feed, Flow, Opening, Policy, Recovery, Target, restore};
 use super::turnstile::Turnstile;
 use super::{Lane, Pipeline};
-use crate::engine::{Refusal, StepRun, has_cause};
+use crate::engine::{Additions, Refusal, StepRun, has_cause};
 use crate::work::{Ambient, Interrupted, catch};
 
 /// Returns the step's counts and the final state of each ordered stage.
@@ -26,7 +26,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     destination: D,
 ) -> Result<(Counts, Vec<Value>)> {
     let (step, _in_step) = StepRun::for_pipeline()?;
-    let commit = last_commit(&step, D::RECOVERY)?;
+    let mut commit = last_commit(&step, D::RECOVERY)?;
     let Checkpoint { milestone, source, states, target, .. } = commit.checkpoint.clone();
     if milestone == Milestone::Published {
         return Ok((commit.counts, states));
@@ -35,28 +35,24 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     let outer = Ambient::current();
     let running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
     let policy = Policy::new(step.clone());
-    let sealed = milestone == Milestone::Sealed;
-    let mut opening = Opening {
-        policy: policy.clone(),
-        source,
-        states,
-        stages_with_state: 0,
-        waiting_workers: 0,
-        sealed,
-    };
+    let mut opening = Opening::new(policy.clone());
+    (opening.source, opening.states, opening.sealed) =
+        (source, states, milestone == Milestone::Sealed);
+    destination.claim(&mut opening);
 
     // The source first: if it refuses, the output has not been touched.
     let source =
         (milestone == Milestone::Reading).then(|| pipeline.assemble(&mut opening)).transpose()?;
     if source.is_some()
-        && opening.source.is_some()
+        && commit.checkpoint.records > 0
         && opening.stages_with_state != opening.states.len()
     {
         bail!(Refusal::new("this build's pipeline has other ordered stages than the checkpoint"));
     }
-    let (encoder, target) = destination.prepare(&opening, target.as_ref())?;
+    let (encoder, target) = destination.prepare(&mut opening, target.as_ref())?;
+    step.edit(|record| record.has_output = opening.has_output());
+    commit.checkpoint.source = opening.source.take();
     let checkpointer = Checkpointer::new(&step, target.syncer());
-    let mut inputs = commit.inputs.clone();
     let mut outlet = Outlet {
         target,
         recovery: D::RECOVERY,
@@ -65,17 +61,15 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         stages_with_state: opening.stages_with_state,
         counts: commit.counts.clone(),
         commit,
-        rejects: Vec::new(),
+        additions: Additions { files: std::mem::take(&mut opening.files), rejects: Vec::new() },
         drained: false,
     };
     if let Some((feed, flow)) = source {
-        step.edit(|record| record.reject_header = feed.reject_header());
         outlet.flush()?;
-        let crew = Crew::new(feed, &flow, &encoder, outlet, &opening);
-        (outlet, inputs) = crew.run()?;
+        outlet = Crew::new(feed, &flow, &encoder, outlet, &opening).run()?;
     }
     drop(running);
-    outlet.complete(inputs)?;
+    outlet.complete()?;
     Ok((outlet.commit.counts, outlet.commit.checkpoint.states))
 }
 
@@ -88,8 +82,7 @@ fn last_commit(step: &StepRun, recovery: Recovery) -> Result<Commit> {
             checkpoint: restore(record.checkpoint.as_ref(), "form")?.unwrap_or_default(),
             counts: record.counts.clone(),
             progress: record.progress,
-            inputs: record.inputs.clone(),
-            outputs: record.outputs.clone(),
+            wrappings: record.wrappings.clone(),
         })
     })
 }
@@ -147,7 +140,7 @@ where
         }
     }
 
-    fn run(self) -> Result<(Outlet<'a, T>, Vec<batch_store::FileRead>)> {
+    fn run(self) -> Result<Outlet<'a, T>> {
         let step = &self.policy.step;
         thread::scope(|timer_scope| {
             let (_working, ended) = mpsc::channel::<()>();
@@ -172,7 +165,7 @@ where
         });
         let outlet = self.outlet.into_inner();
         match self.error.into_inner() {
-            None if outlet.drained => Ok((outlet, self.intake.into_inner().feed.files_read())),
+            None if outlet.drained => Ok(outlet),
             error => {
                 // Failing to keep the last whole chunk only means that it is done again.
                 let _ = self.checkpointer.flush();
@@ -228,6 +221,8 @@ where
                     Err(error) => lane.reject(Phase::Write, error),
                 }
             });
+
+            self.encoder.close(&mut batch, lane.markers.len());
 
             let Some(mut outlet) = self.outlet.enter(&mut lane) else { return Ok(()) };
             outlet.deliver(&mut batch, &block, &mut lane)?;

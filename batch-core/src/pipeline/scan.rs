@@ -81,7 +81,7 @@ impl Destination<()> for Discard {
     type Target = Self;
     const RECOVERY: Recovery = Recovery::Rewinds;
 
-    fn prepare(self, _: &Opening, _: Option<&Value>) -> Result<(Self, Self)> {
+    fn prepare(self, _: &mut Opening, _: Option<&Value>) -> Result<(Self, Self)> {
         Ok((Self, Self))
     }
 }
@@ -90,6 +90,8 @@ impl Encoder<()> for Discard {
     type Batch = ();
 
     fn clear(&self, (): &mut ()) {}
+
+    fn undo(&self, (): &mut ()) {}
 
     fn put(&self, (): &mut (), (): (), _: &Lane) -> Result<()> {
         Ok(())

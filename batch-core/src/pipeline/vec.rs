@@ -5,52 +5,67 @@ use std::vec;
 
 use anyhow::{Result, bail};
 use batch_store::{Progress, Value};
+use serde::Serialize;
 
 use super::lane::Origin;
-use super::parts::{Delivery, Destination, Encoder, Opening, Recovery, Target};
+use super::parts::{Delivery, Destination, Encoder, Opening, Recovery, Source, Target};
+use super::reader::ReaderBlock;
 use super::{Lane, Pipeline, Reader};
 use crate::engine::Refusal;
+use crate::value::{self, fingerprint};
 
-impl<T: Send> Pipeline for Vec<T> {
+/// The items are `Serialize` so that a restart can tell that they are the same, in the same order.
+impl<T: Serialize + Send> Pipeline for Vec<T> {
     type Item = T;
     type Feed = <VecReader<T> as Pipeline>::Feed;
     type Flow = <VecReader<T> as Pipeline>::Flow;
 
     fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        VecReader { total: self.len() as u64, items: self.into_iter() }.assemble(opening)
+        let digest = |digest, item| fingerprint(&(digest, item));
+        let digest = if opening.step().is_recorded() { self.iter().fold(0, digest) } else { 0 };
+        let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
+        // Items may get their ids before any chunk is done.
+        opening.source.get_or_insert(value::encode(&reader.position())?);
+        reader.assemble(opening)
+    }
+}
+
+impl<T: Serialize + Send> Source for Vec<T> {
+    fn take(block: &mut ReaderBlock<VecReader<T>>, record: usize) -> Result<T> {
+        VecReader::take(block, record)
     }
 }
 
 pub struct VecReader<T> {
     items: vec::IntoIter<T>,
-    total: u64,
+    total: usize,
+    digest: u64,
 }
 
 impl<T: Send> Reader for VecReader<T> {
     type Item = T;
-    type Position = Progress;
+    type Position = (usize, u64);
 
     fn read(&mut self) -> Result<Option<T>> {
         Ok(self.items.next())
     }
 
-    fn position(&self) -> Progress {
-        Progress { done: self.total - self.items.len() as u64, total: self.total }
+    fn position(&self) -> (usize, u64) {
+        (self.total - self.items.len(), self.digest)
     }
 
-    fn seek(&mut self, Progress { done, total }: Progress) -> Result<()> {
-        if total != self.total {
-            bail!(Refusal::new(format!(
-                "the `Vec` being read had {total} items and now has {}",
-                self.total
-            )));
+    fn seek(&mut self, (done, digest): (usize, u64)) -> Result<()> {
+        if digest != self.digest {
+            bail!(Refusal::new(
+                "the `Vec` being read has other items than before, or another order (as from a hash set)"
+            ));
         }
-        self.items.by_ref().take(done as usize).for_each(drop);
+        self.items.by_ref().take(done).for_each(drop);
         Ok(())
     }
 
     fn progress(&self) -> Option<Progress> {
-        Some(self.position())
+        Some(Progress { done: self.position().0 as u64, total: self.total as u64 })
     }
 }
 
@@ -64,6 +79,10 @@ impl<T> Encoder<T> for Keep {
 
     fn clear(&self, batch: &mut Kept<T>) {
         batch.clear();
+    }
+
+    fn undo(&self, batch: &mut Kept<T>) {
+        batch.pop_back();
     }
 
     fn put(&self, batch: &mut Kept<T>, item: T, lane: &Lane) -> Result<()> {
@@ -84,7 +103,7 @@ impl<T: Send> Destination<T> for &mut Vec<T> {
     type Target = Self;
     const RECOVERY: Recovery = Recovery::Forgets;
 
-    fn prepare(self, _: &Opening, _: Option<&Value>) -> Result<(Keep, Self)> {
+    fn prepare(self, _: &mut Opening, _: Option<&Value>) -> Result<(Keep, Self)> {
         Ok((Keep, self))
     }
 }

@@ -8,7 +8,7 @@ use batch_store::{Counts, Phase, Value};
 use serde::{Deserialize, Serialize};
 
 use super::lane::{Fault, Origin, digest};
-use super::parts::{Delivery, Destination, Opening, Recovery, Target, restore};
+use super::parts::{Delivery, Destination, Opening, Part, Recovery, Target, restore};
 use super::vec::{Keep, Kept, take_delivered};
 use crate::engine::with_retries;
 use crate::secret::describe;
@@ -93,14 +93,22 @@ impl<W: Writer> Destination<W::Item> for W {
     type Target = WriterTarget<W>;
     const RECOVERY: Recovery = Recovery::Repeats;
 
-    fn prepare(self, _: &Opening, saved: Option<&Value>) -> Result<(Keep, WriterTarget<W>)> {
+    fn prepare(
+        self,
+        opening: &mut Opening,
+        saved: Option<&Value>,
+    ) -> Result<(Keep, WriterTarget<W>)> {
         let settled = restore(saved, "writer")?.unwrap_or_default();
-        Ok((Keep, WriterTarget { writer: self, settled }))
+        Ok((
+            Keep,
+            WriterTarget { writer: self, number: opening.number(Part::Destination), settled },
+        ))
     }
 }
 
 pub struct WriterTarget<W> {
     writer: W,
+    number: u32,
     /// The items of the current chunk that narrowing has dealt with. If the step then fails, a
     /// restart leaves them out.
     settled: Vec<Settled>,
@@ -126,7 +134,7 @@ impl<W: Writer> Target for WriterTarget<W> {
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
         let (origins, items): (Vec<_>, Vec<_>) = take_delivered(batch, delivery).unzip();
-        let ids = delivery.lane.item_ids(delivery.records, 0, origins.iter().copied());
+        let ids = delivery.lane.item_ids(delivery.records, self.number, origins.iter().copied());
         let mut attempt = Attempt { items, origins, ids, delivery };
         let known = self
             .settled
@@ -152,6 +160,10 @@ impl<W: Writer> Target for WriterTarget<W> {
         value::encode(&self.settled)
     }
 
+    fn state_after_failure(&self, _: Value) -> Result<Value> {
+        self.state()
+    }
+
     fn finish(&mut self, counts: &Counts) -> Result<()> {
         self.writer.finish(counts)
     }
@@ -170,7 +182,7 @@ impl<W: Writer> WriterTarget<W> {
             self.settled.extend(chunk.ids.iter().map(|&id| Settled { id, error: None }));
             return Ok(());
         };
-        if !W::ROLLS_BACK || !policy.skips(&error) {
+        if !W::ROLLS_BACK || !attempt.delivery.may_narrow || !policy.skips(&error) {
             let first = lane.position(attempt.delivery.records, attempt.origins[part.start]);
             return Err(error.context(format!("cannot write the chunk that starts at {first}")));
         }

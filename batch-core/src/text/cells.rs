@@ -1,5 +1,8 @@
 //! A row as a list of cells of text, through serde.
 
+use std::any::type_name;
+use std::fmt::Display;
+
 use serde::ser::{self, Serialize, Serializer};
 
 use super::{Problem, TextError};
@@ -17,13 +20,15 @@ pub(crate) enum CellKind {
     Text,
     /// Made of digits, a sign, a point and an exponent only.
     Number,
+    /// A date, or a date and time, in its standard form.
+    Date,
 }
 
 pub(crate) trait CellSink {
     fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError>;
 
     /// The row is this variant of an enum, whose rows need not be alike.
-    fn variant(&mut self, _name: &'static str) -> Result<(), TextError> {
+    fn variant(&mut self, _name: &str) -> Result<(), TextError> {
         Ok(())
     }
 }
@@ -34,12 +39,28 @@ pub(crate) fn write_cells<T: Serialize + ?Sized>(
     row: &T,
     sink: &mut impl CellSink,
 ) -> Result<(), TextError> {
-    row.serialize(Cell { sink, name: Name::None })
+    write_value(row, sink, Name::None)
+}
+
+#[inline(always)]
+fn write_value<T: Serialize + ?Sized>(
+    value: &T,
+    sink: &mut impl CellSink,
+    name: Name,
+) -> Result<(), TextError> {
+    let is_decimal = type_name::<T>().ends_with("rust_decimal::decimal::Decimal");
+    value.serialize(Cell {
+        sink,
+        name,
+        kind: if is_decimal { CellKind::Number } else { CellKind::Text },
+    })
 }
 
 struct Cell<'a, S> {
     sink: &'a mut S,
     name: Name<'a>,
+    /// What a string stands for: a `Decimal` writes itself as one.
+    kind: CellKind,
 }
 
 struct Compound<'a, S> {
@@ -96,7 +117,16 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
 
     #[inline(always)]
     fn serialize_str(self, value: &str) -> Result<(), TextError> {
-        self.sink.cell(self.name, CellKind::Text, value)
+        self.sink.cell(self.name, self.kind, value)
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<(), TextError> {
+        let kind = if type_name::<T>().starts_with("jiff::civil::date") {
+            CellKind::Date
+        } else {
+            self.kind
+        };
+        self.sink.cell(self.name, kind, &value.to_string())
     }
 
     fn serialize_bool(self, value: bool) -> Result<(), TextError> {
@@ -116,7 +146,7 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), TextError> {
-        value.serialize(self)
+        write_value(value, self.sink, self.name)
     }
 
     fn serialize_unit(self) -> Result<(), TextError> {
@@ -136,7 +166,7 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
         _: &str,
         value: &T,
     ) -> Result<(), TextError> {
-        value.serialize(self)
+        write_value(value, self.sink, self.name)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -211,7 +241,7 @@ macro_rules! compounds {
 
             #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), TextError> {
-                value.serialize(Cell { sink: self.sink, name: Name::Field(name) })
+                write_value(value, self.sink, Name::Field(name))
             }
 
             /// The column stays, or later cells would move into it.
@@ -242,7 +272,7 @@ impl<S: CellSink> ser::SerializeMap for Compound<'_, S> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), TextError> {
-        value.serialize(Cell { sink: self.sink, name: Name::Key(&self.key) })
+        write_value(value, self.sink, Name::Key(&self.key))
     }
 
     fn end(self) -> Result<(), TextError> {

@@ -1,56 +1,105 @@
 //! One piece of text as a serde `Deserializer`.
 
-use std::num::IntErrorKind;
+use std::any::type_name;
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::str::FromStr;
 
+use jiff::civil::Time;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
-use super::{Problem, TextError, find_name};
+use super::dates::parse_date;
+use super::numbers::{DecimalMark, plain_number};
+use super::{Problem, Spelling, TextError, find_name};
+
+/// What a `Decimal` holds without rounding.
+const DECIMAL_DIGITS: usize = 28;
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
 #[derive(Clone, Copy)]
-pub(crate) struct Field<'a>(pub &'a str);
+pub(crate) struct Field<'a>(pub &'a str, pub &'a Spelling);
 
 #[cold]
 fn expected(what: impl Into<String>) -> TextError {
     Problem::Expected(what.into()).into()
 }
 
-#[cold]
-fn not_a_number(text: &str, what: &str) -> TextError {
-    let separated =
-        text.contains(|c: char| c.is_ascii_digit()) && text.contains([',', '\'', ' ', '\u{a0}']);
-    expected(if separated { format!("{what}, without separators") } else { what.into() })
+impl<'a> Field<'a> {
+    /// With no declared spellings.
+    pub fn plain(text: &'a str) -> Self {
+        Self(text, &super::USUAL)
+    }
+
+    #[cold]
+    fn integer<N: FromStr + Display>(self, least: N, most: N) -> Result<N, TextError> {
+        // As a whole number, `1.000` is more likely a thousand than one.
+        let mark = Some(self.1.decimal_mark)
+            .filter(|&mark| mark != DecimalMark::Presumed)
+            .unwrap_or(DecimalMark::Doubtful);
+        let number = plain_number(self.0, mark, "a whole number").map_err(expected)?;
+        let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
+        if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
+            return Err(expected("a whole number"));
+        }
+        whole.parse().map_err(|_| expected(format!("a whole number from {least} to {most}")))
+    }
+
+    fn float<N: FromStr + Into<f64> + Copy>(self) -> Result<N, TextError> {
+        let text = self.0.trim();
+        if ["NaN", "inf", "-inf"].contains(&text)
+            && let Ok(number) = text.parse()
+        {
+            return Ok(number);
+        }
+        let (mantissa, exponent) =
+            text.split_at(text.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(text.len()));
+        let mut number =
+            plain_number(mantissa, self.1.decimal_mark, "a number").map_err(expected)?;
+        if !exponent.is_empty() {
+            *number.to_mut() += exponent;
+        }
+        number
+            .parse()
+            .ok()
+            .filter(|&number: &N| number.into().is_finite())
+            .ok_or_else(|| expected("a number"))
+    }
+
+    fn decimal(self) -> Result<Cow<'a, str>, TextError> {
+        let number =
+            plain_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)?;
+        if number.len() > DECIMAL_DIGITS
+            && number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count()
+                > DECIMAL_DIGITS
+        {
+            return Err(expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits")));
+        }
+        Ok(number)
+    }
+
+    fn date(self, with_time: bool) -> Result<Cow<'a, str>, TextError> {
+        if let [_, _, _, _, b'-', _, _, b'-', _, _] = self.0.as_bytes()
+            && self.1.dates.is_empty()
+        {
+            return Ok(self.0.into());
+        }
+        match parse_date(self.0, &self.1.dates).map_err(expected)? {
+            (date, time) if with_time => {
+                Ok(date.to_datetime(time.unwrap_or_default()).to_string().into())
+            }
+            (date, time) if time.is_none_or(|time| time == Time::midnight()) => {
+                Ok(date.to_string().into())
+            }
+            _ => Err(expected("a date without a time of day")),
+        }
+    }
 }
 
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-            match self.0.parse().or_else(|_| self.0.trim().parse::<$type>()) {
-                Ok(number) => visitor.$visit(number),
-                Err(error) => Err(match error.kind() {
-                    IntErrorKind::InvalidDigit if self.0.trim().parse::<i128>().is_err() => {
-                        not_a_number(self.0.trim(), "a whole number")
-                    }
-                    IntErrorKind::Empty => expected("a whole number"),
-                    _ => expected(format!("a whole number from {} to {}", <$type>::MIN, <$type>::MAX)),
-                }),
-            }
-        }
-    )*};
-}
-
-macro_rules! floats {
-    ($($method:ident $visit:ident $type:ty),*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-            let text = self.0.trim();
-            match text.parse::<$type>() {
-                // Only `inf` and `NaN` themselves may be infinite, not an overflow.
-                Ok(number) if number.is_finite() || !text.contains(|c: char| c.is_ascii_digit()) => {
-                    visitor.$visit(number)
-                }
-                _ => Err(not_a_number(text, "a number such as 1234.5")),
-            }
+            visitor.$visit(self.0.parse().or_else(|_| self.integer(<$type>::MIN, <$type>::MAX))?)
         }
     )*};
 }
@@ -64,15 +113,33 @@ impl<'de> Deserializer<'de> for Field<'_> {
         deserialize_u8 visit_u8 u8, deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32,
         deserialize_u64 visit_u64 u64, deserialize_u128 visit_u128 u128
     );
-    floats!(deserialize_f32 visit_f32 f32, deserialize_f64 visit_f64 f64);
 
     serde::forward_to_deserialize_any! {
         char str string bytes byte_buf identifier seq tuple tuple_struct map struct
     }
 
-    #[inline]
+    /// Dates and decimals ask only for a string. Their visitors' names give them away, at compile
+    /// time, so that users need no wrapper types.
+    #[inline(always)]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        visitor.visit_str(self.0)
+        let name = type_name::<V>();
+        if name.starts_with("rust_decimal::") {
+            visitor.visit_str(&self.decimal()?)
+        } else if name.starts_with("<jiff::civil::date") {
+            visitor.visit_str(&self.date(name.ends_with("DateTimeVisitor"))?)
+        } else if name.starts_with("<jiff::") {
+            visitor.visit_str(self.0.trim())
+        } else {
+            visitor.visit_str(self.0)
+        }
+    }
+
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+        visitor.visit_f32(self.float()?)
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+        visitor.visit_f64(self.float()?)
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
@@ -89,7 +156,17 @@ impl<'de> Deserializer<'de> for Field<'_> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        if self.0.is_empty() { visitor.visit_none() } else { visitor.visit_some(self) }
+        // Spaces are a value only to text.
+        let is_blank = || {
+            self.0.starts_with(' ')
+                && self.0.trim().is_empty()
+                && !type_name::<V>().ends_with("String>")
+        };
+        if self.0.is_empty() || is_blank() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -150,7 +227,6 @@ macro_rules! forward_to_field {
             deserialize_u128() deserialize_f32() deserialize_f64() deserialize_char() deserialize_str()
             deserialize_string() deserialize_bytes() deserialize_byte_buf() deserialize_identifier()
             deserialize_unit() deserialize_unit_struct(name: &'static str)
-            deserialize_enum(name: &'static str, variants: &'static [&'static str])
         );
     };
     ($this:ident => $field:expr; $($method:ident($($argument:ident: $type:ty),*))*) => {$(

@@ -1,14 +1,48 @@
 //! Typed values as plain text: the cells of a file, and the parameters on a command line.
 
 mod cells;
+mod dates;
 mod field;
+mod numbers;
 mod shape;
+mod variant;
 
 use std::fmt::Display;
 
 pub(crate) use self::cells::{CellKind, CellSink, Name, write_cells};
+pub(crate) use self::dates::DateFormat;
 pub(crate) use self::field::{Field, forward_to_field};
+pub(crate) use self::numbers::DecimalMark;
 pub(crate) use self::shape::{Leaf, Shape};
+pub(crate) use self::variant::Variant;
+
+/// How a file spells its dates and numbers.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Spelling {
+    pub(crate) dates: Vec<DateFormat>,
+    pub(crate) decimal_mark: DecimalMark,
+}
+
+static USUAL: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Presumed };
+
+impl Spelling {
+    #[inline]
+    pub(crate) fn is_usual(&self) -> bool {
+        self.dates.is_empty() && self.decimal_mark != DecimalMark::Comma
+    }
+
+    /// A cell's standard `text` in this spelling, if that is any different.
+    #[inline]
+    pub(crate) fn respell(&self, kind: CellKind, text: &str) -> Option<String> {
+        match kind {
+            CellKind::Number if self.decimal_mark == DecimalMark::Comma => {
+                Some(text.replace('.', ","))
+            }
+            CellKind::Date if !self.dates.is_empty() => dates::format_date(text, &self.dates),
+            _ => None,
+        }
+    }
+}
 
 /// Why text is not a value of the wanted type, or a value cannot be text.
 #[derive(Debug, thiserror::Error)]

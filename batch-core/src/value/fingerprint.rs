@@ -14,23 +14,40 @@ type Error = serde::de::value::Error;
 pub(crate) fn fingerprint<T: Serialize + ?Sized>(value: &T) -> u64 {
     let mut digest = Digest::default();
     let _ = value.serialize(&mut digest);
-    xxh3_64(&digest.0)
+    xxh3_64(&digest.bytes)
+}
+
+/// Whether a NaN or an infinity is anywhere in `value`.
+pub(crate) fn has_non_finite<T: Serialize + ?Sized>(value: &T) -> bool {
+    let mut digest = Digest { only_looking: true, ..Digest::default() };
+    let _ = value.serialize(&mut digest);
+    digest.non_finite
 }
 
 #[derive(Default)]
-struct Digest(Vec<u8>);
+struct Digest {
+    bytes: Vec<u8>,
+    only_looking: bool,
+    non_finite: bool,
+}
 
 impl Digest {
     fn put(&mut self, tag: u8, bytes: &[u8]) -> Result<(), Error> {
-        self.0.push(tag);
-        self.0.extend((bytes.len() as u32).to_le_bytes());
-        self.0.extend(bytes);
+        if !self.only_looking {
+            self.bytes.push(tag);
+            self.bytes.extend((bytes.len() as u32).to_le_bytes());
+            self.bytes.extend(bytes);
+        }
         Ok(())
     }
 
     fn open(&mut self, variant: &str, ordered: bool) -> Result<Parts<'_>, Error> {
         self.put(b'(', variant.as_bytes())?;
-        Ok(Parts { start: self.0.len(), digest: self, unordered: (!ordered).then_some(0) })
+        Ok(Parts {
+            start: self.bytes.len(),
+            unordered: (!ordered && !self.only_looking).then_some(0),
+            digest: self,
+        })
     }
 }
 
@@ -45,8 +62,8 @@ impl Parts<'_> {
     fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
         part.serialize(&mut *self.digest)?;
         if let Some(sum) = &mut self.unordered {
-            *sum = sum.wrapping_add(xxh3_128(&self.digest.0[self.start..]));
-            self.digest.0.truncate(self.start);
+            *sum = sum.wrapping_add(xxh3_128(&self.digest.bytes[self.start..]));
+            self.digest.bytes.truncate(self.start);
         }
         Ok(())
     }
@@ -90,6 +107,7 @@ impl<'a> Serializer for &'a mut Digest {
     }
 
     fn serialize_f64(self, value: f64) -> Result<(), Error> {
+        self.non_finite |= !value.is_finite();
         self.put(b'f', &value.to_le_bytes())
     }
 

@@ -10,7 +10,7 @@ pub(crate) use batch_store::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::fingerprint::fingerprint;
+pub(crate) use self::fingerprint::{fingerprint, has_non_finite};
 pub(crate) use self::json::to_json;
 use crate::secret;
 
@@ -61,4 +61,9 @@ pub(crate) fn decode<T: DeserializeOwned>(stored: &Value) -> Result<T> {
             other => anyhow!(other),
         },
     )
+}
+
+/// A value as JSON, for a message.
+pub(crate) fn show(value: &impl Serialize) -> serde_json::Value {
+    encode(value).map(|stored| to_json(&stored)).unwrap_or_default()
 }

@@ -13,7 +13,7 @@ use syn::{
 
 use super::calls;
 use super::model::{Call, IGNORED, Node, recorded};
-use super::syntax::{diverges, is_err, macro_name, normalise, text};
+use super::syntax::{cfgs, diverges, is_err, macro_name, normalise, text};
 use crate::errors::Errors;
 use crate::function::mentions;
 
@@ -26,9 +26,10 @@ pub struct Walker<'a> {
     pub place: Place,
     /// Whether the jump just visited was reported, and must not trouble rustc as well.
     escaped: bool,
-    /// Local names: closures, and values that say whether something failed.
+    /// The local names of closures.
     closures: Vec<Ident>,
-    verdicts: Vec<String>,
+    /// The local names that come from the result of the latest step.
+    latest: Vec<String>,
 }
 
 /// What is allowed where the walker stands.
@@ -42,6 +43,7 @@ pub struct Place {
     /// What `break` and `continue` can reach without leaving the branch.
     pub labels: Vec<Ident>,
     pub in_loop: bool,
+    pub cfgs: Vec<syn::Attribute>,
 }
 
 const USE_FOR: &str = "use `for` over keys, or loop inside the step";
@@ -52,7 +54,7 @@ impl<'a> Walker<'a> {
         block: &mut Block,
         errors: &'a mut Errors,
     ) -> (Vec<Node>, Vec<ItemUse>) {
-        let (nodes, imports, closures, verdicts) = Default::default();
+        let (nodes, imports, closures, latest) = Default::default();
         let mut walker = Self {
             job,
             errors,
@@ -61,7 +63,7 @@ impl<'a> Walker<'a> {
             place: Place::default(),
             escaped: false,
             closures,
-            verdicts,
+            latest,
         };
         walker.visit_block_mut(block);
         (walker.nodes, walker.imports)
@@ -104,7 +106,12 @@ impl<'a> Walker<'a> {
             &format!("`{name}` is called"),
             ". If it is only a helper without effects, wrap the call in `pure!(..)`",
         ) {
-            self.nodes.push(Node::Call(Call { path: path.clone(), ignored: false }));
+            self.latest.clear();
+            self.nodes.push(Node::Call(Call {
+                path: path.clone(),
+                ignored: false,
+                cfgs: self.place.cfgs.clone(),
+            }));
         }
     }
 
@@ -129,17 +136,21 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn looks_at_failure(&self, tokens: impl ToTokens) -> bool {
-        let is_verdict = |word: &str| {
-            ["Ok", "Err", "is_ok", "is_err", "ok", "err"].contains(&word)
-                || self.verdicts.iter().any(|name| name == word)
-        };
-        mentions(tokens.into_token_stream(), &is_verdict)
+    /// Visits an expression, and returns whether it has to do with the result of the latest step.
+    fn visit_subject(&mut self, expr: &mut Expr, visit: fn(&mut Self, &mut Expr)) -> bool {
+        let mentions_latest =
+            mentions(expr.to_token_stream(), &|word| self.latest.iter().any(|name| name == word));
+        let nodes = self.nested(|_| {}, |walker| visit(walker, expr));
+        let has_steps = !recorded(&nodes).is_empty();
+        self.nodes.extend(nodes);
+        has_steps || mentions_latest
     }
 
-    /// Visits one arm of a decision. If that looks at a failure, the arm's steps are its handler.
+    /// Visits one arm of a decision. If that looks at a step's result, the arm handles its failure.
     fn arm(&mut self, body: &mut Expr, handles: bool) -> Vec<Node> {
+        let latest = self.latest.clone();
         let nodes = self.nested(|_| {}, |walker| walker.visit_expr_mut(body));
+        self.latest = latest;
         if handles && !recorded(&nodes).is_empty() {
             *body = scoped(&quote!(handler()), body);
         }
@@ -153,9 +164,8 @@ impl<'a> Walker<'a> {
     }
 
     fn visit_if(&mut self, expr: &mut syn::ExprIf) {
-        let (test, handles) =
-            (format!("if {}", text(&expr.cond)), self.looks_at_failure(&expr.cond));
-        self.visit_expr_mut(&mut expr.cond);
+        let test = format!("if {}", text(&expr.cond));
+        let handles = self.visit_subject(&mut expr.cond, Self::visit_expr_mut);
         let block = Block {
             brace_token: expr.then_branch.brace_token,
             stmts: mem::take(&mut expr.then_branch.stmts),
@@ -175,9 +185,7 @@ impl<'a> Walker<'a> {
 
     fn visit_match(&mut self, expr: &mut syn::ExprMatch) {
         let test = format!("match {}", text(&expr.expr));
-        let handles = self.looks_at_failure(&expr.expr)
-            || expr.arms.iter().any(|arm| self.looks_at_failure(&arm.pat));
-        self.visit_expr_mut(&mut expr.expr);
+        let handles = self.visit_subject(&mut expr.expr, Self::visit_expr_mut);
         let arm = |arm: &mut syn::Arm| {
             let pattern = text(&arm.pat);
             self.visit_pat_mut(&mut arm.pat);
@@ -239,9 +247,10 @@ impl VisitMut for Walker<'_> {
         let mut left = false;
         for statement in &mut block.stmts {
             normalise(statement);
-            let leaves = diverges(statement);
+            let leaves = diverges(statement) && cfgs(statement).is_empty();
+            let conditions = cfgs(statement);
             let nodes = self.nested(
-                |_| {},
+                |place| place.cfgs.extend(conditions),
                 |walker| match statement {
                     Stmt::Expr(expr, Some(_)) => walker.discarded(expr),
                     other => walker.visit_stmt_mut(other),
@@ -267,19 +276,18 @@ impl VisitMut for Walker<'_> {
         let Some(init) = &mut local.init else { return };
         let (pattern, test) =
             (&local.pat, format!("let {} = {}", text(&local.pat), text(&init.expr)));
-        let handles = self.looks_at_failure(&init.expr) || self.looks_at_failure(pattern);
-        // A value that the arms of a decision chose is data, not a verdict.
-        let is_verdict =
-            handles && matches!(*init.expr, Expr::MethodCall(_) | Expr::Macro(_) | Expr::Unary(_));
-        match pattern {
-            Pat::Wild(_) => self.discarded(&mut init.expr),
-            _ => self.visit_expr_mut(&mut init.expr),
-        }
-        match pattern {
+        let visit =
+            if matches!(pattern, Pat::Wild(_)) { Self::discarded } else { Self::visit_expr_mut };
+        let handles = self.visit_subject(&mut init.expr, visit);
+        let name = match pattern {
+            Pat::Type(typed) => &typed.pat,
+            untyped => untyped,
+        };
+        match name {
             Pat::Ident(name) if matches!(*init.expr, Expr::Closure(_)) => {
                 self.closures.push(name.ident.clone())
             }
-            Pat::Ident(name) if is_verdict => self.verdicts.push(name.ident.to_string()),
+            Pat::Ident(name) if handles => self.latest.push(name.ident.to_string()),
             _ => {}
         }
         if let Some((_, otherwise)) = &mut init.diverge {

@@ -37,6 +37,7 @@ impl Walker<'_> {
     pub fn visit_construct(&mut self, mac: &mut Macro) {
         let name = macro_name(mac);
         let expansion = match name.as_str() {
+            "cfg" | "stringify" => return,
             "pure" => Some(mac.tokens.clone()),
             "split" | "partition" | "stop"
                 if !self.allows_steps(&mac.path, &format!("`{name}!` is used"), "") =>
@@ -56,7 +57,13 @@ impl Walker<'_> {
     }
 
     fn branch(&mut self, construct: &'static str, visit: impl FnOnce(&mut Self)) -> Vec<Node> {
-        self.nested(|place| *place = Place { branch: Some(construct), ..Place::default() }, visit)
+        self.nested(
+            |place| {
+                *place =
+                    Place { branch: Some(construct), cfgs: place.cfgs.clone(), ..Place::default() }
+            },
+            visit,
+        )
     }
 
     fn split(&mut self, mac: &Macro) -> Option<TokenStream> {
@@ -117,6 +124,11 @@ impl Walker<'_> {
         if let Ok(mut arguments) = mac.parse_body_with(Arguments::parse_terminated) {
             arguments.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
             mac.tokens = arguments.into_token_stream();
+        } else if let Ok(mut parts) =
+            mac.parse_body_with(Punctuated::<Expr, Token![;]>::parse_terminated)
+        {
+            parts.iter_mut().for_each(|part| self.visit_expr_mut(part));
+            mac.tokens = parts.into_token_stream();
         } else {
             self.scan(mac.tokens.clone());
         }
@@ -125,7 +137,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Finds calls in tokens that are not a list of expressions, as in `vec![f(); 3]`.
+    /// Finds calls in tokens that are not a list of expressions, as in `json!({ "a": f() })`.
     fn scan(&mut self, tokens: TokenStream) {
         let (mut path, mut is_method) = (TokenStream::new(), false);
         let mut after_colon = false;
@@ -140,7 +152,10 @@ impl Walker<'_> {
                 }
                 TokenTree::Punct(punct) if punct.as_char() == ':' => path.extend([token.clone()]),
                 other => {
-                    let called = syn::parse2::<syn::Path>(std::mem::take(&mut path)).ok();
+                    // A leading `::` most likely follows generics, as in `Vec::<u8>::new()`.
+                    let called = syn::parse2::<syn::Path>(std::mem::take(&mut path))
+                        .ok()
+                        .filter(|path| path.leading_colon.is_none());
                     if let TokenTree::Group(group) = other {
                         self.scan(group.stream());
                         match called.filter(|_| group.delimiter() == Delimiter::Parenthesis) {
@@ -172,9 +187,9 @@ fn plan(keys: &Expr, body: &[Node]) -> TokenStream {
         match ::core::iter::IntoIterator::into_iter(#keys) {
             #iterator => {
                 #[allow(unused_imports)]
-                use ::batch_core::__private::{ProbeBorrowed as _, ProbeOwned as _};
+                use ::batch_core::__private::{ProbeBorrowed as _, ProbeOwned as _, ProbeTwiceBorrowed as _};
                 #[allow(clippy::needless_borrow)]
-                (&::batch_core::__private::KeysProbe::of(&#iterator)).kind().plan(&[#(#names),*], #iterator)
+                (&&&::batch_core::__private::KeysProbe::of(&#iterator)).kind().plan(&[#(#names),*], #iterator)
             }
         }
     }

@@ -93,7 +93,10 @@ impl Emitter<'_> {
             (text(&path), path.segments.last().map_or_else(Span::call_site, Spanned::span));
         let constant = format_ident!("__CALL_{}", self.calls);
         self.calls += 1;
-        if self.seen.insert((scope.into(), name.clone())) {
+        let cfgs = &call.cfgs;
+        if !cfgs.is_empty() {
+            // Only the run can tell whether it is there twice.
+        } else if self.seen.insert((scope.into(), name.clone())) {
             self.scopes.entry(scope.into()).or_default().push((
                 constant.clone(),
                 span,
@@ -118,6 +121,7 @@ impl Emitter<'_> {
         let (unchecked, ignored) = call.ignored.then(|| ignored_result(span)).unzip();
         // `use` brings in the type beside the function. If there is none, the outer one stays.
         self.items.extend(quote_spanned! {span=>
+            #(#cfgs)*
             const #constant: ::batch_core::graph::Node = {
                 #[diagnostic::on_unimplemented(
                     message = #message,
@@ -142,7 +146,7 @@ impl Emitter<'_> {
                 }
             };
         });
-        quote!(#constant)
+        quote!(#(#cfgs)* #constant)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The parts of a job's body that matter to its graph.
 
-use syn::{LitStr, Path};
+use syn::{Attribute, LitStr, Path};
+
+use super::syntax::text;
 
 pub const IGNORED: &str = "this `Result` is ignored, so the job would go on after a failure; \
     add `?`, or handle the error with `if let Err(..)`";
@@ -9,6 +11,8 @@ pub const IGNORED: &str = "this `Result` is ignored, so the job would go on afte
 pub struct Call {
     pub path: Path,
     pub ignored: bool,
+    /// The conditions under which it is compiled.
+    pub cfgs: Vec<Attribute>,
 }
 
 pub enum Node {
@@ -40,7 +44,7 @@ pub fn recorded(nodes: &[Node]) -> Vec<(String, &Node)> {
     for node in nodes {
         let prefix = match node {
             Node::Call(Call { path, .. }) => {
-                found.extend(path.segments.last().map(|last| (last.ident.to_string(), node)));
+                found.push((text(path), node));
                 continue;
             }
             Node::Stop(reason) => {

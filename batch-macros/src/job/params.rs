@@ -56,6 +56,7 @@ impl Params {
                 };
                 quote_spanned!(default.span()=> || ::batch_core::__private::default_value::<#owned>(#value))
             }));
+            let constant_default = matches!(param.default, Some(Expr::Lit(_) | Expr::Path(_) | Expr::Unary(_)));
             let source = param.item("source");
             quote! {
                 ::batch_core::__private::ParameterSpec {
@@ -63,6 +64,7 @@ impl Params {
                     doc: #doc,
                     identifying: #identifying,
                     default: #default,
+                    constant_default: #constant_default,
                     env: #env,
                     source: #source(),
                 }

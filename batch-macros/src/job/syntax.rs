@@ -1,7 +1,9 @@
 //! Questions about expressions that need no context.
 
+use proc_macro2::TokenStream;
 use quote::ToTokens;
-use syn::{Block, Expr, Macro, Stmt};
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Block, Expr, Macro, Stmt};
 
 /// Source text for a graph's labels.
 pub fn text(tokens: impl ToTokens) -> String {
@@ -26,6 +28,14 @@ pub fn macro_name(mac: &Macro) -> String {
 
 pub fn is_err(expr: &Expr) -> bool {
     matches!(expr, Expr::Call(call) if matches!(&*call.func, Expr::Path(func) if func.path.is_ident("Err")))
+}
+
+/// The `#[cfg]` attributes on a statement.
+pub fn cfgs(statement: &Stmt) -> Vec<Attribute> {
+    let leading =
+        |input: ParseStream| Ok((Attribute::parse_outer(input)?, input.parse::<TokenStream>()?).0);
+    let attributes = leading.parse2(statement.to_token_stream()).unwrap_or_default();
+    attributes.into_iter().filter(|attribute| attribute.path().is_ident("cfg")).collect()
 }
 
 /// Whether nothing after `statement` can run.

@@ -1,16 +1,22 @@
 //! A record's cells as a value, and what to say when they are not one.
 
+use std::collections::HashMap;
+
 use anyhow::{Error, Result, bail};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::header::Dialect;
 use super::split::{Cells, Syntax};
-use crate::io::format::{Decoder, count_line_breaks, without_line_end};
+use crate::io::format::{Decoder, Record, bad_field, count_line_breaks};
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{Field, Leaf, Problem, Shape, TextError, count, find_name, quoted};
+use crate::text::{
+    DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Variant, count, find_name,
+    quoted,
+};
 
 pub struct CsvDecoder {
     syntax: Syntax,
+    spelling: Spelling,
     /// The cells of the header, if there is one.
     header: Vec<String>,
     /// What the row type calls each column.
@@ -24,8 +30,12 @@ pub struct CsvDecoder {
 }
 
 impl CsvDecoder {
-    pub(super) fn new(dialect: &Dialect, shape: Shape) -> Result<Self> {
-        let (syntax, header) = (dialect.syntax, dialect.header.clone().unwrap_or_default());
+    pub(super) fn new(dialect: &Dialect, shape: Shape, spelling: &Spelling) -> Result<Self> {
+        let (syntax, header, mut spelling) =
+            (dialect.syntax, dialect.header.clone().unwrap_or_default(), spelling.clone());
+        if syntax.separator == b';' && spelling.decimal_mark == DecimalMark::Presumed {
+            spelling.decimal_mark = DecimalMark::Doubtful;
+        }
         let (fields, width) = match shape.leaf {
             _ if shape.list => (&[][..], None),
             Leaf::Struct(fields) => (fields, Some(fields.len())),
@@ -34,16 +44,29 @@ impl CsvDecoder {
         };
         if dialect.header.is_none() {
             let keys = fields.iter().map(|&field| field.into()).collect();
-            return Ok(Self { syntax, header, keys, width, in_order: true, header_row: None });
+            return Ok(Self {
+                syntax,
+                spelling,
+                header,
+                keys,
+                width,
+                in_order: true,
+                header_row: None,
+            });
         }
         let keys: Vec<String> =
             header.iter().map(|cell| find_name(cell, fields).unwrap_or(cell).into()).collect();
-        let mut used = std::collections::HashMap::new();
+        let mut used = HashMap::new();
         for (index, key) in keys.iter().enumerate() {
             let matters = shape.leaf == Leaf::Map || fields.contains(&key.as_str());
             if let Some(first) = used.insert(key, index).filter(|_| matters) {
+                let advice = if key.is_empty() {
+                    "name them, or if this row is a title add `.title_rows(..)`"
+                } else {
+                    "rename or remove one"
+                };
                 bail!(
-                    "columns {} and {} of the header are both {}; rename or remove one",
+                    "columns {} and {} of the header are both {}; {advice}",
                     first + 1,
                     index + 1,
                     quoted(key)
@@ -54,6 +77,7 @@ impl CsvDecoder {
             (header.len() > 1).then(|| header.join(&(syntax.separator as char).to_string()));
         Ok(Self {
             syntax,
+            spelling,
             width: Some(header.len()),
             in_order: keys == fields,
             header,
@@ -64,7 +88,13 @@ impl CsvDecoder {
 
     /// A row of the wrong shape explains any error in its cells, so that is looked for first.
     #[cold]
-    fn explain(&self, text: &str, cells_read: usize, error: Option<TextError>) -> Error {
+    fn explain(
+        &self,
+        record: Record,
+        text: &str,
+        cells_read: usize,
+        error: Option<TextError>,
+    ) -> Error {
         let name = |index: usize| {
             self.header
                 .get(index)
@@ -72,55 +102,39 @@ impl CsvDecoder {
                 .cloned()
                 .unwrap_or_else(|| (index + 1).to_string())
         };
-        let whole_row = || Some(format!(": {}", quoted(text)));
         let (cells, well_formed) = self.syntax.split(text);
+        let more_lines = count_line_breaks(text.as_bytes());
+        let misshapen = |field: Option<&str>, problem: String| match more_lines {
+            0 => BadRecord::new(field, problem, Some(format!(": {}", quoted(text)))).into(),
+            _ => Unskippable(format!(
+                "{problem}; a quote in this row runs on for {}",
+                count(more_lines, "more line")
+            ))
+            .into(),
+        };
         if !well_formed {
-            let problem =
-                "text follows the closing quote; inside a quoted field, write a quote as two";
-            return BadRecord::new(Some(&name(cells.len())), problem, whole_row()).into();
+            return misshapen(
+                Some(&name(cells.len())),
+                "text follows the closing quote; inside a quoted field, write a quote as two"
+                    .into(),
+            );
         }
         let expected = self
             .width
-            .or(error.is_none().then_some(cells_read))
-            .filter(|&width| width != cells.len());
-        if let Some(width) = expected.or(error.is_none().then_some(cells_read)) {
-            let advice = if cells.len() > width {
-                "; quote any field that contains the separator"
-            } else {
-                ""
-            };
-            let problem =
-                format!("expected {}, found {}{advice}", count(width, "field"), cells.len());
-            return match count_line_breaks(text.as_bytes()) {
-                0 => BadRecord::new(None, problem, whole_row()).into(),
-                more => Unskippable(format!(
-                    "{problem}; a quote in this row runs on for {more} more lines"
-                ))
-                .into(),
-            };
-        }
-        let index = cells_read.saturating_sub(1);
-        let found = quoted(cells.get(index).map_or("", |cell| cell));
-        match error.map(|error| *error.0) {
-            Some(Problem::Expected(what)) => BadRecord::new(
-                Some(&name(index)),
-                format!("expected {what}"),
-                Some(format!(", found {found}")),
-            )
-            .into(),
-            Some(Problem::Custom(message)) => BadRecord::new(
-                Some(&name(index)),
-                "not valid",
-                Some(format!(": {found} ({message})")),
-            )
-            .into(),
-            Some(Problem::MissingField(field)) => {
-                let present =
-                    self.header.iter().map(|cell| quoted(cell)).collect::<Vec<_>>().join(", ");
+            .filter(|&width| width != cells.len())
+            .or((error.is_none() || cells_read > cells.len()).then_some(cells_read));
+        match (expected, error) {
+            (Some(width), _) if cells.len() < width && more_lines == 0 => {
+                record.incomplete(format!("expected {}, found {} (if this is a total or a note, remove it or declare `.trailer(..)`)", count(width, "field"), cells.len()))
+            }
+            (Some(width), _) => misshapen(None, format!("expected {}, found {}; quote any field that contains the separator", count(width, "field"), cells.len())),
+            (None, Some(TextError(problem))) if let Problem::MissingField(field) = *problem => {
+                let present = self.header.iter().map(|cell| quoted(cell)).collect::<Vec<_>>().join(", ");
                 Unskippable(format!("the header has no column `{field}`; it has {present}")).into()
             }
-            other => {
-                Unskippable(other.map(|problem| problem.to_string()).unwrap_or_default()).into()
+            (None, error) => {
+                let index = cells_read.saturating_sub(1);
+                bad_field(error.unwrap_or_else(no_cell), &name(index), cells.get(index).map_or("", String::as_str))
             }
         }
     }
@@ -128,13 +142,20 @@ impl CsvDecoder {
 
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     #[inline]
-    fn decode(&self, record: &str) -> Result<T> {
-        let text = &record[..without_line_end(record.as_bytes()).len()];
-        if self.header_row.as_deref() == Some(text) {
+    fn decode(&self, record: Record) -> Result<T> {
+        let text = record.text()?;
+        if self.header_row.as_deref() == Some(&text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }
-        let keys = if self.in_order { &[] } else { &self.keys[..] };
-        let mut row = Row { cells: self.syntax.cells(text), keys, read: 0 };
+        self.read(record, &text, if self.in_order { &[] } else { &self.keys })
+    }
+}
+
+impl CsvDecoder {
+    #[inline]
+    fn read<T: DeserializeOwned>(&self, record: Record, text: &str, keys: &[String]) -> Result<T> {
+        let mut row =
+            Reading { cells: self.syntax.cells(text), spelling: &self.spelling, keys, read: 0 };
         match T::deserialize(&mut row) {
             Ok(item)
                 if row.cells.is_done()
@@ -142,23 +163,33 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
             {
                 Ok(item)
             }
-            other => Err(self.explain(text, row.read, other.err())),
+            // Going by position was only a short cut, which a field with an alias spoils.
+            _ if keys.is_empty() && !self.header.is_empty() => self.read_by_name(record, text),
+            other => Err(self.explain(record, text, row.read, other.err())),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_by_name<T: DeserializeOwned>(&self, record: Record, text: &str) -> Result<T> {
+        self.read(record, text, &self.keys)
     }
 }
 
-struct Row<'a> {
-    cells: Cells<'a>,
+/// A row being read.
+struct Reading<'a, F> {
+    cells: Cells<'a, F>,
+    spelling: &'a Spelling,
     /// Empty if the cells go by position.
     keys: &'a [String],
     read: usize,
 }
 
-impl Row<'_> {
+impl<F: Fn(u8) -> bool + Copy> Reading<'_, F> {
     #[inline(always)]
-    fn next_cell(&mut self) -> Result<&str, TextError> {
+    fn next_field(&mut self) -> Result<Field<'_>, TextError> {
         self.read += 1;
-        self.cells.next().ok_or_else(no_cell)
+        Ok(Field(self.cells.next().ok_or_else(no_cell)?, self.spelling))
     }
 }
 
@@ -167,10 +198,10 @@ fn no_cell() -> TextError {
     Problem::Expected("another field".into()).into()
 }
 
-impl<'de> Deserializer<'de> for &mut Row<'_> {
+impl<'de, F: Fn(u8) -> bool + Copy> Deserializer<'de> for &mut Reading<'_, F> {
     type Error = TextError;
 
-    crate::text::forward_to_field!(self => Field(self.next_cell()?));
+    crate::text::forward_to_field!(self => self.next_field()?);
 
     serde::forward_to_deserialize_any! { option map struct ignored_any }
 
@@ -207,9 +238,22 @@ impl<'de> Deserializer<'de> for &mut Row<'_> {
     ) -> Result<V::Value, TextError> {
         visitor.visit_newtype_struct(self)
     }
+
+    /// The first cell names the variant, and the others are its fields.
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, TextError> {
+        let variant = find_name(self.next_field()?.0, variants)
+            .ok_or_else(|| Problem::Expected(format!("one of {}", variants.join(", "))))?;
+        self.keys = &[];
+        visitor.visit_enum(Variant(variant, self))
+    }
 }
 
-impl<'de> MapAccess<'de> for Row<'_> {
+impl<'de, F: Fn(u8) -> bool + Copy> MapAccess<'de> for Reading<'_, F> {
     type Error = TextError;
 
     #[inline]
@@ -217,16 +261,16 @@ impl<'de> MapAccess<'de> for Row<'_> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, TextError> {
-        self.keys.get(self.read).map(|key| seed.deserialize(Field(key))).transpose()
+        self.keys.get(self.read).map(|key| seed.deserialize(Field::plain(key))).transpose()
     }
 
     #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, TextError> {
-        seed.deserialize(Field(self.next_cell()?))
+        seed.deserialize(self.next_field()?)
     }
 }
 
-impl<'de> SeqAccess<'de> for Row<'_> {
+impl<'de, F: Fn(u8) -> bool + Copy> SeqAccess<'de> for Reading<'_, F> {
     type Error = TextError;
 
     #[inline]

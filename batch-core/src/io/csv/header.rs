@@ -5,14 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::split::Syntax;
 use super::{Csv, is_tsv};
-use crate::io::format::{
-    Frame, Framer, HEAD_BYTES, Head, count_line_breaks, line_end, without_line_end,
-};
+use crate::io::charset::not_in;
+use crate::io::format::{Frame, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
 use crate::text::{Leaf, Shape, count, find_name, quoted};
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
-/// How far down a header may be.
-const MOST_TITLE_LINES: usize = 100;
+/// How far down a header may be, and how many rows say what the separator is if no names do.
+const ROWS_LOOKED_AT: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dialect {
@@ -28,148 +27,217 @@ impl Framer for Dialect {
 }
 
 /// A row near the top of the file, read with one of the possible separators.
+#[derive(Clone)]
 struct Candidate {
     start: usize,
     end: usize,
     syntax: Syntax,
     cells: Vec<String>,
+    undecodable: bool,
 }
 
-pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<(Dialect, usize)> {
-    let bytes = head.bytes;
-    ensure!(
-        !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
-        "the file is UTF-16; save it as UTF-8"
-    );
-    let mut start = if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    let mut declared = csv.separator;
+struct Sniffer<'a> {
+    head: &'a Head<'a>,
+    syntaxes: Vec<Syntax>,
+}
+
+pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     // Excel's way to name the separator.
-    if let line @ [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator] =
-        without_line_end(&bytes[start..next_line(bytes, start)])
-    {
-        declared = declared.or(Some(*separator as char));
-        start = next_line(bytes, start + line.len());
-    }
-    start =
-        (0..csv.title_rows.unwrap_or(0).min(bytes.len())).fold(start, |at, _| next_line(bytes, at));
-    let mut separators = declared.map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
+    let (named, top) = match head.bytes[..head.next_line(0)] {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n', ..] => {
+            (Some(separator as char), head.next_line(0))
+        }
+        _ => (None, 0),
+    };
+    let mut separators =
+        csv.separator.or(named).map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
     separators.sort_by_key(|&separator| separator != '\t' || !is_tsv(head.path));
     let syntaxes = separators
         .iter()
-        .map(|&separator| Syntax::new(separator, csv.quote))
-        .collect::<Result<Vec<_>>>()?;
+        .map(|&separator| Syntax::new(separator, csv.quote, head.encoding))
+        .collect::<Result<_>>()?;
+    let (sniffer, start) = (Sniffer { head, syntaxes }, head.after_titles(top));
 
-    let fields = match shape.leaf {
-        Leaf::Struct(fields) if !shape.list => Some(fields),
-        _ => None,
+    let fields = if let Shape { leaf: Leaf::Struct(fields), list: false, .. } = shape {
+        Some(fields)
+    } else {
+        None
     };
     let has_header = csv.header.unwrap_or(fields.is_some() || shape.leaf == Leaf::Map);
-    let mut rows = Vec::new();
-    let mut line = start;
-    let mut seen = 0;
-    while line < bytes.len()
-        && seen
-            < if has_header && fields.is_some() && csv.title_rows.is_none() {
-                MOST_TITLE_LINES
-            } else {
-                1
-            }
-    {
-        let is_filler = |byte: &u8| {
-            byte.is_ascii_whitespace() || syntaxes.iter().any(|syntax| syntax.separator == *byte)
-        };
-        if !bytes[line..next_line(bytes, line)].iter().all(is_filler) {
-            rows.extend(syntaxes.iter().filter_map(|&syntax| candidate(head, line, syntax)));
-            seen += 1;
-        }
-        line = next_line(bytes, line);
-    }
-    if rows.is_empty() && (!has_header || (seen == 0 && head.whole)) {
-        return Ok((Dialect { syntax: syntaxes[0], header: None }, start));
-    }
+    let first_line = sniffer.lines(start).next();
+    let row = match (first_line, fields) {
+        (None, _) => None,
+        (Some(_), Some(fields)) if has_header => Some(sniffer.find_header(start, fields)?),
+        (Some(line), _) => sniffer.by_width(line, shape)?,
+    };
+    let syntax = row.as_ref().map_or(sniffer.syntaxes[0], |row| row.syntax);
+    let header = row.filter(|_| has_header);
     ensure!(
-        !rows.is_empty(),
+        header.is_some() || !has_header || (first_line.is_none() && head.whole),
         "the first row is no header: it has a stray quote, or is longer than {HEAD_BYTES} bytes"
     );
-
-    let chosen = match fields.filter(|_| has_header) {
-        Some(fields) => find_header(head, &rows, fields, start)?,
-        None => by_width(&rows, shape),
-    };
-    let dialect =
-        Dialect { syntax: chosen.syntax, header: has_header.then(|| chosen.cells.clone()) };
-    Ok((dialect, if has_header { chosen.end } else { start }))
+    ensure!(
+        header.as_ref().is_none_or(|header| !header.undecodable),
+        "in the header, {}",
+        not_in(head.encoding)
+    );
+    let mut wrapping =
+        head.wrapping(header.as_ref().map_or(&[], |header| &head.bytes[header.start..header.end]));
+    wrapping.before.splice(..0, head.bytes[..top].iter().copied());
+    let len = header.as_ref().map_or(start, |header| header.end);
+    Ok(Sniffed {
+        dialect: Dialect { syntax, header: header.map(|header| header.cells) },
+        len,
+        wrapping,
+    })
 }
 
-fn next_line(bytes: &[u8], from: usize) -> usize {
-    let found = memchr::memchr2(b'\n', b'\r', &bytes[from..]);
-    found.and_then(|at| line_end(bytes, from + at, true)).unwrap_or(bytes.len())
-}
+impl Sniffer<'_> {
+    /// The starts of the lines from `start` on that hold anything.
+    fn lines(&self, start: usize) -> impl Iterator<Item = usize> {
+        let is_filler = |byte: &u8| {
+            byte.is_ascii_whitespace()
+                || self.syntaxes.iter().any(|syntax| syntax.separator == *byte)
+        };
+        let all = std::iter::successors(Some(start), |&line| Some(self.head.next_line(line)))
+            .take_while(|&line| line < self.head.bytes.len());
+        all.filter(move |&line| {
+            !self.head.bytes[line..self.head.next_line(line)].iter().all(is_filler)
+        })
+    }
 
-fn candidate(head: &Head, start: usize, syntax: Syntax) -> Option<Candidate> {
-    let end = start + syntax.frame(&head.bytes[start..], head.whole).ok()??.len;
-    let text = String::from_utf8_lossy(without_line_end(&head.bytes[start..end]));
-    let (cells, well_formed) = syntax.split(&text);
-    well_formed.then_some(Candidate { start, end, syntax, cells })
-}
+    fn row(&self, start: usize, syntax: Syntax) -> Option<Candidate> {
+        let frame = syntax.frame(&self.head.bytes[start..], self.head.whole).ok()??;
+        let (text, undecodable) = self
+            .head
+            .encoding
+            .decode_without_bom_handling(&self.head.bytes[start..start + frame.content]);
+        let (cells, well_formed) = syntax.split(&text);
+        well_formed.then_some(Candidate {
+            start,
+            end: start + frame.len,
+            syntax,
+            cells,
+            undecodable,
+        })
+    }
 
-/// The first of the rows that name the most fields.
-fn find_header<'a>(
-    head: &Head,
-    rows: &'a [Candidate],
-    fields: &[&'static str],
-    start: usize,
-) -> Result<&'a Candidate> {
-    let named = |row: &Candidate| {
-        fields
-            .iter()
-            .filter(|&field| row.cells.iter().any(|cell| find_name(cell, fields) == Some(field)))
-            .count()
-    };
-    let Some(header) =
-        rows.iter().rev().max_by_key(|row| named(row)).filter(|best| named(best) > 0)
-    else {
-        bail!(
-            "no row names the columns {}; the first row is {}. If the file has no header, add `.header(false)`",
-            fields.join(", "),
-            quoted(&rows[0].cells.join(&(rows[0].syntax.separator as char).to_string())),
-        );
-    };
-    let line = |row: &Candidate| count_line_breaks(&head.bytes[..row.start]) + 1;
-    let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-    let mut above = rows
-        .iter()
-        .filter(|row| row.start < header.start && row.syntax.separator == header.syntax.separator)
-        .peekable();
-    if above.peek().is_some() {
-        let lines = count_line_breaks(&head.bytes[start..header.start]);
-        if let Some(row) = above.find(|row| filled(row) >= filled(header)) {
+    fn line_number(&self, at: usize) -> u64 {
+        count_line_breaks(&self.head.bytes[..at]) + 1
+    }
+
+    /// The first of the rows that name the most fields.
+    fn find_header(&self, start: usize, fields: &[&'static str]) -> Result<Candidate> {
+        let lines =
+            self.lines(start).take(if self.head.title_rows.is_some() { 1 } else { ROWS_LOOKED_AT });
+        let (mut seen, mut best) = (Vec::new(), (0, 0));
+        for row in lines
+            .flat_map(|line| self.syntaxes.iter().filter_map(move |&syntax| self.row(line, syntax)))
+        {
+            let mut named: Vec<_> =
+                row.cells.iter().filter_map(|cell| find_name(cell, fields)).collect();
+            named.sort_unstable();
+            named.dedup();
+            if named.len() > best.0 {
+                best = (named.len(), seen.len());
+            }
+            seen.push(row);
+            if best.0 == fields.len() {
+                break;
+            }
+        }
+        let Some(header) = seen.get(best.1).filter(|_| best.0 > 0) else {
+            ensure!(seen.iter().all(|row| !row.undecodable), "{}", not_in(self.head.encoding));
+            let first = self
+                .lines(start)
+                .next()
+                .map_or(&[][..], |line| &self.head.bytes[line..self.head.next_line(line)]);
             bail!(
-                "line {} is as wide as the header on line {}, so it may be data; remove it, or if it is a \
-                 title add `.title_rows({lines})`",
-                line(row),
-                line(header),
+                "no row names the columns {}; the first row is {}. If the file has no header, add `.header(false)`; \
+                 if it has an unusual separator, `.separator(..)`",
+                fields.join(", "),
+                quoted(self.head.encoding.decode_without_bom_handling(first).0.trim_end()),
+            );
+        };
+        let filled =
+            |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        let above: Vec<_> = seen
+            .iter()
+            .filter(|row| {
+                row.start < header.start && row.syntax.separator == header.syntax.separator
+            })
+            .collect();
+        let titles = count_line_breaks(&self.head.bytes[start..header.start]);
+        if let Some(row) = above.iter().find(|row| filled(row) >= filled(header)) {
+            bail!(
+                "line {} is as wide as the header on line {}, so it may be data; remove it, or if it is a title add `.title_rows({titles})`",
+                self.line_number(row.start),
+                self.line_number(header.start),
             );
         }
-        tracing::info!(
-            "passed over {} above the header of {}",
-            count(lines, "title line"),
-            head.path.display()
-        );
+        if !above.is_empty() {
+            tracing::info!(
+                "passed over {} above the header of {}",
+                count(titles, "title line"),
+                self.head.path.display()
+            );
+        }
+        Ok(header.clone())
     }
-    Ok(header)
-}
 
-/// With no names to go by: the separator that gives the type's number of cells, or else the first
-/// that gives several.
-fn by_width(rows: &[Candidate], shape: Shape) -> &Candidate {
-    let width = match shape.leaf {
-        _ if shape.list => None,
-        Leaf::Map => None,
-        Leaf::Struct(fields) => Some(fields.len()),
-        Leaf::Tuple(len) => Some(len),
-        _ => return &rows[0],
-    };
-    let exact = rows.iter().find(|row| Some(row.cells.len()) == width);
-    exact.or_else(|| rows.iter().find(|row| row.cells.len() > 1)).unwrap_or(&rows[0])
+    /// With no names to go by: the first row, with the one separator that gives it the type's
+    /// number of cells, or else that makes a table of the top of the file.
+    fn by_width(&self, start: usize, shape: Shape) -> Result<Option<Candidate>> {
+        let mut firsts: Vec<_> =
+            self.syntaxes.iter().filter_map(|&syntax| self.row(start, syntax)).collect();
+        let width = match shape.leaf {
+            Leaf::Struct(fields) if !shape.list => Some(fields.len()),
+            Leaf::Tuple(len) if !shape.list => Some(len),
+            Leaf::Map | Leaf::Choice(_) => None,
+            _ => (!shape.list).then_some(1),
+        };
+        if firsts.len() <= 1 || width == Some(1) {
+            return Ok(firsts.into_iter().next());
+        }
+        let fallback = firsts.iter().find(|row| row.cells.len() > 1).unwrap_or(&firsts[0]).clone();
+        if fallback.cells.len() == 1 && shape.leaf == Leaf::Map {
+            let is_title = firsts.iter().any(|first| {
+                self.widths_after(first)
+                    .first()
+                    .is_some_and(|&width| width > 1 && self.is_table(first, width))
+            });
+            ensure!(
+                !is_title,
+                "the first row has one field and the others have several; if it is a title add `.title_rows(1)`, and otherwise `.separator(',')`"
+            );
+        }
+        firsts.retain(|row| {
+            row.cells.len() > 1 && width.is_none_or(|width| row.cells.len() == width)
+        });
+        if firsts.len() > 1 {
+            firsts.retain(|first| self.is_table(first, first.cells.len()));
+        }
+        match &firsts[..] {
+            [a, b, ..] if !is_tsv(self.head.path) => {
+                bail!(
+                    "the separator could be {:?} or {:?}; say which with `.separator(..)`",
+                    a.syntax.separator as char,
+                    b.syntax.separator as char
+                )
+            }
+            fitting => Ok(Some(fitting.first().cloned().unwrap_or(fallback))),
+        }
+    }
+
+    fn is_table(&self, first: &Candidate, width: usize) -> bool {
+        self.widths_after(first).iter().all(|&other| other == width)
+    }
+
+    fn widths_after(&self, first: &Candidate) -> Vec<usize> {
+        let next = |row: &Candidate| self.row(self.lines(row.end).next()?, row.syntax);
+        std::iter::successors(next(first), next)
+            .take(ROWS_LOOKED_AT)
+            .map(|row| row.cells.len())
+            .collect()
+    }
 }

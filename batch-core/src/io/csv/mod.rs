@@ -3,19 +3,23 @@
 mod decode;
 mod encode;
 mod header;
+mod row;
 mod split;
 
 use std::path::Path;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::decode::CsvDecoder;
 pub use self::encode::CsvOutput;
 use self::header::Dialect;
-use super::format::{Head, ReadFormat};
+pub use self::row::Row;
+use super::compression::uncompressed_name;
+use super::format::{Head, LineFormat, ReadFormat, Sniffed, Tabular};
 use super::{FileReader, FileWriter};
-use crate::text::Shape;
+use crate::text::{Shape, Spelling};
 
 /// CSV files, in and out, through serde.
 ///
@@ -41,20 +45,19 @@ pub struct Csv {
     separator: Option<char>,
     quote: Option<char>,
     header: Option<bool>,
-    title_rows: Option<usize>,
 }
 
 impl Csv {
-    /// Reads each row as a `T`: a struct or map by the header's names, or a tuple or `Vec` by
-    /// position.
+    /// Reads each row as a `T`: a struct, map or [`Row`] by the header's names; a tuple or `Vec` by
+    /// position; or an enum whose variant the first field names.
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
-        let format = Self { separator: None, quote: Some('"'), header: None, title_rows: None };
-        FileReader::new(path.as_ref().into(), format)
+        let format = Self { separator: None, quote: Some('"'), header: None };
+        FileReader::new(path.as_ref(), format)
     }
 
     /// Writes each item as a row, under a header if the items have field names.
-    pub fn create(path: impl AsRef<Path>) -> FileWriter<CsvOutput> {
-        FileWriter::new(path.as_ref().into(), CsvOutput::for_file(path.as_ref()))
+    pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, CsvOutput> {
+        FileWriter::new(path.as_ref(), CsvOutput::for_file(path.as_ref()))
     }
 }
 
@@ -77,27 +80,27 @@ impl<T> FileReader<T, Csv> {
         self.format.header = Some(present);
         self
     }
-
-    /// Passes over exactly this many lines at the top, instead of looking for the header.
-    pub fn title_rows(mut self, lines: usize) -> Self {
-        self.format.title_rows = Some(lines);
-        self
-    }
 }
+
+impl LineFormat for Csv {}
+
+impl Tabular for Csv {}
 
 impl<T: DeserializeOwned> ReadFormat<T> for Csv {
     type Dialect = Dialect;
     type Decoder = CsvDecoder;
 
-    fn sniff(&self, head: &Head) -> Result<(Dialect, usize)> {
+    fn sniff(&self, head: &Head) -> Result<Sniffed<Dialect>> {
         header::sniff(self, head, Shape::of::<T>())
     }
 
-    fn decoder(&self, dialect: &Dialect) -> Result<CsvDecoder> {
-        CsvDecoder::new(dialect, Shape::of::<T>())
+    fn decoder(&self, dialect: &Dialect, spelling: &Spelling) -> Result<CsvDecoder> {
+        CsvDecoder::new(dialect, Shape::of::<T>(), spelling)
     }
 }
 
 fn is_tsv(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"))
+    uncompressed_name(path)
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"))
 }

@@ -1,0 +1,179 @@
+//! Items as records.
+
+use anyhow::{Result, ensure};
+use encoding_rs::UTF_8;
+use serde::Serialize;
+
+use super::layout::{Column, Content, Layout, Shape};
+use super::{FixedWidth, NOT_BYTES};
+use crate::io::charset;
+use crate::io::format::{Envelope, Output, Style, WriteFormat, unwritable};
+use crate::pipeline::{BadRecord, Unskippable};
+use crate::text::{CellKind, CellSink, Name, Problem, TextError, count, quoted, write_cells};
+
+impl Envelope for FixedWidth {
+    fn check(&self, style: &Style) -> Result<()> {
+        ensure!(style.encoding.is_ascii_compatible() && style.line_end.is_ascii(), NOT_BYTES);
+        self.layout.check()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> WriteFormat<T> for FixedWidth {
+    #[inline]
+    fn encode(&self, item: &T, style: &Style, Output { bytes, .. }: &mut Output) -> Result<()> {
+        let mut record = RecordWriter {
+            layout: &self.layout,
+            style,
+            start: bytes.len(),
+            out: bytes,
+            shape: None,
+            cells: 0,
+            bad: None,
+        };
+        record.begin(None);
+        if let Err(error) = write_cells(item, &mut record) {
+            return Err(record.bad.map_or_else(|| unwritable(error), Into::into));
+        }
+        let columns = record.shape.map(|shape| shape.fields.len());
+        ensure!(
+            columns == Some(record.cells),
+            Unskippable(format!(
+                "the item has {}, and the layout {}",
+                count(record.cells, "field"),
+                count(columns.unwrap_or(0), "column")
+            ))
+        );
+        let start = record.start;
+        ensure!(
+            memchr::memchr2(b'\n', b'\r', &bytes[start..]).is_none(),
+            BadRecord::new(None, "a fixed-width field cannot hold a line break", None)
+        );
+        bytes.extend_from_slice(style.line_end.as_bytes());
+        Ok(())
+    }
+}
+
+struct RecordWriter<'a> {
+    layout: &'a Layout,
+    style: &'a Style,
+    out: &'a mut Vec<u8>,
+    /// Where the record is in `out`.
+    start: usize,
+    shape: Option<&'a Shape>,
+    cells: usize,
+    bad: Option<BadRecord>,
+}
+
+impl RecordWriter<'_> {
+    /// Lays out a blank record, if the layout has that kind.
+    fn begin(&mut self, variant: Option<&str>) {
+        self.shape = self.layout.0.iter().find(|shape| shape.variant.as_deref() == variant);
+        let Some(shape) = self.shape else { return };
+        self.out.truncate(self.start);
+        self.out.resize(self.start + shape.width, b' ');
+        for column in &shape.constants {
+            let place = &mut self.out[self.start..][column.range()];
+            match &column.content {
+                Content::Tag(tag) => place.copy_from_slice(tag.as_bytes()),
+                _ => place.fill(column.pad as u8),
+            }
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, column: &Column, kind: CellKind, text: &str) -> Result<(), BadRecord> {
+        // A missing number is left blank, which reads back as missing and not as zero.
+        if text.is_empty() && (column.pad == '0' || column.decimals > 0) {
+            return Ok(());
+        }
+        let changed = match column.decimals {
+            0 => self.style.spelling.respell(kind, text),
+            places => Some(without_point(text, places).ok_or_else(|| {
+                bad(
+                    column,
+                    format!("expected a number of at most {}", count(places, "decimal")),
+                    text,
+                )
+            })?),
+        };
+        let (spelled, mut encoded) = (changed.as_deref().unwrap_or(text), Vec::new());
+        let value = if self.style.encoding == UTF_8 || spelled.is_ascii() {
+            spelled.as_bytes()
+        } else {
+            charset::encode(spelled, self.style.encoding, column.name(), &mut encoded)
+                .map(|()| &encoded[..])?
+        };
+        let Some(spare) = column.width.checked_sub(value.len()) else {
+            return Err(bad(
+                column,
+                format!("{} bytes do not fit a width of {}", value.len(), column.width),
+                text,
+            ));
+        };
+        let place = &mut self.out[self.start..][column.range()];
+        let (padding, rest) = if column.right {
+            (0..spare, spare..column.width)
+        } else {
+            (value.len()..column.width, 0..value.len())
+        };
+        place[rest].copy_from_slice(value);
+        if column.pad != ' ' {
+            place[padding].fill(column.pad as u8);
+        }
+        if column.pad == '0' && value.first() == Some(&b'-') {
+            place.swap(0, spare);
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn bad(column: &Column, problem: String, text: &str) -> BadRecord {
+    BadRecord::new(column.name(), problem, Some(format!(": {}", quoted(text))))
+}
+
+/// The digits of `number` times ten to the power of `places`, if nothing is lost.
+fn without_point(number: &str, places: usize) -> Option<String> {
+    let (sign, digits) = number.split_at(usize::from(number.starts_with('-')));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let scaled =
+        [whole.trim_start_matches('0'), fraction, &"0".repeat(places.checked_sub(fraction.len())?)]
+            .concat();
+    scaled.bytes().all(|byte| byte.is_ascii_digit()).then(|| [sign, &scaled].concat())
+}
+
+impl CellSink for RecordWriter<'_> {
+    #[inline]
+    fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
+        // A variant without fields comes as its name.
+        let Some(shape) = self.shape else { return self.variant(text) };
+        let wanted = match name {
+            Name::None => None,
+            Name::Field(name) => Some(name),
+            Name::Key(name) => Some(name),
+        };
+        let is_wanted = |column: &&Column| wanted.is_none() || column.name() == wanted;
+        let column =
+            shape.fields.get(self.cells).filter(is_wanted).or_else(|| {
+                shape.fields.iter().find(|column| wanted.is_some() && is_wanted(column))
+            });
+        let column = column.ok_or_else(|| {
+            Problem::Unfit(format!(
+                "the layout has no column for the field `{}`",
+                wanted.unwrap_or("after the last")
+            ))
+        })?;
+        self.cells += 1;
+        self.place(column, kind, text)
+            .map_err(|bad| Problem::Custom(self.bad.insert(bad).to_string()).into())
+    }
+
+    fn variant(&mut self, name: &str) -> Result<(), TextError> {
+        self.begin(Some(name));
+        self.shape.map(drop).ok_or_else(|| {
+            Problem::Unfit(format!("the layout has no variant {}", quoted(name))).into()
+        })
+    }
+}

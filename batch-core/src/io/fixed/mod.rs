@@ -1,0 +1,159 @@
+//! Records whose fields have fixed widths, in bytes.
+
+mod decode;
+mod encode;
+mod layout;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use batch_store::Wrapping;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::decode::FixedDecoder;
+pub use self::layout::{Column, Layout};
+use super::format::{Frame, Framer, Head, LineFormat, ReadFormat, Sniffed, Tabular, frame_line};
+use super::{FileReader, FileWriter};
+use crate::text::Spelling;
+
+/// What DOS and some banks put at the very end of a file.
+const END_OF_FILE: u8 = 0x1a;
+const NOT_BYTES: &str = "widths are in bytes, so the encoding cannot be UTF-16 or ISO-2022-JP";
+
+/// Fixed-width files, in and out, through serde. A [`Layout`] says where the fields are.
+///
+/// ```
+/// use batch_core::prelude::*;
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Deserialize, Serialize)]
+/// struct Sale { branch: String, cents: i64 }
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("sales.dat");
+/// let layout = Layout::new([Column::text("branch", 6), Column::number("cents", 5)]);
+/// let sales = vec![Sale { branch: "east".into(), cents: -42 }];
+/// sales.write(FixedWidth::create(&path, layout.clone()))?;
+/// assert_eq!(std::fs::read_to_string(&path)?, "east  -0042\n");
+/// assert_eq!(FixedWidth::read(&path, layout).fold(0, |sum, sale: Sale| *sum += sale.cents)?, -42);
+/// # Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Debug, Serialize)]
+pub struct FixedWidth {
+    layout: Layout,
+    terminated: Option<bool>,
+    ragged: bool,
+}
+
+impl FixedWidth {
+    /// Reads each record as a `T`: a struct by the columns' names, a tuple by their order, or an
+    /// enum if the layout has variants.
+    pub fn read<T: DeserializeOwned>(
+        path: impl AsRef<Path>,
+        layout: Layout,
+    ) -> FileReader<T, Self> {
+        FileReader::new(path.as_ref(), Self { layout, terminated: None, ragged: false })
+    }
+
+    /// Writes each item as a record. A value that is too wide for its column is a bad record.
+    pub fn create<T: Serialize>(path: impl AsRef<Path>, layout: Layout) -> FileWriter<T, Self> {
+        FileWriter::new(path.as_ref(), Self { layout, terminated: None, ragged: false })
+    }
+}
+
+impl LineFormat for FixedWidth {}
+
+impl Tabular for FixedWidth {}
+
+impl<T> FileReader<T, FixedWidth> {
+    /// Says whether records end with a line end, instead of looking for one.
+    pub fn terminated(mut self, terminated: bool) -> Self {
+        self.format.terminated = Some(terminated);
+        self
+    }
+
+    /// Accepts lines that have lost or gained trailing spaces. By default they are bad records,
+    /// because a field of the wrong width looks the same and shifts all that follow.
+    pub fn ragged(mut self) -> Self {
+        self.format.ragged = true;
+        self
+    }
+}
+
+/// Records are lines, or else as long as this layout says.
+#[derive(Serialize, Deserialize)]
+pub struct Dialect(Option<Layout>);
+
+impl<T: DeserializeOwned> ReadFormat<T> for FixedWidth {
+    type Dialect = Dialect;
+    type Decoder = FixedDecoder;
+
+    fn sniff(&self, head: &Head) -> Result<Sniffed<Dialect>> {
+        ensure!(!head.transcoded, NOT_BYTES);
+        self.layout.check()?;
+        let text = without_ending(head.bytes);
+        let is_one_line = frame_line(text, true).is_none_or(|line| line.content == text.len());
+        if self.terminated.unwrap_or(!is_one_line || text.len() <= self.layout.narrowest()) {
+            return Ok(Sniffed {
+                dialect: Dialect(None),
+                len: head.after_titles(0),
+                wrapping: head.wrapping(&[]),
+            });
+        }
+        let len = self
+            .layout
+            .narrowest()
+            .saturating_mul(head.title_rows.unwrap_or(0))
+            .min(head.bytes.len());
+        let wrapping = Wrapping { before: vec![b' '; len], ..Wrapping::default() };
+        Ok(Sniffed { dialect: Dialect(Some(self.layout.clone())), len, wrapping })
+    }
+
+    fn decoder(&self, _: &Dialect, spelling: &Spelling) -> Result<FixedDecoder> {
+        self.layout.check().map(|()| FixedDecoder {
+            layout: self.layout.clone(),
+            spelling: spelling.clone(),
+            ragged: self.ragged,
+        })
+    }
+}
+
+fn without_ending(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes
+        .iter()
+        .rposition(|byte| !matches!(*byte, b'\n' | b'\r' | END_OF_FILE))
+        .map_or(0, |last| last + 1)]
+}
+
+impl Framer for Dialect {
+    #[inline]
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+        let Some(layout) = &self.0 else {
+            return Ok(frame_line(bytes, at_end).map(|line| Frame {
+                blank: matches!(bytes[..line.content], [] | [END_OF_FILE]),
+                ..line
+            }));
+        };
+        // What may only be the file's ending must not be counted into a record.
+        let text = without_ending(bytes);
+        if !at_end && text.len() < layout.widest() {
+            return Ok(None);
+        } else if text.is_empty() {
+            return Ok(Some(Frame { content: 0, len: bytes.len(), line_breaks: 0, blank: true }));
+        }
+        let Some(len) = layout.width_of(text) else {
+            anyhow::bail!("no layout has this record's tag, so where it ends is unknown")
+        };
+        ensure!(
+            text.len() >= len,
+            "the file ends {} bytes into a record of {len}; it may have been cut off",
+            text.len()
+        );
+        ensure!(
+            memchr::memchr2(b'\n', b'\r', &text[..len]).is_none(),
+            "this record has a line break, and those before it had none"
+        );
+        Ok(Some(Frame { content: len, len, line_breaks: 0, blank: false }))
+    }
+}

@@ -1,0 +1,146 @@
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use batch_store::Wrapping;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::io::format::{
+    Columns, Decoder, Envelope, Frame, Framer, Head, Output, ReadFormat, Record, Sniffed, Style,
+    WriteFormat, count_line_breaks,
+};
+use crate::io::scan::Marks;
+use crate::io::{FileReader, FileWriter};
+use crate::text::Spelling;
+
+const CUT_OFF: &str = "the file ends before the array does, so it may have been cut off";
+
+/// Files that are one JSON array, read and written an element at a time, through serde.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let (input, output) = (folder.path().join("in.json"), folder.path().join("out.json"));
+/// std::fs::write(&input, "[1, 2]")?;
+/// Json::read(&input).map(|n: u32| [n, n]).write(Json::create(&output))?;
+/// assert_eq!(std::fs::read_to_string(&output)?, "[\n[1,1],\n[2,2]\n]\n");
+/// # Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Json(());
+
+impl Json {
+    /// Reads each element as a `T`.
+    pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
+        FileReader::new(path.as_ref(), Self(()))
+    }
+
+    /// Writes each item as an element, on a line of its own.
+    pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, Self> {
+        FileWriter::new(path.as_ref(), Self(()))
+    }
+}
+
+impl<T: DeserializeOwned> ReadFormat<T> for Json {
+    type Dialect = Self;
+    type Decoder = Self;
+    const FRAMES_MULTI_BYTE: bool = false;
+
+    fn sniff(&self, head: &Head) -> Result<Sniffed<Self>> {
+        let Some(inside) = head.bytes.trim_ascii_start().strip_prefix(b"[") else {
+            bail!(
+                "the file does not start with `[`; for one value per line, use `JsonLines::read`"
+            );
+        };
+        let elements = match inside.trim_ascii_start() {
+            [] => bail!(CUT_OFF),
+            [b']', after @ ..] if after.trim_ascii().is_empty() => &[],
+            elements => elements,
+        };
+        let wrapping =
+            Wrapping { before: "[\n".into(), between: ",\n".into(), after: Self::CLOSING.into() };
+        Ok(Sniffed { dialect: *self, len: head.bytes.len() - elements.len(), wrapping })
+    }
+
+    fn decoder(&self, _: &Self, _: &Spelling) -> Result<Self> {
+        Ok(*self)
+    }
+}
+
+impl Framer for Json {
+    /// A frame runs up to the next element or to the end of the file, so it needs no state to know
+    /// that the array is whole.
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+        let needs_more = || if at_end { bail!(CUT_OFF) } else { Ok(None) };
+        let Some(end) = element_end(bytes) else { return needs_more() };
+        let (content, after) =
+            (bytes[..end].trim_ascii_end().len(), bytes[end + 1..].trim_ascii_start());
+        ensure!(content > 0, "an element is missing here; remove the stray comma");
+        match (bytes[end], after) {
+            (b',', []) => return needs_more(),
+            (b',', _) => {}
+            (b']', []) if at_end => {}
+            (b']', []) => return Ok(None),
+            (b']', _) => bail!("something follows the end of the array"),
+            _ => bail!("a `}}` in this element closes nothing"),
+        }
+        let len = bytes.len() - after.len();
+        Ok(Some(Frame {
+            content,
+            len,
+            line_breaks: count_line_breaks(&bytes[..len]),
+            blank: false,
+        }))
+    }
+}
+
+/// The first comma or closing bracket outside all strings and brackets.
+fn element_end(bytes: &[u8]) -> Option<usize> {
+    // Setting that bit makes square brackets curly.
+    let matters = |byte: u8| {
+        (byte == b'"')
+            | (byte == b'\\')
+            | (byte == b',')
+            | (byte | 0x20 == b'{')
+            | (byte | 0x20 == b'}')
+    };
+    let (mut depth, mut in_string, mut escaped) = (0usize, false, usize::MAX);
+    for at in Marks::new(bytes, 0, matters) {
+        match bytes[at] {
+            _ if at == escaped => {}
+            b'"' => in_string = !in_string,
+            b'\\' => escaped = at + 1,
+            _ if in_string => {}
+            b'{' | b'[' => depth += 1,
+            _ if depth == 0 => return Some(at),
+            b',' => {}
+            _ => depth -= 1,
+        }
+    }
+    None
+}
+
+impl<T: DeserializeOwned> Decoder<T> for Json {
+    #[inline]
+    fn decode(&self, record: Record) -> Result<T> {
+        super::decode(record, false)
+    }
+}
+
+impl Envelope for Json {
+    const SEPARATOR_LEN: usize = 1;
+    const CLOSING: &str = "\n]\n";
+
+    fn opening(&self, _: &Columns, _: &Style) -> Result<String> {
+        Ok("[".into())
+    }
+}
+
+impl<T: Serialize> WriteFormat<T> for Json {
+    #[inline]
+    fn encode(&self, item: &T, _: &Style, out: &mut Output) -> Result<()> {
+        out.bytes.extend_from_slice(b",\n");
+        super::encode(item, &mut out.bytes)
+    }
+}

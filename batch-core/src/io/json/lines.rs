@@ -1,0 +1,99 @@
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use crate::io::charset::encode_tail;
+use crate::io::format::{
+    Decoder, Envelope, Frame, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed, Style,
+    WriteFormat, frame_line,
+};
+use crate::io::{FileReader, FileWriter};
+use crate::text::{Leaf, Shape, Spelling};
+
+/// Files with one JSON value on each line, through serde.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("pairs.jsonl");
+/// vec![("a", 1), ("b", 2)].write(JsonLines::create(&path))?;
+/// assert_eq!(JsonLines::read(&path).fold(0, |sum, (_, n): (String, u32)| *sum += n)?, 3);
+/// # Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct JsonLines(());
+
+impl JsonLines {
+    /// Reads each line that is not empty as a `T`.
+    pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
+        FileReader::new(path.as_ref(), Self(()))
+    }
+
+    /// Writes each item on a line.
+    pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, Self> {
+        FileWriter::new(path.as_ref(), Self(()))
+    }
+}
+
+impl LineFormat for JsonLines {}
+
+impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
+    type Dialect = Self;
+    type Decoder = Self;
+
+    fn sniff(&self, head: &Head) -> Result<Sniffed<Self>> {
+        let (len, shape) = (head.after_titles(0), Shape::of::<T>());
+        let rest = head.bytes[len..].trim_ascii_start();
+        let first = &rest[..frame_line(rest, true).map_or(0, |line| line.content)];
+        let wants_objects = matches!(shape.leaf, Leaf::Struct(_) | Leaf::Map) && !shape.list;
+        let spans_lines = || {
+            first.len() < rest.len()
+                && serde_json::from_slice::<IgnoredAny>(first).is_err_and(|error| error.is_eof())
+        };
+        ensure!(
+            !(first.starts_with(b"[") && (wants_objects || spans_lines())),
+            "this is a JSON array, not one value per line; read it with `Json::read`"
+        );
+        ensure!(
+            first.trim_ascii_end() != b"{",
+            "this JSON is spread over many lines, and JSON Lines has each value on one"
+        );
+        Ok(Sniffed { dialect: *self, len, wrapping: head.wrapping(&[]) })
+    }
+
+    fn decoder(&self, _: &Self, _: &Spelling) -> Result<Self> {
+        Ok(*self)
+    }
+}
+
+impl Framer for JsonLines {
+    #[inline]
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+        Ok(frame_line(bytes, at_end).map(|line| Frame {
+            blank: bytes[..line.content].trim_ascii_start().is_empty(),
+            ..line
+        }))
+    }
+}
+
+impl<T: DeserializeOwned> Decoder<T> for JsonLines {
+    #[inline]
+    fn decode(&self, record: Record) -> Result<T> {
+        super::decode(record, true)
+    }
+}
+
+impl Envelope for JsonLines {}
+
+impl<T: Serialize> WriteFormat<T> for JsonLines {
+    #[inline]
+    fn encode(&self, item: &T, style: &Style, Output { bytes, .. }: &mut Output) -> Result<()> {
+        let start = bytes.len();
+        super::encode(item, bytes)?;
+        bytes.extend_from_slice(style.line_end.as_bytes());
+        encode_tail(bytes, start, style.encoding)
+    }
+}

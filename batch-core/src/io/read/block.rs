@@ -1,0 +1,137 @@
+//! The raw records that one worker has, and decoding them.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use batch_store::{Progress, Slot, StepFile, Value, Wrapping};
+use encoding_rs::UTF_8;
+
+use super::input::Offset;
+use super::open::{Findings, OpenFile};
+use crate::io::format::{Decoder, ReadFormat, Record};
+use crate::pipeline::Lane;
+use crate::pipeline::parts::{Files, Flow, Records};
+use crate::value;
+
+/// The number of the next file to read from and, once that is open, where in it.
+pub type Position<D> = (u32, Option<(Offset, Findings<D>)>);
+
+pub struct Span {
+    pub bytes: Range<usize>,
+    pub line_breaks: u64,
+    /// Its number in its file.
+    pub number: u64,
+    /// An index into the block's files.
+    pub file: u32,
+    pub unterminated: bool,
+}
+
+pub struct ChunkEnd {
+    pub file_number: u32,
+    /// With an index into the block's files.
+    pub within: Option<(Offset, usize)>,
+    pub progress: Option<Progress>,
+}
+
+pub struct FileBlock<T, F: ReadFormat<T>> {
+    pub files: Vec<Arc<OpenFile<T, F>>>,
+    /// Only grows, so that it is zeroed only once. `..framed` is records, `framed..filled` the rest.
+    pub buffer: Vec<u8>,
+    pub framed: usize,
+    pub filled: usize,
+    pub records: Vec<Span>,
+    pub chunk_ends: Vec<ChunkEnd>,
+    /// The files that ended, each with its chunk.
+    pub finished: Vec<(usize, Slot, StepFile)>,
+}
+
+impl<T, F: ReadFormat<T>> Default for FileBlock<T, F> {
+    fn default() -> Self {
+        let (files, buffer, records, chunk_ends, finished) = Default::default();
+        Self { files, buffer, framed: 0, filled: 0, records, chunk_ends, finished }
+    }
+}
+
+impl<T, F: ReadFormat<T>> FileBlock<T, F> {
+    /// Space for `len` more bytes.
+    pub fn room(&mut self, len: usize) -> &mut [u8] {
+        let end = self.filled + len;
+        if self.buffer.len() < end {
+            self.buffer.resize(end, 0);
+        }
+        &mut self.buffer[self.filled..end]
+    }
+
+    pub fn unframed(&self) -> &[u8] {
+        &self.buffer[self.framed..self.filled]
+    }
+
+    /// `text` is the buffer if that is known to be text, and otherwise empty.
+    #[inline]
+    pub fn decode(&self, record: usize, text: &str) -> Result<T> {
+        let Span { bytes, file, unterminated, .. } = &self.records[record];
+        let OpenFile { decoder, encoding, .. } = &*self.files[*file as usize];
+        decoder.decode(Record {
+            bytes: &self.buffer[bytes.clone()],
+            text: text.get(bytes.clone()),
+            encoding,
+            unterminated: *unterminated,
+        })
+    }
+}
+
+impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
+    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
+        let ChunkEnd { file_number, within, progress } = self.chunk_ends[chunk];
+        let within = within.map(|(offset, file)| (offset, &self.files[file].findings));
+        Ok((value::encode(&(file_number, within))?, progress))
+    }
+
+    fn position(&self, record: usize) -> Option<String> {
+        let position =
+            |span: &Span| self.files[span.file as usize].position(span.line_breaks, span.number);
+        Some(self.records.get(record).map_or_else(|| "the end of the input".into(), position))
+    }
+
+    fn raw(&self, record: usize) -> Option<(&[u8], &Wrapping)> {
+        self.records.get(record).map(|span| {
+            (&self.buffer[span.bytes.clone()], &self.files[span.file as usize].findings.wrapping)
+        })
+    }
+
+    fn files_read(&self, chunk: usize, files: &mut Files) {
+        let from = self.finished.partition_point(|finished| finished.0 < chunk);
+        files.extend(
+            self.finished[from..]
+                .iter()
+                .take_while(|finished| finished.0 == chunk)
+                .map(|(_, slot, file)| (*slot, file.clone())),
+        );
+    }
+}
+
+pub struct FileFlow<T, F>(pub PhantomData<fn() -> (T, F)>);
+
+impl<T, F: ReadFormat<T>> Flow for FileFlow<T, F> {
+    type Block = FileBlock<T, F>;
+    type Item = T;
+
+    #[inline]
+    fn run(
+        &self,
+        block: &mut Self::Block,
+        lane: &mut Lane,
+        out: impl FnMut(T, &mut Lane) -> Result<()>,
+    ) {
+        // One check of the whole block is much faster than one per record.
+        let bytes = &block.buffer[..block.framed];
+        let may_be_text = block.files.iter().all(|file| file.encoding == UTF_8) || bytes.is_ascii();
+        let text = may_be_text
+            .then(|| simdutf8::basic::from_utf8(bytes).ok())
+            .flatten()
+            .unwrap_or_default();
+        lane.read_each(|record| block.decode(record, text), out);
+    }
+}

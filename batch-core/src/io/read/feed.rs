@@ -1,0 +1,300 @@
+//! Cutting files into records, in order.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use batch_store::{Progress, StepFile};
+
+use super::FileReader;
+use super::block::{ChunkEnd, FileBlock, Position, Span};
+use super::open::Current;
+use crate::disk::extend_checksum;
+use crate::engine::StepRun;
+use crate::io::format::{Frame, Framer, ReadFormat, frame_line};
+use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
+use crate::text::{count, quoted};
+use crate::work::Ambient;
+
+const READ_BYTES: usize = 64 << 10;
+/// Small enough that a block and its output stay in a core's cache.
+const BLOCK_BYTES: usize = 256 << 10;
+
+pub struct FileFeed<T, F: ReadFormat<T>> {
+    reader: FileReader<T, F>,
+    step: Arc<StepRun>,
+    ambient: Arc<Ambient>,
+    part: u32,
+    paths: Vec<PathBuf>,
+    /// Of the file that is open, or is to be opened next.
+    file_number: u32,
+    current: Option<Current<T, F>>,
+    progress: Option<Progress>,
+    /// Bytes that were read for the last block and belong to the next.
+    carry: Vec<u8>,
+}
+
+/// What lies at the start of the unframed bytes.
+enum Next {
+    Frame(Frame),
+    /// The lines of the trailer, and the end of the file.
+    Trailer(Vec<String>),
+    End,
+    NeedsBytes,
+}
+
+impl<T, F: ReadFormat<T>> FileFeed<T, F> {
+    pub fn open(reader: FileReader<T, F>, opening: &mut Opening) -> Result<Self> {
+        let (part, step) = (opening.number(Part::Source), opening.step().clone());
+        let paths = reader.list(part, opening)?;
+        let (file_number, within): Position<F::Dialect> = opening.position()?.unwrap_or_default();
+        let current = paths
+            .get(file_number as usize)
+            .map(|path| reader.open(&step, path, within))
+            .transpose()?;
+        Ok(Self {
+            reader,
+            step,
+            ambient: Ambient::current(),
+            part,
+            paths,
+            file_number,
+            current,
+            progress: None,
+            carry: Vec::new(),
+        })
+    }
+
+    /// Frames records of one file until the block has `wanted`; returns whether the file has ended.
+    fn frame_records(
+        &self,
+        current: &mut Current<T, F>,
+        block: &mut FileBlock<T, F>,
+        wanted: usize,
+    ) -> Result<bool> {
+        let (mut digested, file) = (block.framed, block.files.len() as u32 - 1);
+        let trailer = loop {
+            let rest = block.unframed();
+            // A last record without a terminator must be committed with the end of its file, or
+            // a restart could not tell that it has grown.
+            if block.records.len() >= wanted && !(current.at_end && rest.is_empty()) {
+                digest(current, block, digested);
+                return Ok(false);
+            }
+            let place =
+                || current.file.position(current.offset.line_breaks, current.offset.records);
+            match self.next(current, rest).with_context(place)? {
+                Next::Frame(Frame { content, len, line_breaks, blank }) => {
+                    let offset = &mut current.offset;
+                    if blank {
+                        current.blanks += 1;
+                    } else {
+                        let (bytes, unterminated) = (
+                            block.framed..block.framed + content,
+                            current.at_end && content == rest.len(),
+                        );
+                        block.records.push(Span {
+                            bytes,
+                            line_breaks: offset.line_breaks,
+                            number: offset.records,
+                            file,
+                            unterminated,
+                        });
+                        offset.records += 1;
+                    }
+                    block.framed += len;
+                    offset.line_breaks += line_breaks;
+                }
+                Next::NeedsBytes => {
+                    digest(current, block, digested);
+                    self.refill(current, block)?;
+                    digested = block.framed;
+                }
+                Next::Trailer(lines) => break Some(lines),
+                Next::End => break None,
+            }
+        };
+        block.framed = block.filled;
+        digest(current, block, digested);
+        self.check_trailer(trailer, current.offset.records)
+            .with_context(|| current.file.name.display().to_string())
+            .map(|()| true)
+    }
+
+    #[inline]
+    fn next(&self, current: &Current<T, F>, rest: &[u8]) -> Result<Next> {
+        let next = match (rest, current.file.trailer.first()) {
+            ([], _) if current.at_end => return Ok(Next::End),
+            ([], _) => return Ok(Next::NeedsBytes),
+            (_, Some(first)) if let Some(trailer) = trailer_at(current, rest, first) => trailer,
+            _ => current
+                .file
+                .findings
+                .dialect
+                .frame(rest, current.at_end)?
+                .map_or(Next::NeedsBytes, Next::Frame),
+        };
+        let limit = self.reader.max_record_bytes;
+        match next {
+            Next::Frame(frame) if frame.content <= limit => Ok(next),
+            // The frame may be whole but for its terminator.
+            Next::NeedsBytes | Next::Trailer(_) if rest.len() <= limit.saturating_add(2) => {
+                Ok(next)
+            }
+            _ => Err(anyhow!(
+                "this record is longer than {limit} bytes; look for a quote that is never closed, or raise `.max_record_bytes(..)`"
+            )),
+        }
+    }
+
+    fn refill(&self, current: &mut Current<T, F>, block: &mut FileBlock<T, F>) -> Result<()> {
+        self.ambient.check()?;
+        // Blank lines after the last record need no keeping, however many there are.
+        let keep = block.records.last().map_or(0, |last| last.bytes.end);
+        let unframed = block.framed..block.filled;
+        (block.framed, block.filled) = (keep, keep + unframed.len());
+        block.buffer.copy_within(unframed.clone(), keep);
+        // A long record is scanned again after each refill; doubling keeps that linear.
+        loop {
+            let len = current.input.read(block.room(READ_BYTES))?;
+            block.filled += len;
+            current.at_end = len == 0;
+            let pending = block.filled - block.framed;
+            if len == 0
+                || unframed.len() < READ_BYTES
+                || pending >= unframed.len() * 2
+                || pending > self.reader.max_record_bytes
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    fn check_trailer(&self, lines: Option<Vec<String>>, records: u64) -> Result<()> {
+        match (lines, &self.reader.check_trailer) {
+            (None, _) if let Some(first) = self.reader.trailer.first() => {
+                bail!(
+                    "the file does not end with its trailer, which starts with {}; it may have been cut off",
+                    quoted(first)
+                )
+            }
+            (lines, Some(check)) => check(&lines.unwrap_or_default(), records)
+                .context("the trailer does not fit the file"),
+            (_, None) => Ok(()),
+        }
+    }
+
+    fn close(&mut self, current: &Current<T, F>, block: &mut FileBlock<T, F>) {
+        if current.blanks > 0 {
+            tracing::info!(
+                "passed over {} in {}",
+                count(current.blanks, "empty row"),
+                current.file.name.display()
+            );
+        }
+        let evidence = current.input.evidence(current.offset).map(StepFile::Read);
+        block.finished.extend(
+            evidence.map(|file| (block.chunk_ends.len(), (self.part, self.file_number), file)),
+        );
+        self.file_number += 1;
+    }
+}
+
+/// Moves the offset past the framed bytes from `from` on.
+fn digest<T, F: ReadFormat<T>>(current: &mut Current<T, F>, block: &FileBlock<T, F>, from: usize) {
+    current.offset.checksum =
+        extend_checksum(current.offset.checksum, &block.buffer[from..block.framed]);
+    current.offset.bytes += (block.framed - from) as u64;
+}
+
+/// The trailer, if `rest` is it; or that this cannot be told yet. A record may start like it too.
+fn trailer_at<T, F: ReadFormat<T>>(
+    current: &Current<T, F>,
+    mut rest: &[u8],
+    first: &[u8],
+) -> Option<Next> {
+    let starts = |line: &[u8], start: &[u8]| {
+        line.starts_with(start)
+            || line.strip_prefix(b"\"").is_some_and(|line| line.starts_with(start))
+    };
+    if rest.len() > first.len() && !starts(rest, first) {
+        return None;
+    }
+    let (mut expected, mut lines) = (current.file.trailer.iter(), Vec::new());
+    while !rest.is_empty() {
+        let Some(Frame { content, len, .. }) = frame_line(rest, current.at_end) else {
+            return Some(Next::NeedsBytes);
+        };
+        if rest[..content].iter().any(|byte| !b" \t,;|".contains(byte)) {
+            expected.next().filter(|start| starts(&rest[..content], start))?;
+            lines.push(
+                current
+                    .file
+                    .encoding
+                    .decode_without_bom_handling_and_without_replacement(&rest[..content])?
+                    .into_owned(),
+            );
+        }
+        rest = &rest[len..];
+    }
+    if current.at_end {
+        expected.next().is_none().then_some(Next::Trailer(lines))
+    } else {
+        Some(Next::NeedsBytes)
+    }
+}
+
+impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
+    type Block = FileBlock<T, F>;
+
+    fn begin(&mut self, block: &mut Self::Block) {
+        block.files.clear();
+        block.files.extend(self.current.as_ref().map(|current| current.file.clone()));
+        block.records.clear();
+        block.chunk_ends.clear();
+        block.finished.clear();
+        (block.framed, block.filled) = (0, 0);
+        block.room(self.carry.len()).copy_from_slice(&self.carry);
+        block.filled = self.carry.len();
+    }
+
+    fn read_chunk(
+        &mut self,
+        block: &mut Self::Block,
+        limit: &ChunkLimit,
+        _: &mut u64,
+    ) -> Result<usize> {
+        let first = block.records.len();
+        let wanted = first.saturating_add(limit.records);
+        while block.records.len() < wanted
+            && let Some(path) = self.paths.get(self.file_number as usize)
+        {
+            let mut current = match self.current.take() {
+                Some(current) => current,
+                None => self
+                    .reader
+                    .open(&self.step, path, None)
+                    .inspect(|opened| block.files.push(opened.file.clone()))?,
+            };
+            let ended = self.frame_records(&mut current, block, wanted)?;
+            self.progress = current.input.progress(current.offset);
+            if ended { self.close(&current, block) } else { self.current = Some(current) }
+        }
+        let by_files = Progress { done: self.file_number.into(), total: self.paths.len() as u64 };
+        block.chunk_ends.push(ChunkEnd {
+            file_number: self.file_number,
+            within: self.current.as_ref().map(|current| (current.offset, block.files.len() - 1)),
+            progress: if self.paths.len() > 1 { Some(by_files) } else { self.progress },
+        });
+        Ok(block.records.len() - first)
+    }
+
+    fn is_full(&self, block: &Self::Block) -> bool {
+        block.framed >= BLOCK_BYTES
+    }
+
+    fn end(&mut self, block: &Self::Block) {
+        self.carry.clear();
+        self.carry.extend_from_slice(block.unframed());
+    }
+}

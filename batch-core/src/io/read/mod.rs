@@ -1,0 +1,155 @@
+//! Files as the source of a pipeline: framing in order, decoding in parallel.
+
+mod block;
+mod feed;
+mod input;
+mod open;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use self::block::{FileBlock, FileFlow};
+use self::feed::FileFeed;
+use super::format::{LineFormat, ReadFormat, Tabular, TextOptions};
+use crate::pipeline::parts::Opening;
+use crate::pipeline::{Items, Pipeline, Source};
+
+const MAX_RECORD_BYTES: usize = 16 << 20;
+
+type TrailerCheck = Box<dyn Fn(&[String], u64) -> Result<()> + Send>;
+
+/// A [`Pipeline`] that reads items of type `T` from files in format `F`.
+///
+/// It is also a plain iterator, for a lookup table:
+///
+/// ```
+/// use std::collections::HashMap;
+/// use batch_core::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("rates.csv");
+/// std::fs::write(&path, "USD,92\nGBP,117\n")?;
+/// let rates: HashMap<String, u32> = Csv::read(&path).into_iter().collect::<Result<_>>()?;
+/// assert_eq!(rates["GBP"], 117);
+/// # Result::<()>::Ok(())
+/// ```
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
+pub struct FileReader<T, F> {
+    path: PathBuf,
+    pub(super) format: F,
+    glob: bool,
+    text: TextOptions,
+    max_record_bytes: usize,
+    title_rows: Option<usize>,
+    trailer: Vec<String>,
+    check_trailer: Option<TrailerCheck>,
+    item: PhantomData<fn() -> T>,
+}
+
+impl<T, F> FileReader<T, F> {
+    pub(super) fn new(path: &Path, format: F) -> Self {
+        let (text, title_rows, trailer, check_trailer) = Default::default();
+        Self {
+            path: path.into(),
+            format,
+            glob: false,
+            text,
+            max_record_bytes: MAX_RECORD_BYTES,
+            title_rows,
+            trailer,
+            check_trailer,
+            item: PhantomData,
+        }
+    }
+
+    /// Takes the path as a pattern such as `in/*.csv`, and reads the matches in the order of their
+    /// names. The list is made once, without the step's own outputs, and must not be empty.
+    pub fn glob(self) -> Self {
+        Self { glob: true, ..self }
+    }
+
+    /// Declares the encoding by its label, such as `Shift_JIS` or `windows-1252`. The default is
+    /// UTF-8, and a byte order mark overrules either.
+    pub fn encoding(mut self, label: impl Into<String>) -> Self {
+        self.text.encoding = Some(label.into());
+        self
+    }
+
+    /// Refuses a record that is longer than this. The default is 16 MiB.
+    pub fn max_record_bytes(self, limit: usize) -> Self {
+        Self { max_record_bytes: limit, ..self }
+    }
+}
+
+impl<T, F: LineFormat> FileReader<T, F> {
+    /// Passes over exactly this many lines at the top of each file.
+    pub fn title_rows(self, lines: usize) -> Self {
+        Self { title_rows: Some(lines), ..self }
+    }
+
+    /// Declares that each file ends with lines that start like these, and are no records. A file
+    /// that lacks them fails the step.
+    pub fn trailer(self, starts: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { trailer: starts.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Checks each file's [trailer](Self::trailer) lines against its number of records.
+    pub fn check_trailer(
+        self,
+        check: impl Fn(&[String], u64) -> Result<()> + Send + 'static,
+    ) -> Self {
+        Self { check_trailer: Some(Box::new(check)), ..self }
+    }
+}
+
+impl<T, F: Tabular> FileReader<T, F> {
+    /// Declares how jiff's `Date` and `DateTime` fields are written, as in `dd/MM/yyyy` or
+    /// `yyyyMMdd HH:mm`. Call it again if the file has several formats.
+    pub fn date_format(mut self, pattern: impl Into<String>) -> Self {
+        self.text.date_formats.push(pattern.into());
+        self
+    }
+
+    /// Declares the decimal mark, `'.'` or `','`. The other one may then group thousands.
+    pub fn decimal_mark(mut self, mark: char) -> Self {
+        self.text.decimal_mark = Some(mark);
+        self
+    }
+}
+
+impl<T, F: ReadFormat<T>> Pipeline for FileReader<T, F> {
+    type Item = T;
+    type Feed = FileFeed<T, F>;
+    type Flow = FileFlow<T, F>;
+
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+        Ok((FileFeed::open(self, opening)?, FileFlow(PhantomData)))
+    }
+}
+
+impl<T, F: ReadFormat<T>> Source for FileReader<T, F> {
+    fn take(block: &mut FileBlock<T, F>, record: usize) -> Result<T> {
+        block.decode(record, "")
+    }
+}
+
+impl<T, F: ReadFormat<T>> IntoIterator for FileReader<T, F> {
+    type Item = Result<T>;
+    type IntoIter = Items<Self>;
+
+    fn into_iter(self) -> Items<Self> {
+        Items::new(self)
+    }
+}
+
+impl<T, F: fmt::Debug> fmt::Debug for FileReader<T, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileReader")
+            .field("path", &self.path)
+            .field("format", &self.format)
+            .finish_non_exhaustive()
+    }
+}

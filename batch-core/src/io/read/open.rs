@@ -1,0 +1,164 @@
+//! Finding a reader's files, and opening one at its start or at a checkpoint.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use batch_store::{FileStamp, StepFile, Wrapping};
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+
+use super::FileReader;
+use super::input::{Input, Offset};
+use crate::engine::StepRun;
+use crate::io::charset::{self, BYTE_ORDER_MARK};
+use crate::io::format::{HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::pipeline::parts::Opening;
+
+/// What is fixed for a file once it has been opened.
+#[derive(Serialize, Deserialize)]
+pub struct Findings<D> {
+    pub dialect: D,
+    pub wrapping: Wrapping,
+    pub proof: Option<FileStamp>,
+}
+
+/// What all blocks of a file share.
+pub struct OpenFile<T, F: ReadFormat<T>> {
+    pub name: PathBuf,
+    pub encoding: &'static Encoding,
+    pub findings: Findings<F::Dialect>,
+    pub decoder: F::Decoder,
+    /// How each trailer line starts, in the file's encoding.
+    pub trailer: Vec<Vec<u8>>,
+}
+
+impl<T, F: ReadFormat<T>> OpenFile<T, F> {
+    pub fn position(&self, line_breaks: u64, records: u64) -> String {
+        // A file without line ends is all one line.
+        let (unit, before) =
+            if line_breaks < records { ("record", records) } else { ("line", line_breaks) };
+        format!("{}, {unit} {}", self.name.display(), before + 1)
+    }
+}
+
+/// The file being read.
+pub struct Current<T, F: ReadFormat<T>> {
+    pub input: Input,
+    pub file: Arc<OpenFile<T, F>>,
+    pub offset: Offset,
+    pub at_end: bool,
+    pub blanks: u64,
+}
+
+impl<T, F: ReadFormat<T>> FileReader<T, F> {
+    pub(super) fn list(&self, part: u32, opening: &mut Opening) -> Result<Vec<PathBuf>> {
+        if !self.glob {
+            return Ok(vec![self.path.clone()]);
+        }
+        let input = |file: &StepFile| match file {
+            StepFile::Listed(path) => Some(path.clone()),
+            StepFile::Read(read) => Some(read.path.clone()),
+            StepFile::Written(_) => None,
+        };
+        let mut paths: Vec<PathBuf> = opening.recorded_files(part).filter_map(input).collect();
+        if paths.is_empty() {
+            let (disk, pattern) = (opening.step().settings().disk.clone(), self.path.display());
+            for found in disk.glob(&self.path).with_context(|| format!("cannot list {pattern}"))? {
+                let resolved = disk
+                    .resolve(&found)
+                    .with_context(|| format!("cannot read {}", found.display()))?;
+                if !opening.claims.iter().any(|claim| claim(&resolved)) {
+                    paths.push(std::path::absolute(found)?);
+                }
+            }
+            ensure!(!paths.is_empty(), "no file matches {pattern}");
+            opening.files.extend(
+                (0..)
+                    .zip(&paths)
+                    .map(|(index, path)| ((part, index), StepFile::Listed(path.clone()))),
+            );
+        }
+        Ok(paths)
+    }
+
+    pub(super) fn open(
+        &self,
+        step: &StepRun,
+        name: &Path,
+        resume: Option<(Offset, Findings<F::Dialect>)>,
+    ) -> Result<Current<T, F>> {
+        let (declared, spelling) = self.text.resolve()?;
+        let mut input = Input::open(step, name, declared, F::FRAMES_MULTI_BYTE)?;
+        let encode = |start: &String| {
+            let mut bytes = Vec::new();
+            charset::encode(start, input.encoding, None, &mut bytes).map(|()| bytes)
+        };
+        let trailer = self.trailer.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
+        let in_file = || name.display().to_string();
+        let (offset, findings) = match resume {
+            Some((offset, findings)) => {
+                input.resume(offset, findings.proof)?;
+                (offset, Findings { proof: input.proof, ..findings })
+            }
+            None => {
+                let bytes = input.take(HEAD_BYTES)?;
+                self.read_head(&mut input, bytes, &trailer).with_context(in_file)?
+            }
+        };
+        let decoder = self.format.decoder(&findings.dialect, &spelling).with_context(in_file)?;
+        let file = Arc::new(OpenFile {
+            name: name.into(),
+            encoding: input.encoding,
+            findings,
+            decoder,
+            trailer,
+        });
+        Ok(Current { input, file, offset, at_end: false, blanks: 0 })
+    }
+
+    fn read_head(
+        &self,
+        input: &mut Input,
+        bytes: Vec<u8>,
+        trailer: &[Vec<u8>],
+    ) -> Result<(Offset, Findings<F::Dialect>)> {
+        let (mark, &mut Input { encoding, transcoded, proof, .. }) =
+            (BYTE_ORDER_MARK.as_bytes(), &mut *input);
+        let unmarked = bytes.strip_prefix(mark).unwrap_or(&bytes);
+        ensure!(
+            !matches!(unmarked, [_, 0, _, 0, ..] | [0, _, 0, _, ..]),
+            "the file looks like UTF-16 without a byte order mark; name its encoding, as in `.encoding(\"UTF-16LE\")`"
+        );
+        let head = Head {
+            path: &input.name,
+            bytes: unmarked,
+            whole: bytes.len() < HEAD_BYTES,
+            encoding,
+            transcoded,
+            title_rows: self.title_rows,
+        };
+        let Sniffed { dialect, len, mut wrapping } = self.format.sniff(&head)?;
+        ensure!(
+            head.whole || len < unmarked.len(),
+            "the lines before the first record are longer than {HEAD_BYTES} bytes"
+        );
+        // The mark makes the rejects readable whatever encoding the reader declares.
+        if encoding == encoding_rs::UTF_8 && self.text.resolve()?.0 != encoding {
+            wrapping.before.splice(..0, mark.iter().copied());
+        }
+        wrapping
+            .after
+            .extend(trailer.iter().flat_map(|start| start.iter().chain(&wrapping.between)));
+
+        let header = &bytes[..bytes.len() - unmarked.len() + len];
+        let offset = Offset {
+            bytes: header.len() as u64,
+            checksum: crc32fast::hash(header),
+            line_breaks: count_line_breaks(header),
+            records: 0,
+        };
+        input.put_back(bytes, offset.bytes as usize);
+        Ok((offset, Findings { dialect, wrapping, proof }))
+    }
+}

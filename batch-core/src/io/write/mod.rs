@@ -1,0 +1,182 @@
+//! Files as the destination of a pipeline: encoding in parallel, appending in order.
+
+mod encoder;
+mod names;
+mod staged;
+mod target;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use batch_store::Value;
+use serde::{Deserialize, Serialize};
+
+use self::encoder::FileEncoder;
+use self::names::Names;
+use self::target::FileTarget;
+use super::charset::is_utf16;
+use super::compression::Compression;
+use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
+use crate::pipeline::parts::{Destination, Opening, Recovery};
+
+type Amount<T> = Box<dyn Fn(&T) -> i128 + Send + Sync>;
+type Footer = Box<dyn Fn(&Totals) -> String + Send>;
+
+/// A [`Destination`] that writes items of type `T` to files in format `F`, each exactly once.
+///
+/// A file replaces any earlier one of its name, atomically and only when it is whole.
+///
+/// ```
+/// use batch_core::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = |name| folder.path().join(name);
+/// let parts = Csv::create(path("pay.csv"))
+///     .roll_every(2)
+///     .sum(|payment: &(&str, i64)| payment.1)
+///     .footer(|totals| format!("END,{},{}", totals.items, totals.sums[0]));
+/// vec![("a", 5), ("b", 7), ("c", 1)].write(parts)?;
+/// assert_eq!(std::fs::read_to_string(path("pay-0001.csv"))?, "a,5\nb,7\nEND,2,12\n");
+/// # Result::<()>::Ok(())
+/// ```
+#[must_use = "nothing is written until it is given to a pipeline's `write`"]
+pub struct FileWriter<T, F> {
+    path: PathBuf,
+    pub(super) format: F,
+    pub(super) style: Style,
+    text: TextOptions,
+    items_per_file: Option<u64>,
+    title: Option<String>,
+    amounts: Vec<Amount<T>>,
+    footer: Option<Footer>,
+}
+
+/// What one file holds, for its [footer](FileWriter::footer).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The number of items.
+    pub items: u64,
+    /// One for each [`sum`](FileWriter::sum), in their order.
+    pub sums: Vec<i128>,
+}
+
+impl<T, F> FileWriter<T, F> {
+    pub(super) fn new(path: &Path, format: F) -> Self {
+        let (style, text, items_per_file, title, amounts, footer) = Default::default();
+        Self { path: path.into(), format, style, text, items_per_file, title, amounts, footer }
+    }
+
+    /// Starts a new file after this many items: `out.csv` becomes `out-0001.csv` and so on.
+    ///
+    /// The files replace an earlier set, so any that it had beyond the last new one are removed.
+    pub fn roll_every(self, items: u64) -> Self {
+        Self { items_per_file: Some(items.max(1)), ..self }
+    }
+}
+
+impl<T, F: LineFormat> FileWriter<T, F> {
+    /// Sets the encoding by its label, such as `Shift_JIS`. The default is UTF-8.
+    pub fn encoding(mut self, label: impl Into<String>) -> Self {
+        self.text.encoding = Some(label.into());
+        self
+    }
+
+    /// Sets what ends each record, such as `"\r\n"`. The default is `"\n"`.
+    pub fn line_end(mut self, end: &'static str) -> Self {
+        self.style.line_end = end;
+        self
+    }
+
+    /// Puts these lines, exactly as they are, at the top of each file.
+    pub fn title(self, lines: impl Into<String>) -> Self {
+        Self { title: Some(lines.into()), ..self }
+    }
+
+    /// Puts the lines that `footer` makes, exactly as they are, at the end of each file.
+    pub fn footer(self, footer: impl Fn(&Totals) -> String + Send + 'static) -> Self {
+        Self { footer: Some(Box::new(footer)), ..self }
+    }
+
+    /// Adds up a number over each file's items, for its footer. The sum is part of the checkpoint.
+    pub fn sum<N: Into<i128>>(mut self, amount: impl Fn(&T) -> N + Send + Sync + 'static) -> Self {
+        self.amounts.push(Box::new(move |item| amount(item).into()));
+        self
+    }
+}
+
+impl<T, F: Tabular> FileWriter<T, F> {
+    /// Writes jiff's `Date` fields in this format, such as `yyyyMMdd`; or `DateTime` fields, if it
+    /// has a time of day. The default is ISO 8601.
+    pub fn date_format(mut self, pattern: impl Into<String>) -> Self {
+        self.text.date_formats.push(pattern.into());
+        self
+    }
+
+    /// Sets the decimal mark of floats and `Decimal`s, `'.'` or `','`.
+    pub fn decimal_mark(mut self, mark: char) -> Self {
+        self.text.decimal_mark = Some(mark);
+        self
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
+    type Encoder = FileEncoder<T, F>;
+    type Target = FileTarget<F>;
+    const RECOVERY: Recovery = Recovery::Rewinds;
+
+    fn claim(&self, opening: &mut Opening) {
+        if let Ok(names) = Names::new(opening.step(), &self.path, self.items_per_file.is_some()) {
+            opening.claims.push(Box::new(move |path| names.includes(path)));
+        }
+    }
+
+    fn prepare(
+        self,
+        opening: &mut Opening,
+        saved: Option<&Value>,
+    ) -> Result<(Self::Encoder, Self::Target)> {
+        let Self { path, format, mut style, text, items_per_file, title, amounts, footer } = self;
+        let mut check = || {
+            (style.encoding, style.spelling) = text.resolve()?;
+            style.byte_order_mark = is_utf16(style.encoding)
+                || (style.byte_order_mark && style.encoding == encoding_rs::UTF_8);
+            format.check(&style)?;
+            anyhow::Ok((
+                Names::new(opening.step(), &path, items_per_file.is_some())?,
+                Compression::of(&path)?,
+            ))
+        };
+        let (names, compression) =
+            check().with_context(|| format!("cannot write {}", path.display()))?;
+        let plan = target::Plan {
+            format: format.clone(),
+            style: style.clone(),
+            compression,
+            items_per_file,
+            title,
+            sums: amounts.len(),
+            footer,
+        };
+        Ok((
+            FileEncoder {
+                format,
+                style,
+                amounts,
+                compression: compression.filter(|_| items_per_file.is_none()),
+            },
+            FileTarget::open(plan, names, opening, saved)?,
+        ))
+    }
+}
+
+impl<T, F: fmt::Debug> fmt::Debug for FileWriter<T, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileWriter")
+            .field("path", &self.path)
+            .field("format", &self.format)
+            .finish_non_exhaustive()
+    }
+}

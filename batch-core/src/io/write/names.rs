@@ -1,0 +1,90 @@
+//! What a writer's files are called.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::engine::StepRun;
+use crate::io::compression::uncompressed_name;
+
+/// Leaves room for our additions within the usual limit of 255 bytes.
+const LONGEST_NAME: usize = 200;
+
+pub struct Names {
+    /// Resolved.
+    path: PathBuf,
+    /// With rolling: what comes before and after a file's number.
+    around_number: Option<(Vec<u8>, Vec<u8>)>,
+    /// What cannot resume needs no name of its own, and so leaves no litter after a crash.
+    key: Option<u64>,
+}
+
+impl Names {
+    pub(super) fn new(step: &StepRun, name: &Path, rolling: bool) -> Result<Self> {
+        let disk = &step.settings().disk;
+        disk.stamp(name)?;
+        let path = disk.resolve(name).context("its folder cannot be reached")?;
+        let around_number = rolling.then(|| {
+            let stem = uncompressed_name(&path).file_stem().unwrap_or_default().as_bytes();
+            ([stem, b"-"].concat(), file_name(&path)[stem.len()..].to_vec())
+        });
+        Ok(Self { path, around_number, key: step.is_recorded().then_some((step.key >> 80) as u64) })
+    }
+
+    /// The final name of the file with this index.
+    pub fn destination(&self, index: u32) -> PathBuf {
+        match &self.around_number {
+            Some((before, after)) => {
+                self.sibling(&[before, format!("{:04}", index + 1).as_bytes(), after])
+            }
+            None => self.path.clone(),
+        }
+    }
+
+    pub fn temporary(&self, index: u32) -> PathBuf {
+        let key = self.key.map(|key| format!("{key:012x}.")).unwrap_or_default();
+        self.hidden(&if index == 0 { format!("{key}tmp") } else { format!("{key}{index}.tmp") })
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.hidden("lock")
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    pub fn includes(&self, path: &Path) -> bool {
+        let Some((before, after)) = &self.around_number else { return path == self.path };
+        let number = file_name(path)
+            .strip_prefix(&before[..])
+            .and_then(|rest| rest.strip_suffix(&after[..]));
+        path.parent() == self.path.parent()
+            && number
+                .is_some_and(|number| number.len() >= 4 && number.iter().all(u8::is_ascii_digit))
+    }
+
+    /// `.name.suffix`, which globs and most listings pass over.
+    fn hidden(&self, suffix: &str) -> PathBuf {
+        let name = file_name(&self.path);
+        let kept = str::from_utf8(name)
+            .map_or(name.len().min(LONGEST_NAME), |name| name.floor_char_boundary(LONGEST_NAME));
+        // Long names may differ only in what is cut off.
+        let rest = if kept < name.len() {
+            format!("{:08x}", crc32fast::hash(name))
+        } else {
+            String::new()
+        };
+        self.sibling(&[b".", &name[..kept], rest.as_bytes(), b".", suffix.as_bytes()])
+    }
+
+    fn sibling(&self, parts: &[&[u8]]) -> PathBuf {
+        self.path.with_file_name(OsString::from_vec(parts.concat()))
+    }
+}
+
+fn file_name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}

@@ -1,0 +1,216 @@
+//! The half of a file writer that works in order: headers, rolling, footers.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use batch_store::{Counts, FileWritten, Value};
+use serde::{Deserialize, Serialize};
+
+use super::encoder::Encoded;
+use super::names::Names;
+use super::staged::Staged;
+use super::{Footer, Totals};
+use crate::engine::Refusal;
+use crate::io::charset::{BYTE_ORDER_MARK, encode_tail};
+use crate::io::compression::Compression;
+use crate::io::format::{Columns, Envelope, Style};
+use crate::pipeline::parts::{Delivery, Files, Opening, Published, Syncer, Target, restore};
+use crate::value::{self, fingerprint};
+
+/// A writer's options, checked.
+pub struct Plan<F> {
+    pub format: F,
+    pub style: Style,
+    pub compression: Option<Compression>,
+    pub items_per_file: Option<u64>,
+    pub title: Option<String>,
+    pub sums: usize,
+    pub footer: Option<Footer>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    /// Of the options that decide how records look, which one file must not mix.
+    looks: u64,
+    /// Known from the first item on.
+    columns: Option<Columns>,
+    /// Of the last file.
+    totals: Totals,
+}
+
+pub struct FileTarget<F> {
+    plan: Plan<F>,
+    staged: Staged,
+    state: State,
+    /// Whether the columns are only known from an earlier execution, perhaps of another build.
+    inherited: bool,
+}
+
+impl<F: Envelope> FileTarget<F> {
+    pub fn open(
+        plan: Plan<F>,
+        names: Names,
+        opening: &mut Opening,
+        saved: Option<&Value>,
+    ) -> Result<Self> {
+        let (file, state) = restore::<((u32, FileWritten), State)>(saved, "output")?.unzip();
+        let looks = fingerprint(&(
+            &plan.format,
+            plan.style.encoding,
+            plan.style.line_end,
+            &plan.style.spelling,
+            plan.items_per_file,
+            plan.sums,
+        ));
+        let state = match state.filter(|state| state.columns.is_some()) {
+            Some(state) if state.looks != looks => bail!(Refusal::new(
+                "this build writes the output with other options than it was begun with"
+            )),
+            Some(state) => state,
+            None => State {
+                looks,
+                columns: None,
+                totals: Totals { items: 0, sums: vec![0; plan.sums] },
+            },
+        };
+        Ok(Self {
+            staged: Staged::open(names, opening, file)?,
+            inherited: state.columns.is_some(),
+            plan,
+            state,
+        })
+    }
+
+    fn check_columns(&mut self, columns: &Columns) -> Result<()> {
+        let known = self.state.columns.get_or_insert_with(|| columns.clone());
+        if known != columns {
+            let change = format!(
+                "the output's columns were {} and are now {}",
+                known.join(", "),
+                columns.join(", ")
+            );
+            if self.inherited {
+                bail!(Refusal::new(change));
+            }
+            bail!("{change}; write rows that all have the same fields in the same order");
+        }
+        self.inherited = false;
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        match self.plan.compression {
+            Some(compression) => self.staged.append(&(compression.compress)(bytes)?),
+            None => self.staged.append(bytes),
+        }
+    }
+
+    fn append_text(&mut self, text: String) -> Result<()> {
+        let mut bytes = text.into_bytes();
+        encode_tail(&mut bytes, 0, self.plan.style.encoding)
+            .context("in the title, header or footer")?;
+        // Even an empty file needs one member, to be valid when compressed.
+        if bytes.is_empty() && self.staged.position().1.len > 0 {
+            Ok(())
+        } else {
+            self.append(&bytes)
+        }
+    }
+
+    fn lines(&self, text: &str) -> String {
+        text.lines().flat_map(|line| [line, self.plan.style.line_end]).collect()
+    }
+
+    fn open_file(&mut self) -> Result<()> {
+        let Plan { format, style, title, .. } = &self.plan;
+        let header = format.opening(
+            &self.state.columns.clone().or_else(|| format.columns()).unwrap_or_default(),
+            style,
+        )?;
+        let mark = if style.byte_order_mark { BYTE_ORDER_MARK } else { "" };
+        self.append_text(format!(
+            "{mark}{}{header}",
+            self.lines(title.as_deref().unwrap_or_default())
+        ))
+    }
+
+    fn close_file(&mut self) -> Result<()> {
+        let footer =
+            self.plan.footer.as_ref().map(|footer| footer(&self.state.totals)).unwrap_or_default();
+        self.append_text(self.lines(&footer) + F::CLOSING)
+    }
+
+    /// Appends `items`, which all fit in the last file.
+    fn write_items(&mut self, batch: &Encoded, items: Range<usize>) -> Result<()> {
+        let mut bytes = batch.bytes_of(&items);
+        if self.state.totals.items == 0 {
+            self.open_file()?;
+            bytes.start += F::SEPARATOR_LEN;
+        }
+        match &batch.packed {
+            Some((source, packed)) if *source == bytes => self.staged.append(packed)?,
+            _ => self.append(&batch.output.bytes[bytes])?,
+        }
+        let Totals { items: count, sums } = &mut self.state.totals;
+        *count += items.len() as u64;
+        for (index, amount) in
+            batch.amounts[items.start * sums.len()..items.end * sums.len()].iter().enumerate()
+        {
+            let sum = &mut sums[index % self.plan.sums];
+            *sum = sum.checked_add(*amount).context("a sum for the footer has overflowed")?;
+        }
+        Ok(())
+    }
+}
+
+impl<F: Envelope> Target for FileTarget<F> {
+    type Batch = Encoded;
+
+    fn write(&mut self, batch: &mut Encoded, delivery: &mut Delivery) -> Result<()> {
+        let (mut items, capacity) =
+            (batch.items_of(&delivery.chunks), self.plan.items_per_file.unwrap_or(u64::MAX));
+        while !items.is_empty() {
+            self.check_columns(batch.output.columns.as_ref().unwrap_or(&Vec::new()))?;
+            // Only now, so that no checkpoint refers to a file that may never be needed.
+            if self.state.totals.items == capacity {
+                self.close_file()?;
+                self.staged.begin_file()?;
+                self.state.totals = Totals { items: 0, sums: vec![0; self.plan.sums] };
+            }
+            let end =
+                items.start + (capacity - self.state.totals.items).min(items.len() as u64) as usize;
+            self.write_items(batch, items.start..end)?;
+            items.start = end;
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> Result<Value> {
+        value::encode(&(self.staged.position(), &self.state))
+    }
+
+    fn syncer(&self) -> Syncer {
+        self.staged.syncer()
+    }
+
+    fn new_files(&mut self, files: &mut Files) {
+        self.staged.new_files(files);
+    }
+
+    fn finish(&mut self, _: &Counts) -> Result<()> {
+        if self.state.totals.items == 0 {
+            if self.plan.format.learns_header() {
+                let path = self.staged.position().1.path.display();
+                tracing::warn!(
+                    "{path} has no rows to take its header from; `.columns([..])` declares one"
+                );
+            }
+            self.open_file()?;
+        }
+        self.close_file()
+    }
+
+    fn publish(&mut self) -> Result<Published> {
+        self.staged.publish(self.plan.items_per_file.is_some()).map(|()| Published::Files)
+    }
+}

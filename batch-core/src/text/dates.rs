@@ -1,0 +1,128 @@
+//! Dates as people write them.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime::{self, BrokenDownTime};
+
+/// Spellings that can mean only one day. Day, month and year as three numbers is not among them.
+const USUAL_DATES: [&str; 16] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y年%m月%d日",
+    "%Y%m%d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y",
+    "%d-%B-%Y",
+    "%d/%b/%Y",
+    "%d%b%Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%A, %B %d, %Y",
+];
+const USUAL_TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+/// A pattern such as `yyyyMMdd`, kept as its `strftime` form.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct DateFormat {
+    pattern: String,
+    strftime: String,
+    has_time: bool,
+}
+
+impl DateFormat {
+    pub fn new(pattern: &str) -> Result<Self, String> {
+        let (mut strftime, mut rest, mut quoted) = (String::new(), pattern, false);
+        while let Some(c) = rest.chars().next() {
+            let is_field = c.is_ascii_alphabetic() && !quoted;
+            let len =
+                if is_field { rest.len() - rest.trim_start_matches(c).len() } else { c.len_utf8() };
+            let (part, after) = rest.split_at(len);
+            quoted ^= c == '\'';
+            strftime += match part {
+                "'" => "",
+                "%" => "%%",
+                _ if !is_field => part,
+                "yyyy" => "%Y",
+                "yy" => "%y",
+                "MMMM" => "%B",
+                "MMM" => "%b",
+                "MM" => "%m",
+                "M" => "%-m",
+                "dd" => "%d",
+                "d" => "%-d",
+                "HH" => "%H",
+                "H" => "%-H",
+                "hh" => "%I",
+                "h" => "%-I",
+                "mm" => "%M",
+                "ss" => "%S",
+                "SSS" => "%3f",
+                "a" => "%p",
+                _ => {
+                    return Err(format!(
+                        "the date format {pattern:?} has an unknown part {part:?}; write as in yyyy-MM-dd HH:mm:ss"
+                    ));
+                }
+            };
+            rest = after;
+        }
+        let has = |parts: &[&str]| parts.iter().any(|part| strftime.contains(part));
+        if !(has(&["%Y", "%y"]) && has(&["%m", "%-m", "%b", "%B"]) && has(&["%d", "%-d"])) {
+            return Err(format!(
+                "the date format {pattern:?} needs a year (yyyy), a month (MM) and a day (dd)"
+            ));
+        }
+        Ok(Self { pattern: pattern.into(), has_time: has(&["%H", "%-H", "%I", "%-I"]), strftime })
+    }
+}
+
+/// A date with any time of day, by the `declared` formats or else a usual one; or what was expected.
+pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<Time>), String> {
+    let text = text.trim();
+    let by = |format: &str, least_year| {
+        let (parsed, len) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        let date = parsed.to_date().ok().filter(|date| date.year() >= least_year)?;
+        let Some(rest) = text.get(len..).filter(|rest| !rest.is_empty()) else {
+            return Some((date, parsed.hour().and_then(|_| parsed.to_time().ok())));
+        };
+        let time = rest.strip_prefix([' ', 'T']).filter(|_| parsed.hour().is_none())?;
+        USUAL_TIMES
+            .iter()
+            .find_map(|format| strtime::parse(format, time).ok()?.to_time().ok())
+            .map(|time| (date, Some(time)))
+    };
+    let mut readings = declared.iter().filter_map(|format| by(&format.strftime, 100));
+    match readings.next() {
+        Some(first) if readings.all(|other| other == first) => return Ok(first),
+        Some(_) => return Err("a date that only one of the declared formats fits".into()),
+        None => {}
+    }
+    // A short year would let `01/02/03` through, and eight digits may well begin with the day.
+    let least_year = |format: &str| match format {
+        "%Y%m%d"
+            if text.bytes().take_while(u8::is_ascii_digit).count() == 8
+                && text.starts_with(['1', '2', '9']) =>
+        {
+            1300
+        }
+        "%Y%m%d" => i16::MAX,
+        "%Y-%m-%d" if text.as_bytes().get(4) == Some(&b'-') => 0,
+        _ => 1000,
+    };
+    // Where a format is declared, only the standard one stands beside it.
+    let usual = if declared.is_empty() { &USUAL_DATES[..] } else { &USUAL_DATES[..1] };
+    usual.iter().find_map(|format| by(format, least_year(format))).ok_or_else(|| match declared {
+        [] => "a date such as 2027-01-31 (for another order, add `.date_format(\"dd/MM/yyyy\")` or the like)".into(),
+        _ => format!("a date as {}", declared.iter().map(|format| &*format.pattern).collect::<Vec<_>>().join(" or ")),
+    })
+}
+
+/// A date or date and time, given in its standard form, in the first `declared` format for its kind.
+pub fn format_date(standard: &str, declared: &[DateFormat]) -> Option<String> {
+    let format = declared.iter().find(|format| format.has_time == standard.contains('T'))?;
+    let moment: DateTime = standard.parse().ok()?;
+    strtime::format(&format.strftime, moment).ok()
+}

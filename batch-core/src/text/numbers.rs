@@ -1,0 +1,75 @@
+//! Numbers as people write them.
+
+use std::borrow::Cow;
+
+/// What groups thousands in any country.
+const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+
+/// What a file's author uses between the whole part and the fraction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub enum DecimalMark {
+    /// A point, as far as anyone knows.
+    #[default]
+    Presumed,
+    /// Unknown: the file's separator is one that decimal commas bring with them.
+    Doubtful,
+    Point,
+    Comma,
+}
+
+/// `text` as an optional `-`, digits, and perhaps a point and more digits; or what was expected.
+pub fn plain_number<'a>(
+    text: &'a str,
+    mark: DecimalMark,
+    what: &str,
+) -> Result<Cow<'a, str>, String> {
+    let text = text.trim();
+    let digits = text.strip_prefix(['-', '−', '+']).unwrap_or(text);
+    let (point, grouper) = if mark == DecimalMark::Comma { (',', '.') } else { ('.', ',') };
+    let (whole, fraction) = digits.split_once(point).unwrap_or((digits, ""));
+    let all_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let leads_thousands = |part: &str| (1..=3).contains(&part.len()) && !part.starts_with('0');
+
+    let mut groups = whole.split(|c| c == grouper || SPACERS.contains(&c));
+    let (first, last) = (groups.next().unwrap_or_default(), groups.next_back());
+    // Groups of two come before the last in India.
+    let grouped = last
+        .is_none_or(|last| leads_thousands(first) && last.len() == 3 && all_digits(last))
+        && groups.all(|group| (2..=3).contains(&group.len()) && all_digits(group));
+    if !(grouped && all_digits(first) && all_digits(fraction)) || first.len() + fraction.len() == 0
+    {
+        return Err(match mark {
+            DecimalMark::Comma => format!("{what} with a decimal comma"),
+            _ if digits.contains(',') || digits.matches('.').count() > 1 => {
+                format!("{what} (for a decimal comma, add `.decimal_mark(',')`)")
+            }
+            _ => what.into(),
+        });
+    }
+    let either_way = match mark {
+        DecimalMark::Point | DecimalMark::Comma => false,
+        _ if digits.len() == first.len() + 4 && digits[first.len()..].starts_with(',') => true,
+        _ => {
+            mark == DecimalMark::Doubtful
+                && last.is_none()
+                && fraction.len() == 3
+                && leads_thousands(first)
+        }
+    };
+    if either_way {
+        return Err(format!(
+            "{what} that can be read only one way (add `.decimal_mark('.')` or `.decimal_mark(',')`)"
+        ));
+    }
+    if last.is_none() && !text.starts_with(['−', '+']) && (point == '.' || whole == digits) {
+        return Ok(text.into());
+    }
+    let sign = text.starts_with(['-', '−']).then_some('-');
+    let fraction = (!fraction.is_empty()).then_some('.').into_iter().chain(fraction.chars());
+    Ok(sign
+        .into_iter()
+        .chain(whole.chars().filter(char::is_ascii_digit))
+        .chain(fraction)
+        .collect::<String>()
+        .into())
+}
