@@ -62,3 +62,18 @@ pub fn assert_mentions(message: impl std::fmt::Display, parts: &[&str]) {
 pub fn effort(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |number| number.parse().unwrap())
 }
+
+macro_rules! manual {
+    ($($name:ident: $page:literal),*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $page))]
+        mod $name {}
+    )*};
+}
+
+manual!(
+    readme: "README.md", tutorial: "docs/tutorial.md", jobs: "docs/jobs.md",
+    pipelines: "docs/pipelines.md", files: "docs/files.md", csv: "docs/csv.md",
+    fixed_width: "docs/fixed-width.md", json: "docs/json.md", operating: "docs/operating.md",
+    testing: "docs/testing.md"
+);

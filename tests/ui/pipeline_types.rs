@@ -14,7 +14,7 @@ fn writer() -> Result<Counts> {
 
 #[chunk]
 fn file() -> Result<Counts> {
-    vec![Opaque].write(Csv::create("out.csv"))
+    vec![1u32].map(|_| Opaque).write(Csv::create("out.csv"))
 }
 
 fn main() {}

@@ -12,6 +12,7 @@ fn connect(url: &Secret, how: &str) -> Result<String> {
     match how {
         "value" => Ok(url.into()),
         "panic" => panic!("cannot reach {url}"),
+        "encoded" => bail!("GET /?key={}", url.replace('+', "%2B")),
         "password" => bail!("the password p@ss-w0rd is wrong"),
         _ => Err(anyhow!("refused by {url:?}").context("cannot connect")),
     }

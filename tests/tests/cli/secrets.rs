@@ -28,6 +28,8 @@ fn a_secret_reaches_neither_the_store_nor_the_log() {
             .says(&[message]);
         assert_nowhere(&fixture, &ended, &["ss-w0rd"]);
     }
+    expect(1, fixture.command("run leaky --how encoded").env("FIXTURE_URL", "ss-w0rd+key"))
+        .says(&["GET /?key=[secret]"]);
     let ended = fixture
         .expect(2, "run leaky --how https://me:ss-w0rd@host")
         .says(&["--how contains a password"]);

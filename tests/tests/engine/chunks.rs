@@ -313,21 +313,33 @@ fn a_handler_after_committed_rows_makes_the_operator_choose() {
     fn clean_up() -> Result<()> {
         Ok(())
     }
+    #[step]
+    fn verify(counts: Counts) -> Result<Counts> {
+        Ok(counts)
+    }
+    #[job]
+    fn flow(#[param(from = &Stream::default())] stream: &Stream) -> Result<Counts> {
+        verify(copy(stream)?)
+    }
     #[job]
     fn careful(#[param(from = &Stream::default())] stream: &Stream) -> Result<Counts> {
-        let result = job(stream);
+        let result = flow(stream);
         if result.is_err() {
             clean_up()?;
         }
         result
     }
+    let (mut harness, stream) = (Harness::new::<careful>(), Stream::of(9));
+    harness.fail_at(Point::Before("verify")).run(|| careful(&stream)).unwrap();
+    assert_mentions(harness.run(|| careful(&stream)).unwrap_err(), &["flow/copy wrote 9 items"]);
+
     let (mut harness, stream) = (Harness::new::<careful>(), Stream::of(9).flaky(WRITE, &[5]));
     harness.run(|| careful(&stream)).unwrap();
     assert_mentions(
         harness.run(|| careful(&stream)).unwrap_err(),
-        &["after writing 3 items", "`redo 1 job/copy`", "`resume 1`"],
+        &["wrote 3 items", "`redo 1 flow/copy`", "`resume 1`"],
     );
-    assert_eq!(harness.resume(|| careful(&stream)).unwrap().steps.len(), 1);
+    assert_eq!(harness.resume(|| careful(&stream)).unwrap().ran(), ["flow/copy", "flow/verify"]);
     stream.assert_written_except(&[]);
 }
 
@@ -346,4 +358,20 @@ fn a_vec_as_destination_starts_over_and_a_second_pipeline_is_an_error() {
         2,
         &["FAILED", "COMPLETED read 5 written 5 commits 3"],
     );
+}
+
+#[test]
+fn a_vec_whose_order_has_changed_is_refused() {
+    chunk_job!((size = 2), |stream| stream.unreadable.clone().write(stream.sink::<false>()));
+    for stumble in [1, 3] {
+        let mut stream =
+            Stream { unreadable: vec![1, 2, 3], ..Stream::of(3) }.flaky(WRITE, &[stumble]);
+        let mut harness = Harness::new::<job>();
+        harness.run(|| job(&stream)).unwrap();
+        stream.unreadable.reverse();
+        assert_eq!(harness.run(|| job(&stream)).unwrap().exit_code, Some(6));
+        stream.unreadable.reverse();
+        harness.run(|| job(&stream)).unwrap();
+        stream.assert_written_except(&[]);
+    }
 }

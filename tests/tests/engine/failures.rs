@@ -50,16 +50,56 @@ fn a_failure_that_ends_the_job_runs_again_and_its_handler_is_forgotten() {
 }
 
 #[test]
-fn a_step_that_runs_either_way_runs_again_after_the_failure_is_fixed() {
-    scenario!(fn job(w) -> String {
-        let result = a(w);
-        b(w)?;
-        result
+fn what_merely_came_after_a_failure_is_not_repeated() {
+    scenario!(fn job(w) -> () {
+        let mut errors = Vec::new();
+        for _key in 0..2 {
+            match a(w) {
+                Ok(_) => drop(b(w)?),
+                Err(error) => errors.push(error),
+            }
+        }
+        errors.pop().map_or(Ok(()), Err)
     });
     check::<job, _>(
         job,
-        "a: !",
-        &[("run", "a b -> FAILED a broke"), ("run", "a b -> COMPLETED OK")],
+        "a[0]: !",
+        &[("run", "a[0] a[1] b[1] -> FAILED a[0] broke"), ("run", "a[0] b[0] -> COMPLETED")],
+    );
+}
+
+#[test]
+fn a_failure_ahead_of_completed_steps_leaves_them_completed() {
+    steps!(
+        #[step(always_run)]
+        connect
+    );
+    scenario!(fn job(w) -> String { connect(w)?; a(w)?; b(w) });
+    check::<job, _>(
+        job,
+        "connect: OK !; b: !",
+        &[
+            ("run", "a b connect -> FAILED b broke"),
+            ("run", "connect -> FAILED connect broke"),
+            ("run", "b connect -> COMPLETED OK"),
+        ],
+    );
+}
+
+#[test]
+fn all_of_a_handler_is_forgotten_however_deep() {
+    scenario!(fn job(w) -> () {
+        if let Err(error) = partition!(for _key in 0..2 { a(w) }) {
+            split!(b(w), partition!(for _key in [9] { c(w) }))?;
+            return Err(error);
+        }
+        Ok(())
+    });
+    let failed = ("run", "a[1] b c[9] -> FAILED…");
+    check::<job, _>(
+        job,
+        "a[0]: !; a[1]: ! ! !",
+        &[("run", "a[0] a[1] b c[9] -> FAILED…"), ("run", "a[0] a[1] b c[9] -> FAILED…"), failed],
     );
 }
 
@@ -112,7 +152,7 @@ fn a_flows_own_error_still_blames_its_step() {
     check::<job, _>(
         job,
         "flow/a: !",
-        &[("run", "b flow/a -> FAILED no luck"), ("run", "b flow/a -> COMPLETED")],
+        &[("run", "b flow/a -> FAILED no luck"), ("run", "flow/a -> COMPLETED")],
     );
 }
 
@@ -145,4 +185,21 @@ fn no_handler_swallows_a_stop_or_a_dead_store() {
         ],
     );
     assert!(stops(&World::default()).unwrap_err().is::<Stopped>());
+}
+
+#[test]
+fn a_decision_on_another_steps_result_is_no_handler() {
+    scenario!(fn job(w) -> String {
+        let first = a(w);
+        let second = b(w);
+        if first.is_ok() {
+            c(w)?;
+        }
+        second
+    });
+    check::<job, _>(
+        job,
+        "b: !",
+        &[("run", "a b c -> FAILED b broke"), ("run", "b -> COMPLETED OK")],
+    );
 }

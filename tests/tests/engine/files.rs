@@ -117,7 +117,10 @@ fn a_last_row_that_has_grown_is_refused() {
     case.harness.stop_at(Point::Chunk("copy", 1));
     case.run();
     case.folder.write("in.csv", "id,note\n1,a\n2,b3,c\n");
-    case.assert_refused("in.csv has changed");
+    assert_mentions(
+        case.harness.run(|| job(&case.folder, &|_| ())).unwrap_err(),
+        &["in.csv has changed", "`redo 1 copy`"],
+    );
 }
 
 #[test]
@@ -317,4 +320,40 @@ fn abandoning_removes_unfinished_output() {
     let case = Case::failed();
     case.harness.operator().unwrap().abandon(1).unwrap();
     assert_eq!(case.folder.names(), ["in.csv", "out.csv"]);
+}
+
+#[test]
+fn an_empty_output_still_replaces_the_old_one_after_any_crash() {
+    for write in 2..6 {
+        let mut case = Case { folder: Folder::default(), harness: Harness::new::<job>() };
+        case.folder.write("in.csv", "");
+        case.folder.write("out.csv", "yesterday");
+        case.harness.crash_at(Point::AfterWrite(write));
+        assert_eq!([case.run().status, case.run().status], [Status::Crashed, Status::Completed]);
+        assert_eq!(case.folder.read("out.csv"), "");
+    }
+}
+
+#[test]
+fn a_loop_may_reuse_a_scratch_file_whose_name_is_not_utf8() {
+    #[step]
+    fn fetch(folder: &Folder, day: u32) -> Result<()> {
+        Ok(fs::write(folder.path("in.csv"), format!("id,note\n{day},a\n"))?)
+    }
+    #[job]
+    fn days(#[param(from = &Folder::default())] folder: &Folder) -> Result<()> {
+        for day in 1..4 {
+            fetch(folder, day)?;
+            job(folder, &|_| ())?;
+        }
+        Ok(())
+    }
+    let folder = Folder::default();
+    symlink(
+        <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"\x93\x8c.csv"),
+        folder.path("in.csv"),
+    )
+    .unwrap();
+    assert_eq!(Harness::new::<days>().run(|| days(&folder)).unwrap().error, None);
+    assert_eq!(folder.read("out.csv"), "id,note\n3,a\n");
 }

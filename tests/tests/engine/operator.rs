@@ -241,3 +241,46 @@ fn purging_levels_the_store_off_and_forgets_nothing_that_matters() {
         Err(OperatorError::AlreadyCompleted { id: 2, .. })
     ));
 }
+
+#[test]
+fn a_build_with_more_optional_parameters_knows_the_earlier_runs() {
+    #[job(name = "fragile")]
+    fn newer(
+        marker: &str,
+        _urgent: bool,
+        _tags: Vec<u8>,
+        #[param(default = LIMIT)] _limit: u32,
+    ) -> Result<()> {
+        unless_broken(marker)
+    }
+    let (store, params) = (Arc::new(MemoryStore::default()), Params::new().with("marker", ""));
+    run(&Operator::with_store(store.clone(), jobs![fragile]).unwrap(), "fragile", &params).unwrap();
+    let operator = Operator::with_store(store, jobs![newer]).unwrap();
+    assert!(matches!(
+        run(&operator, "fragile", &params),
+        Err(OperatorError::AlreadyCompleted { id: 1, .. })
+    ));
+    assert_eq!(run(&operator, "fragile", &params.with("limit", 6)).unwrap().id, 2);
+}
+
+#[test]
+fn passwords_are_recognised_in_their_usual_places() {
+    let operator = operator();
+    let accepted =
+        |text: &str| run(&operator, "fragile", &Params::new().with("marker", text)).is_ok();
+    assert!(
+        !["Server=x;Password=hunter2", "https://x/?PWD=hunter2", "postgres://app:ab/cd@db/x"]
+            .into_iter()
+            .any(accepted)
+    );
+    assert!(
+        [
+            "https://host:8080/@name",
+            "ssh://git@host:22/x",
+            "http://[::1]:80/a@b",
+            "https://x/a:b@c"
+        ]
+        .into_iter()
+        .all(accepted)
+    );
+}

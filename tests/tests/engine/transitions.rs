@@ -283,3 +283,46 @@ fn an_operator_can_skip_and_redo() {
         ],
     );
 }
+
+#[test]
+fn loops_take_slices_of_strings_and_keep_their_plans_apart() {
+    mod north {
+        use super::*;
+        steps!(
+            #[step(name = "north")]
+            get
+        );
+    }
+    mod south {
+        use super::*;
+        steps!(
+            #[step(name = "south")]
+            get
+        );
+    }
+    const REGIONS: &[&str] = &["x", "y"];
+    scenario!(fn job(w) -> usize {
+        let mut seen = vec![Vec::<&&str>::new(); usize::from(cfg!(not(any())))];
+        for region in REGIONS {
+            seen[0].push(region);
+            north::get(w)?;
+        }
+        for _region in ["z"] {
+            #[cfg(any())]
+            absent(w)?;
+            south::get(w)?;
+        }
+        Ok(seen[0].len())
+    });
+    check::<job, _>(
+        job,
+        "south[z]: !",
+        &[("run", "north[x] north[y] south[z] -> FAILED…"), ("run", "south[z] -> COMPLETED 2")],
+    );
+}
+
+#[test]
+fn an_operator_hears_of_every_stop_that_a_resume_passes() {
+    scenario!(fn job(w) -> () { split!({ stop!("left"); a(w) }, { stop!("right"); b(w) }).map(drop) });
+    check::<job, _>(job, "", &[("run", "STOPPED left, right"), ("resume", "a b -> COMPLETED")]);
+}

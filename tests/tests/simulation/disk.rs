@@ -312,6 +312,17 @@ impl Disk for SimulatedDisk {
         Ok(path.into())
     }
 
+    fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
+        let (before, after) = pattern
+            .to_str()
+            .and_then(|pattern| pattern.split_once('*'))
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        let fits = |path: &PathBuf| {
+            path.to_str().is_some_and(|name| name.starts_with(before) && name.ends_with(after))
+        };
+        Ok(self.names().into_iter().filter(fits).collect())
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
         let inode = state.find(from)?;

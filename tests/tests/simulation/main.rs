@@ -6,8 +6,10 @@
 #![cfg(test)]
 
 mod disk;
+mod files;
 mod workload;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +25,7 @@ use batch_tests::effort;
 use fastrand::Rng;
 
 use self::disk::{Fault, Omission, SimulatedDisk};
+use self::files::{compress, decompress};
 use self::workload::{End, Expected, Workload, mix};
 
 const OLD_OUTPUT: &[u8] = b"yesterday";
@@ -51,8 +54,11 @@ impl History {
         let workloads: Vec<_> =
             (0..1 + rng.usize(..4) / 3).map(|number| Workload::new(&mut rng, number)).collect();
         for workload in &workloads {
-            disk.put(&workload.input, &workload.input_bytes());
-            disk.put(&workload.output, OLD_OUTPUT);
+            workload
+                .inputs()
+                .iter()
+                .for_each(|(path, bytes)| disk.put(path, &compress(path, bytes)));
+            workload.outputs().iter().for_each(|(path, _)| disk.put(path, OLD_OUTPUT));
         }
         Self { rng, disk, workloads }
     }
@@ -60,6 +66,10 @@ impl History {
     fn harness(&self) -> Result<Harness, OperatorError> {
         let store = RedbStore::with_backend(self.disk.store_file())?;
         Ok(Harness::new::<simulated>().store(Arc::new(store)).disk(Arc::new(self.disk.clone())))
+    }
+
+    fn holds(&self, (path, bytes): &(PathBuf, Vec<u8>)) -> bool {
+        self.disk.get(path).and_then(|found| decompress(path, &found)).as_ref() == Some(bytes)
     }
 
     fn play(&mut self) -> Result<()> {
@@ -73,15 +83,16 @@ impl History {
             self.execute(true)?;
             self.disk.restart(self.rng.u8(..4) == 0);
             for workload in &self.workloads {
-                let output = self.disk.get(&workload.output).context("the destination is gone")?;
-                ensure!(
-                    output == OLD_OUTPUT
-                        || output == Workload::output_bytes(&workload.model().values),
-                    "half a file is visible"
-                );
+                let is_whole = |file: &(PathBuf, _)| {
+                    self.holds(file) || self.disk.get(&file.0).as_deref() == Some(OLD_OUTPUT)
+                };
+                ensure!(workload.outputs().iter().all(is_whole), "half a file is visible");
                 // The same bytes under a new stamp, which a restart has to verify.
                 if self.rng.bool() {
-                    self.disk.put(&workload.input, &workload.input_bytes());
+                    workload
+                        .inputs()
+                        .iter()
+                        .for_each(|(path, bytes)| self.disk.put(path, &compress(path, bytes)));
                 }
             }
         }
@@ -120,20 +131,25 @@ impl History {
         for (workload, step) in self.workloads.iter().zip(&run.steps) {
             let expected = workload.model();
             let intact = match workload.end {
-                End::File => {
-                    self.disk.get(&workload.output)
-                        == Some(Workload::output_bytes(&expected.values))
-                }
-                End::Service => workload.delivered.lock().0 == expected.values,
+                End::File => true,
+                End::Service | End::Both => workload.delivered.lock().0 == expected.values,
                 End::Fold => {
                     step.value == Some(expected.values.iter().copied().fold(0, mix).into())
                 }
             };
-            ensure!(intact, "the output differs");
+            ensure!(
+                intact && workload.outputs().iter().all(|file| self.holds(file)),
+                "the output differs"
+            );
             let mut rejects = Vec::new();
             for reject in operator.rejects(1, Some(&step.name))? {
-                let raw = String::from_utf8(reject?.1.raw.unwrap_or_default())?;
-                rejects.push(raw.split(',').next().unwrap_or_default().parse()?);
+                let raw = reject?.1.raw.unwrap_or_default();
+                let id = raw
+                    .into_iter()
+                    .skip_while(|byte| !byte.is_ascii_digit())
+                    .take_while(u8::is_ascii_digit)
+                    .take(4);
+                rejects.push(String::from_utf8(id.collect())?.parse()?);
             }
             let c = &step.counts;
             let actual = Expected {
@@ -144,7 +160,12 @@ impl History {
             ensure!(actual == expected, "expected {expected:?}, found {actual:?}");
         }
         ensure!(
-            self.disk.names().len() == self.workloads.len() * 2,
+            self.disk.names().len()
+                == self
+                    .workloads
+                    .iter()
+                    .map(|w| w.inputs().len() + w.outputs().len())
+                    .sum::<usize>(),
             "litter: {:?}",
             self.disk.names()
         );

@@ -3,10 +3,14 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use batch_core::io::FileWriter;
 use batch_core::prelude::*;
+use batch_core::{adapt, tee};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use crate::files::{Format, Kind};
 
 #[derive(Clone, Copy, Debug)]
 enum Stages {
@@ -21,32 +25,30 @@ enum Stages {
 pub enum End {
     File,
     Service,
+    /// A file and the service.
+    Both,
     Fold,
 }
 
 /// One partition's pipeline and data.
 #[derive(Debug)]
 pub struct Workload {
-    pub input: PathBuf,
-    pub output: PathBuf,
+    number: usize,
+    input: Kind,
+    output: Kind,
     stages: Stages,
     pub end: End,
     /// `None` is a record that does not parse.
     amounts: Vec<Option<u64>>,
-    line_end: &'static str,
     /// What the service has accepted, and under which ids.
     pub delivered: Mutex<(Vec<u64>, HashSet<String>)>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 struct Row {
     id: u64,
     amount: u64,
-}
-
-#[derive(Serialize)]
-struct Out {
-    value: u64,
+    note: String,
 }
 
 /// What a run leaves, apart from files.
@@ -65,50 +67,118 @@ const UNWRITABLE: u64 = 7;
 impl Workload {
     pub fn new(rng: &mut Rng, number: usize) -> Self {
         let (rows, bad) = ([0, 1, 12, 40, 150][rng.usize(..5)], [0.0, 0.1][rng.usize(..2)]);
+        let stages = [
+            Stages::Map,
+            Stages::Map,
+            Stages::Map,
+            Stages::Expand,
+            Stages::Scan,
+            Stages::Group,
+            Stages::CallThenScan,
+        ][rng.usize(..7)];
+        // Every pairing of formats with every stage would take too long to compile.
+        let any_format = matches!(stages, Stages::Map);
         Self {
-            input: format!("/in{number}.csv").into(),
-            output: format!("/out{number}.csv").into(),
-            stages: [
-                Stages::Map,
-                Stages::Expand,
-                Stages::Scan,
-                Stages::Group,
-                Stages::CallThenScan,
-            ][rng.usize(..5)],
-            end: [End::File, End::File, End::File, End::Service, End::Fold][rng.usize(..5)],
+            number,
+            input: Kind::new(rng, any_format),
+            output: Kind::new(rng, any_format),
+            stages,
+            end: [End::File, End::File, End::Service, End::Both, End::Fold]
+                [rng.usize(..if any_format { 1 } else { 5 })],
             amounts: (0..rows).map(|_| Some(rng.u64(..40)).filter(|_| rng.f64() >= bad)).collect(),
-            line_end: ["\n", "\r\n", "\r"][rng.usize(..3)],
             delivered: Mutex::default(),
         }
     }
 
-    pub fn input_bytes(&self) -> Vec<u8> {
-        let row = |(id, amount): (usize, &Option<u64>)| {
-            let note = ["plain", "\"two\nlines, é\"", "\"\"\"\""][id % 3];
-            format!(
-                "{id},{},{note}{}",
-                amount.map_or("?".into(), |amount| amount.to_string()),
-                self.line_end.repeat(1 + id % 11 / 10)
-            )
+    pub fn inputs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let record = |(id, amount): (u64, &Option<u64>)| {
+            (id, amount.map_or("true".into(), |amount| amount.to_string()))
         };
-        format!(
-            "id,amount,note{}{}",
-            self.line_end,
-            self.amounts.iter().enumerate().map(row).collect::<String>()
+        self.input.files(
+            &format!("in{}", self.number),
+            &(0..).zip(&self.amounts).map(record).collect::<Vec<_>>(),
+            false,
         )
-        .into()
     }
 
-    pub fn output_bytes(values: &[u64]) -> Vec<u8> {
-        values.iter().fold("value\n".to_owned(), |text, value| format!("{text}{value}\n")).into()
+    pub fn outputs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let records: Vec<_> =
+            self.model().values.iter().map(|value| (0, value.to_string())).collect();
+        let files = self.output.files(&format!("out{}", self.number), &records, true);
+        if matches!(self.end, End::File | End::Both) { files } else { Vec::new() }
     }
 
     pub fn run(&self) -> Result<u64> {
-        let rows = Csv::read(&self.input).try_map(|row: Row| {
-            StepContext::current().count("amounts", row.amount);
-            ensure!(row.amount != UNPROCESSABLE, "unlucky");
-            Ok(row)
-        });
+        let (path, encoding) =
+            (self.input.path(&format!("in{}", self.number), "*"), self.input.encoding);
+        let parse = |line: String| {
+            let words: Vec<_> = line.split(' ').collect();
+            Ok(Row { id: words[0].parse()?, amount: words[1].parse()?, note: String::new() })
+        };
+        match self.input.format {
+            Format::Csv if !matches!(self.stages, Stages::Map) => {
+                self.transform(Csv::read(path).glob().encoding(encoding).try_map(check))
+            }
+            Format::Csv => self.copy(Csv::read(path).glob().encoding(encoding)),
+            Format::Fixed => self.copy(FixedWidth::read(path, layout()).glob().encoding(encoding)),
+            Format::JsonLines => self.copy(JsonLines::read(path).glob().encoding(encoding)),
+            Format::Json => self.copy(Json::read(path).glob()),
+            Format::Lines => self.copy(Lines::read(path).glob().encoding(encoding).try_map(parse)),
+        }
+    }
+
+    fn copy(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
+        let (rows, path) =
+            (rows.try_map(check).map(|row| self.row(row.amount)), self.output_path());
+        macro_rules! lines {
+            ($writer:expr) => {
+                self.rolling(
+                    $writer
+                        .encoding(self.output.encoding)
+                        .line_end(self.output.line_end)
+                        .footer(|totals| format!("END{}", totals.items)),
+                )
+            };
+        }
+        let counts = match self.output.format {
+            Format::Csv => rows.write(self.csv()),
+            Format::Fixed => rows
+                .map(|row| Row { note: self.output.note().into(), ..row })
+                .write(lines!(FixedWidth::create(path, layout()))),
+            Format::JsonLines => rows.write(lines!(JsonLines::create(path))),
+            Format::Json => rows.write(self.rolling(Json::create(path))),
+            Format::Lines => rows
+                .map(|row| format!("0 {} {}", row.amount, self.output.note()))
+                .write(lines!(Lines::create(path))),
+        };
+        Ok(counts?.written)
+    }
+
+    fn output_path(&self) -> PathBuf {
+        self.output.path(&format!("out{}", self.number), "")
+    }
+
+    fn row(&self, amount: u64) -> Row {
+        Row { id: 0, amount, note: format!("{}\n\"", self.output.note()) }
+    }
+
+    fn csv(&self) -> FileWriter<Row, batch_core::io::CsvOutput> {
+        let file = Csv::create(self.output_path())
+            .columns(["id", "amount", "note"])
+            .encoding(self.output.encoding);
+        self.rolling(
+            file.line_end(self.output.line_end).footer(|totals| format!("END{}", totals.items)),
+        )
+    }
+
+    fn rolling<T, F>(&self, writer: FileWriter<T, F>) -> FileWriter<T, F> {
+        self.output
+            .per_file
+            .into_iter()
+            .fold(writer, |writer, items| writer.roll_every(items as u64))
+    }
+
+    fn transform(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
         let running = |sum: &mut u64, amount| {
             *sum += amount;
             Ok([*sum])
@@ -138,10 +208,10 @@ impl Workload {
 
     fn finish(&self, values: impl Pipeline<Item = u64>) -> Result<u64> {
         match self.end {
-            End::File => Ok(values
-                .map(|value| Out { value })
-                .write(Csv::create(&self.output).columns(["value"]))?
-                .written),
+            End::File => Ok(values.map(|value| self.row(value)).write(self.csv())?.written),
+            End::Both => {
+                Ok(values.write(tee(adapt(|value| self.row(value), self.csv()), self))?.written)
+            }
             End::Service => Ok(values.write(self)?.written),
             End::Fold => values.fold(0, |digest, value| *digest = mix(*digest, value)),
         }
@@ -151,7 +221,7 @@ impl Workload {
         let mut expected = Expected::default();
         let mut good = Vec::new();
         for (id, amount) in (0..).zip(&self.amounts) {
-            expected.counts[0] += u64::from(amount.is_some());
+            expected.counts[0] += u64::from(amount.is_some() || self.input.format == Format::Lines);
             expected.counts[4] += amount.unwrap_or(0);
             match amount {
                 None | Some(UNPROCESSABLE) => expected.rejects.push(id),
@@ -195,6 +265,16 @@ impl Workload {
     }
 }
 
+fn layout() -> Layout {
+    Layout::new([Column::number("id", 4), Column::number("amount", 8), Column::text("note", 4)])
+}
+
+fn check(row: Row) -> Result<Row> {
+    StepContext::current().count("amounts", row.amount);
+    ensure!(row.amount != UNPROCESSABLE, "unlucky");
+    Ok(row)
+}
+
 pub fn mix(digest: u64, value: u64) -> u64 {
     digest.wrapping_mul(31).wrapping_add(value + 1)
 }
@@ -205,7 +285,7 @@ impl Writer for &Workload {
     const ROLLS_BACK: bool = true;
 
     fn write(&mut self, chunk: &Chunk<u64>) -> Result<()> {
-        ensure!(!chunk.contains(&UNWRITABLE), "declined");
+        ensure!(self.end == End::Both || !chunk.contains(&UNWRITABLE), "declined");
         let (values, ids) = &mut *self.delivered.lock();
         values.extend(chunk.with_ids().filter_map(|(id, value)| ids.insert(id).then_some(value)));
         Ok(())

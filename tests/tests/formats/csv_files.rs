@@ -1,0 +1,228 @@
+use std::collections::{BTreeMap, HashMap};
+
+use batch_core::io::Row;
+use batch_core::prelude::*;
+use batch_tests::assert_mentions;
+use serde::{Deserialize, Serialize};
+
+use crate::{read, read_skipping, written};
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+struct Order {
+    order_id: String,
+    cents: i64,
+    #[serde(skip_serializing_if = "Option::is_none", alias = "remark")]
+    note: Option<String>,
+}
+
+fn orders() -> Vec<Order> {
+    vec![
+        Order { order_id: "007".into(), cents: 5, note: Some(" a, b ".into()) },
+        Order { order_id: "#2".into(), cents: -7, note: None },
+    ]
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_result() {
+    for content in [
+        "order_id,cents,note\n007,5,\" a, b \"\n#2,-7,\n",
+        "\u{feff}\"order_id\",cents,note\r\n007,5,\" a, b \"\r\n#2,-7,",
+        "order_id;cents;note\r007;5; a, b \r#2;-7;\r",
+        "sep=|\nOrder ID|CENTS|Remark\n007| 5 | a, b \n#2|-7|\n",
+        "Orders, \"May\n\n,,\nnote\t extra\tOrder-Id\tcents\t\t\n a, b \tx\t007\t5\t\t\n\t\t\t\t\t\n\n\tx\t#2\t-7\t\t\n \n",
+        "Report,,\nCents,all,\norder_id,cents,note\n007,5,\" a, b \"\n#2,-7,\n",
+    ] {
+        assert_eq!(read(content, Csv::read::<Order>).unwrap(), orders(), "{content:?}");
+    }
+    assert_eq!(
+        read("a,b,c\n007,5,' a, b '\n#2,-7,\n", |path| Csv::read::<Order>(path)
+            .quote('\'')
+            .title_rows(1)
+            .header(false))
+        .unwrap(),
+        orders()
+    );
+    assert_eq!(
+        (
+            read("", Csv::read::<Order>).unwrap(),
+            read("order_id,cents", Csv::read::<Order>).unwrap()
+        ),
+        (vec![], vec![])
+    );
+}
+
+#[test]
+fn what_is_wrong_with_the_file_is_named_and_never_skipped() {
+    for (content, complaint) in [
+        ("order_id,note\n1,a\n", "the header has no column `cents`; it has \"order_id\", \"note\""),
+        ("order_id,cents,Cents\n1,2,3\n", "columns 2 and 3 of the header are both \"cents\""),
+        ("order_id,cents,note,remark\n1,2,a,b\n", "two columns stand for the field `note`"),
+        ("1,2,a\n", "no row names the columns"),
+        ("1,2\norder_id,cents\n3,4\n", "line 1 is as wide as the header on line 2"),
+        (
+            "order_id,cents\n1,2\n\"3,4\n5,6\n",
+            "line 3: a quote opens in this row and is never closed",
+        ),
+        (
+            "order_id,cents\n\"1,2\n3,4\n\"5\",6\n",
+            "line 2: a quote opens in this row and runs on for 2 more lines",
+        ),
+        ("order_id,cents\n\"1,2\n3,4\"\n5,6\n", "runs on for 1 more line"),
+        ("order_id,cents\n1,2\n3", "may have been cut off"),
+    ] {
+        assert_mentions(read_skipping(content, Csv::read::<Order>).unwrap_err(), &[complaint]);
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_and_can_be_skipped() {
+    for (row, complaint) in [
+        ("1,2,3", "expected 2 fields, found 3; quote any field"),
+        ("1", "expected 2 fields, found 1"),
+        ("\"1\"x,2", "field `Order ID`: text follows the closing quote"),
+        ("Order ID,cents", "the header is repeated"),
+        ("1,", "field `cents`: expected a whole number, found \"\""),
+    ] {
+        let content = format!("Title\r\nOrder ID,cents\r\n\"a\rb\",1\r\n\r\n{row}\r\n9,9\r\n");
+        assert_mentions(read(&content, Csv::read::<Order>).unwrap_err(), &["line 6: ", complaint]);
+        assert_eq!(
+            read_skipping(&content, Csv::read::<Order>).unwrap(),
+            (2, format!("Order ID,cents\r\n{row}\r\n").into())
+        );
+    }
+}
+
+#[test]
+fn a_quote_inside_a_field_is_text_and_nothing_is_a_comment() {
+    let cells =
+        |content, quote| read(content, |path| Csv::read::<Vec<String>>(path).quote(quote)).unwrap();
+    assert_eq!(cells("7,pipe,3\",4.50\n", Some('"')), [["7", "pipe", "3\"", "4.50"]]);
+    assert_eq!(cells("\"a,b\n#1,\"\n", None), [["\"a", "b"], ["#1", "\""]]);
+}
+
+#[test]
+fn untyped_rows_keep_their_order_and_the_separator_is_never_a_guess() {
+    let rows = read("b;a, net\n1,5;2\n3;4\n", Csv::read::<Row>).unwrap();
+    assert_eq!(
+        (rows[0].get("b"), written(rows.clone(), Csv::create).unwrap()),
+        (Some("1,5"), "b,\"a, net\"\n\"1,5\",2\n3,4\n".into())
+    );
+    assert_eq!(
+        read("1,5;2,5\n", Csv::read::<(String, String)>).unwrap(),
+        [("1,5".into(), "2,5".into())]
+    );
+    assert_mentions(
+        read("1,5;2,5\n", Csv::read::<Vec<String>>).unwrap_err(),
+        &["could be ',' or ';'", ".separator("],
+    );
+    assert_mentions(read("Report\na;b\n1;2\n", Csv::read::<Row>).unwrap_err(), &[".title_rows(1)"]);
+    assert_mentions(
+        read("a,a\n1,2\n", Csv::read::<BTreeMap<String, u8>>).unwrap_err(),
+        &["both \"a\""],
+    );
+}
+
+#[test]
+fn the_first_field_chooses_a_variant() {
+    #[derive(Debug, PartialEq, Deserialize, Serialize)]
+    enum Line {
+        #[serde(rename = "D")]
+        Detail {
+            id: String,
+            cents: u8,
+        },
+        Sum(u32),
+        End,
+    }
+    let lines = read("D,a,5\nSum,5\nEnd\n", Csv::read::<Line>).unwrap();
+    assert_eq!(lines, [Line::Detail { id: "a".into(), cents: 5 }, Line::Sum(5), Line::End]);
+    assert_eq!(written(lines, Csv::create).unwrap(), b"D,a,5\nSum,5\nEnd\n");
+    assert_mentions(
+        read("X,1\n", Csv::read::<Line>).unwrap_err(),
+        &["expected one of D, Sum, End, found \"X\""],
+    );
+}
+
+#[test]
+fn a_trailer_must_be_there_and_is_no_record() {
+    let reader = |path| {
+        let check = |lines: &[String], records| {
+            if lines[0] == format!("count,{records}") {
+                Ok(())
+            } else {
+                bail!("{records} are there")
+            }
+        };
+        Csv::read::<(String, u8)>(path).trailer(["count", "end"]).check_trailer(check)
+    };
+    assert_eq!(read("count,1\nb,2\ncount,2\r\n\nend\n\n", reader).unwrap().len(), 2);
+    assert_mentions(
+        read_skipping("a,1\ncount,2\nend", reader).unwrap_err(),
+        &["the trailer does not fit the file: 1 are there"],
+    );
+    for cut_off in ["a,1\nb,2\n", "a,1\ncount,1\n", ""] {
+        assert_mentions(
+            read_skipping(cut_off, reader).unwrap_err(),
+            &["does not end with its trailer"],
+        );
+    }
+}
+
+#[test]
+fn a_record_over_the_limit_is_refused() {
+    let content = format!("a\n\"{}", "x\n".repeat(100_000));
+    assert_mentions(
+        read_skipping(content, |path| Csv::read::<String>(path).max_record_bytes(1000))
+            .unwrap_err(),
+        &["line 2", "longer than 1000 bytes"],
+    );
+    assert_eq!(
+        read("12345\r\n", |path| Csv::read::<u32>(path).max_record_bytes(5)).unwrap(),
+        [12345]
+    );
+}
+
+#[test]
+fn output_has_its_header_and_keeps_its_columns() {
+    assert_eq!(
+        written(orders(), Csv::create).unwrap(),
+        b"order_id,cents,note\n007,5,\" a, b \"\n#2,-7,\n"
+    );
+    assert_eq!(
+        written(Vec::<Order>::new(), |path| Csv::create(path)
+            .columns(["order_id", "cents", "note"]))
+        .unwrap(),
+        b"order_id,cents,note\n"
+    );
+    assert_eq!(
+        written(vec![("", ""), ("a'", "b")], |path| Csv::create(path).separator(';').quote('\''))
+            .unwrap(),
+        b"'';\n'a''';b\n"
+    );
+    assert_mentions(
+        written(orders(), |path| Csv::create(path).columns(["cents", "order_id", "note"]))
+            .unwrap_err(),
+        &["`order_id` as field 1"],
+    );
+    assert_mentions(
+        written(vec![HashMap::from([("a", 1)]), HashMap::from([("b", 1)])], Csv::create)
+            .unwrap_err(),
+        &["same fields"],
+    );
+    assert_mentions(
+        written(vec![BTreeMap::from([("a", [1, 2])])], Csv::create).unwrap_err(),
+        &["`a` holds more than one value"],
+    );
+}
+
+#[test]
+fn only_the_spreadsheet_dialect_touches_formulas() {
+    let rows = || vec![("=1+1", -5, rust_decimal::Decimal::new(-25, 1)), (" @x;=y", 0, 0.into())];
+    assert_eq!(written(rows(), Csv::create).unwrap(), b"=1+1,-5,-2.5\n @x;=y,0,0\n");
+    let sheet =
+        written(rows(), |path| Csv::create(path).columns(["+a", "b", "c"]).spreadsheet()).unwrap();
+    assert_eq!(
+        String::from_utf8(sheet).unwrap(),
+        "\u{feff}'+a,b,c\r\n'=1+1,-5,-2.5\r\n\"' @x;=y\",0,0\r\n"
+    );
+}
