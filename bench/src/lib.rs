@@ -1,5 +1,8 @@
 //! The `convert` job's rows and arithmetic, for the programs that race it.
 
+use std::fs::File;
+use std::io::{self, Read};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize, Serialize)]
@@ -44,9 +47,29 @@ pub fn convert(payment: Payment) -> Converted {
     }
 }
 
+/// Each field's width in bytes, and whether it is a number. The last is only in the output.
+pub const COLUMNS: [(&str, usize, bool); 8] = [
+    ("id", 11, false),
+    ("cents", 9, true),
+    ("currency", 3, false),
+    ("at", 20, false),
+    ("payer", 16, false),
+    ("payee", 16, false),
+    ("status", 7, false),
+    ("eur_cents", 9, true),
+];
+
 /// The input and the output, from the command line.
 pub fn paths() -> (String, String) {
     let mut arguments = std::env::args().rev();
     let output = arguments.next().expect("usage: INPUT OUTPUT");
     (arguments.next().expect("usage: INPUT OUTPUT"), output)
+}
+
+pub fn decompressed(name: &str, file: File) -> io::Result<Box<dyn Read>> {
+    Ok(match name.rsplit('.').next() {
+        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        Some("zst") => Box::new(zstd::Decoder::new(file)?),
+        _ => Box::new(file),
+    })
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use batch_core::prelude::*;
-use bench::Payment;
+use bench::{COLUMNS, Payment, convert};
 
 #[step]
 fn trivial(key: u64) -> Result<u64> {
@@ -74,4 +74,57 @@ fn totals(input: PathBuf) -> Result<usize> {
     Ok(total_by_payer(&input)?.len())
 }
 
-batch_core::main!(partitions, tiny, calls, heavy, totals);
+fn layout(fields: usize) -> Layout {
+    let column = |&(name, width, number): &(&str, _, _)| {
+        if number { Column::text(name, width).right() } else { Column::text(name, width) }
+    };
+    Layout::new(COLUMNS[..fields].iter().map(column))
+}
+
+#[chunk]
+fn convert_format(format: &str, input: &Path, output: &Path) -> Result<Counts> {
+    match format {
+        "shift-jis" => Csv::read(input)
+            .encoding("Shift_JIS")
+            .map(convert)
+            .write(Csv::create(output).encoding("Shift_JIS")),
+        "fixed" => FixedWidth::read(input, layout(7))
+            .map(convert)
+            .write(FixedWidth::create(output, layout(8))),
+        "json-lines" => JsonLines::read(input).map(convert).write(JsonLines::create(output)),
+        "json" => Json::read(input).map(convert).write(Json::create(output)),
+        "lines" => Lines::read(input).map(|line| line.to_uppercase()).write(Lines::create(output)),
+        _ => Csv::read(input).map(convert).write(Csv::create(output)),
+    }
+}
+
+#[job]
+fn formats(format: String, input: PathBuf, output: PathBuf) -> Result<Counts> {
+    convert_format(&format, &input, &output)
+}
+
+#[chunk]
+fn write_as(format: &str, input: &Path, output: &Path) -> Result<Counts> {
+    let payments = Csv::read::<Payment>(input);
+    match format {
+        "shift-jis" => {
+            let in_japanese = |payment: Payment| Payment {
+                payer: payment.payer.replace("account", "東京支店"),
+                ..payment
+            };
+            payments.map(in_japanese).write(Csv::create(output).encoding("Shift_JIS"))
+        }
+        "fixed" => payments.write(FixedWidth::create(output, layout(7))),
+        "json-lines" => payments.write(JsonLines::create(output)),
+        "json" => payments.write(Json::create(output)),
+        _ => payments.write(Csv::create(output)),
+    }
+}
+
+/// Makes the input of `formats`.
+#[job]
+fn prepare(format: String, input: PathBuf, output: PathBuf) -> Result<Counts> {
+    write_as(&format, &input, &output)
+}
+
+batch_core::main!(formats, prepare, partitions, tiny, calls, heavy, totals);

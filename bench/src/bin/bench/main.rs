@@ -22,6 +22,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("convert", convert),
     ("shapes", shapes),
     ("large", large),
+    ("formats", formats),
     ("stages", stages),
     ("partitions", partitions),
     ("history", history),
@@ -79,6 +80,41 @@ fn shapes(rig: &Rig) -> Result<()> {
 
 fn large(rig: &Rig) -> Result<()> {
     race_convert(rig, "30 million rows", (30_000_000, Style::Plain), 1, false)
+}
+
+fn formats(rig: &Rig) -> Result<()> {
+    println!(
+        "\nEach format in and out\n\n| Format | Rows | Seconds | Bare loop's time, relative | Peak MB |\n|---|--:|--:|--:|--:|"
+    );
+    for (rows, rounds) in [(1_000_000, 3), (10_000_000, 1)] {
+        write_payments(&rig.path("in.csv"), rows, Style::Plain)?;
+        for format in ["csv", "shift-jis", "fixed", "json-lines", "json", "lines", "gz", "zst"] {
+            let (input, output) = (format!("input.{format}"), format!("out.{format}"));
+            rig.run(&entrant(
+                "prepare",
+                &format!("jobs run prepare --format {format} --input in.csv --output {input}"),
+            ))?;
+            rig.remove(&["store"]);
+            let ours = entrant(
+                "batch-core",
+                &format!("jobs run formats --format {format} --input {input} --output {output}"),
+            );
+            let measures = rig.measure(
+                rounds,
+                Some(&output),
+                &[ours, entrant("bare loop", &format!("bare {input} {output}"))],
+            )?;
+            let (ours, bare) = (measures[0], measures[1]);
+            println!(
+                "| {format} | {rows} | {:.2} | {:.2} | {:.0} |",
+                ours.seconds,
+                bare.seconds / ours.seconds,
+                ours.megabytes
+            );
+            rig.remove(&[&input]);
+        }
+    }
+    Ok(())
 }
 
 fn stages(rig: &Rig) -> Result<()> {

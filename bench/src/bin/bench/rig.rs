@@ -44,8 +44,36 @@ impl Rig {
         self.folder.path().join(name)
     }
 
-    /// Runs the entrants in turn, `rounds` times, and prints the median time and the peak memory
-    /// of each. With `same_output`, their files must be equal.
+    /// Runs the entrants in turn, `rounds` times, for the median time and the peak memory of
+    /// each. If an `output` is named, its content must be the same for all.
+    pub fn measure(
+        &self,
+        rounds: usize,
+        output: Option<&str>,
+        entrants: &[Entrant],
+    ) -> Result<Vec<Measure>> {
+        let out = output.unwrap_or("out");
+        let mut samples = vec![Vec::new(); entrants.len()];
+        for round in 0..rounds {
+            for (index, entrant) in entrants.iter().enumerate() {
+                samples[index].push(self.run(entrant)?);
+                match (output.is_some() && round == 0, index) {
+                    (false, _) => {}
+                    (true, 0) => fs::rename(self.path(out), self.path("expected"))?,
+                    (true, _) => ensure!(
+                        same(out, &self.path(out), &self.path("expected"))?,
+                        "{} wrote other output",
+                        entrant.label
+                    ),
+                }
+                self.remove(&[out, "store"]);
+            }
+        }
+        self.remove(&["expected"]);
+        Ok(samples.into_iter().map(summarise).collect())
+    }
+
+    /// Measures, and prints a table.
     pub fn race(
         &self,
         title: &str,
@@ -53,24 +81,7 @@ impl Rig {
         same_output: bool,
         entrants: &[Entrant],
     ) -> Result<Vec<Measure>> {
-        let mut samples = vec![Vec::new(); entrants.len()];
-        for round in 0..rounds {
-            for (index, entrant) in entrants.iter().enumerate() {
-                samples[index].push(self.run(entrant)?);
-                match (same_output && round == 0, index) {
-                    (false, _) => {}
-                    (true, 0) => fs::rename(self.path("out"), self.path("expected"))?,
-                    (true, _) => ensure!(
-                        same(&self.path("out"), &self.path("expected"))?,
-                        "{} wrote other output",
-                        entrant.label
-                    ),
-                }
-                self.remove(&["out", "store"]);
-            }
-        }
-        self.remove(&["expected"]);
-        let measures: Vec<Measure> = samples.into_iter().map(summarise).collect();
+        let measures = self.measure(rounds, same_output.then_some("out"), entrants)?;
         println!(
             "\n{title}\n\n| Program | Seconds | Time relative to the first | Peak MB |\n|---|--:|--:|--:|"
         );
@@ -127,8 +138,9 @@ fn summarise(mut samples: Vec<Measure>) -> Measure {
     Measure { seconds: samples[samples.len() / 2].seconds, megabytes }
 }
 
-fn same(a: &Path, b: &Path) -> Result<bool> {
-    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+fn same(name: &str, a: &Path, b: &Path) -> Result<bool> {
+    let open = |path| anyhow::Ok(BufReader::new(bench::decompressed(name, File::open(path)?)?));
+    let (mut a, mut b) = (open(a)?, open(b)?);
     loop {
         let (left, right) = (a.fill_buf()?, b.fill_buf()?);
         let len = left.len().min(right.len());
