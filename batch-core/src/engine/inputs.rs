@@ -39,10 +39,10 @@ impl Inputs {
             StepFile::Read(read) if matches!(files.get(&read.path), Some((writer, None)) if writer == step) =>
                 {}
             StepFile::Read(read) => {
-                drop(files.insert(read.path.clone(), (step.into(), Some(read.clone()))))
+                drop(files.insert(read.path.clone(), (step.into(), Some(read.clone()))));
             }
             StepFile::Written(written) => {
-                drop(files.insert(written.path.clone(), (step.into(), None)))
+                drop(files.insert(written.path.clone(), (step.into(), None)));
             }
         }
     }

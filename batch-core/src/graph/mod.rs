@@ -100,13 +100,13 @@ fn collect_steps(nodes: &[Node], scope: &Scope, steps: &mut Vec<(String, &'stati
                 collect_steps(body, &scope.inside(name), steps);
             }
             Node::Decision(_, arms) => {
-                arms.iter().for_each(|arm| collect_steps(arm.1, scope, steps))
+                arms.iter().for_each(|arm| collect_steps(arm.1, scope, steps));
             }
             Node::Split(branches) => {
-                branches.iter().for_each(|body| collect_steps(body, scope, steps))
+                branches.iter().for_each(|body| collect_steps(body, scope, steps));
             }
             Node::Partition(_, body) | Node::Loop(_, body) => {
-                collect_steps(body, &scope.with_key(""), steps)
+                collect_steps(body, &scope.with_key(""), steps);
             }
             Node::Stop(_) | Node::End | Node::Fail => {}
         }

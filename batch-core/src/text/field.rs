@@ -9,7 +9,7 @@ use jiff::civil::Time;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::dates::parse_date;
-use super::numbers::{DecimalMark, plain_number};
+use super::numbers::{DecimalMark, exact_number, plain_number};
 use super::{Problem, Spelling, TextError, find_name};
 
 /// What a `Decimal` holds without rounding.
@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
             .unwrap_or(DecimalMark::Doubtful);
-        let number = plain_number(self.0, mark, "a whole number").map_err(expected)?;
+        let number = exact_number(self.0, mark, "a whole number").map_err(expected)?;
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
             return Err(expected("a whole number"));
@@ -67,7 +67,7 @@ impl<'a> Field<'a> {
 
     fn decimal(self) -> Result<Cow<'a, str>, TextError> {
         let number =
-            plain_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)?;
+            exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)?;
         if number.len() > DECIMAL_DIGITS
             && number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count()
                 > DECIMAL_DIGITS

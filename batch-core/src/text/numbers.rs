@@ -17,6 +17,42 @@ pub enum DecimalMark {
     Comma,
 }
 
+/// More than any number that is kept exactly has after its point.
+const MOST_PLACES: usize = 64;
+
+/// Like [`plain_number`], and with an exponent too if every digit down to the units is there.
+pub fn exact_number<'a>(
+    text: &'a str,
+    mark: DecimalMark,
+    what: &str,
+) -> Result<Cow<'a, str>, String> {
+    let error = match plain_number(text, mark, what) {
+        Err(error) => error,
+        plain => return plain,
+    };
+    let Some((mantissa, Ok(exponent))) =
+        text.trim().split_once(['e', 'E']).map(|(front, back)| (front, back.parse::<i16>()))
+    else {
+        return Err(error);
+    };
+    // No thousands are grouped before an exponent.
+    let mark = if mark == DecimalMark::Doubtful { DecimalMark::Presumed } else { mark };
+    let mantissa = plain_number(mantissa, mark, what)?;
+    let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let Some(places) = fraction.len().checked_add_signed(-isize::from(exponent)) else {
+        return Err(format!(
+            "{what} with all its digits (a spreadsheet may have rounded this one; save the column as plain numbers)"
+        ));
+    };
+    if places > MOST_PLACES {
+        return Err(error);
+    }
+    let digits = format!("{:0>1$}", [whole, fraction].concat(), places + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - places);
+    Ok(format!("{sign}{whole}{}{fraction}", if places > 0 { "." } else { "" }).into())
+}
+
 /// `text` as an optional `-`, digits, and perhaps a point and more digits; or what was expected.
 pub fn plain_number<'a>(
     text: &'a str,

@@ -285,7 +285,7 @@ impl VisitMut for Walker<'_> {
         };
         match name {
             Pat::Ident(name) if matches!(*init.expr, Expr::Closure(_)) => {
-                self.closures.push(name.ident.clone())
+                self.closures.push(name.ident.clone());
             }
             Pat::Ident(name) if handles => self.latest.push(name.ident.to_string()),
             _ => {}
@@ -311,7 +311,7 @@ impl VisitMut for Walker<'_> {
                 calls::check_method(&call.method, self.errors);
             }
             Expr::Assign(assign) if matches!(*assign.left, Expr::Infer(_)) => {
-                self.discarded(&mut assign.right)
+                self.discarded(&mut assign.right);
             }
             Expr::If(inner) => self.visit_if(inner),
             Expr::Match(inner) => self.visit_match(inner),
@@ -336,7 +336,7 @@ impl VisitMut for Walker<'_> {
             Expr::Closure(_) | Expr::Async(_) => {
                 let fix = "call steps from the body itself, with `for`, `partition!` or `match`";
                 let change = |place: &mut Place| {
-                    (place.no_steps, place.in_closure) = (Some(("a closure", fix)), true)
+                    (place.no_steps, place.in_closure) = (Some(("a closure", fix)), true);
                 };
                 self.nested(change, |walker| visit_mut::visit_expr_mut(walker, expr));
             }

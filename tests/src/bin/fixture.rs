@@ -30,9 +30,9 @@ fn wait(polite: bool) -> Result<()> {
         step.save(&())?;
         step.progress(1, 2);
         if polite {
-            step.sleep(Duration::from_secs(60))?
+            step.sleep(Duration::from_secs(60))?;
         } else {
-            thread::sleep(Duration::from_secs(60))
+            thread::sleep(Duration::from_secs(60));
         }
     }
     Ok(())

@@ -52,10 +52,10 @@ fn a_bad_row_is_named_and_once_fixed_the_run_goes_on() {
     let demo = Program::demo();
     let rows: String =
         (1..=250).map(|id| format!("{id},{id}00,EUR,now,\"two\r\nlines\",b,ok\r\n\r\n")).collect();
-    demo.write("in.csv", format!("{HEADER}\r\n{rows}").replace("230,23000", "230,2e3"));
+    demo.write("in.csv", format!("{HEADER}\r\n{rows}").replace("230,23000", "230,2x3"));
     demo.write("out.csv", "yesterday");
     demo.expect(1, CONVERT).says(&[
-        "in.csv, line 689: field `cents`: expected a whole number, found \"2e3\"",
+        "in.csv, line 689: field `cents`: expected a whole number, found \"2x3\"",
         "repeat the command",
     ]);
     assert_eq!(
@@ -67,7 +67,7 @@ fn a_bad_row_is_named_and_once_fixed_the_run_goes_on() {
     demo.expect(6, CONVERT)
         .says(&["has changed before line", "`demo-under-test redo 1 convert_payments`"]);
     demo.edit("in.csv", "7,701,", "7,700,");
-    demo.edit("in.csv", "2e3", "23000");
+    demo.edit("in.csv", "2x3", "23000");
     assert_eq!(demo.json(CONVERT)["steps"][0]["written"], 250);
     assert_eq!(demo.read("out.csv").matches("EUR").count(), 250);
 }

@@ -278,7 +278,7 @@ fn a_destination_has_one_writer_at_a_time() {
         assert_mentions(
             intrude(&folder.path("./out.csv")).unwrap_err(),
             &["another step or process is writing"],
-        )
+        );
     };
     job(&folder, &rival).unwrap();
     assert_eq!(folder.read("out.csv"), CLEAN);

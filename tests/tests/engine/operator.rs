@@ -227,7 +227,7 @@ fn purging_levels_the_store_off_and_forgets_nothing_that_matters() {
 
     let round = |_| {
         (0..150).for_each(|tag| {
-            drop(run(&operator, "nothing", &Params::new().with("tag", tag)).unwrap())
+            drop(run(&operator, "nothing", &Params::new().with("tag", tag)).unwrap());
         });
         operator.purge(Retention { count: 10, ..Retention::default() }).unwrap();
         std::fs::metadata(folder.path("store")).unwrap().len()

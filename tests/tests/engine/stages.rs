@@ -114,7 +114,7 @@ fn a_key_that_goes_backwards_is_an_error_unless_declared() {
 fn skipping_ahead_of_a_group_is_opt_in() {
     #[chunk(skip(limit = 9))]
     fn total(stream: &Stream, allow: bool) -> Result<u32> {
-        let groups = stream.items().group_by(|_| (), 0, |sum, n| *sum += n);
+        let groups = stream.items().group_by(|_| true, 0, |sum, n| *sum += n);
         if allow { groups.allow_skips() } else { groups }.fold(0, |sum, group| *sum += group.total)
     }
     let stream = Stream { unreadable: vec![2], ..Stream::of(4) };

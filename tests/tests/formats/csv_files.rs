@@ -23,6 +23,39 @@ fn orders() -> Vec<Order> {
 }
 
 #[test]
+fn the_header_shows_whether_spaces_belong_to_the_separator() {
+    let spaced = "order_id, \"cents\", note\n007, 5,  \" a, b \"\n#2, -7, \n";
+    assert_eq!(read(spaced, Csv::read::<Order>).unwrap(), orders());
+
+    let note = |content: &str, spaced: Option<bool>| {
+        let rows = read(content, |path| {
+            spaced.into_iter().fold(Csv::read::<Order>(path), |r, s| r.spaced(s))
+        });
+        rows.unwrap().remove(0).note.unwrap()
+    };
+    assert_eq!(note("order_id, cents, note\n1, 2, \"x\ny\"\n", None), "x\ny");
+    assert_eq!(note("order_id, cents, note\n1, 2, x\n", Some(false)), " x");
+    assert_eq!(note("order_id,cents, note\n1, 2, x\n", None), " x");
+    assert_eq!(note("order_id,\" cents\",\" note\"\n1, 2, x\n", None), " x");
+    assert_eq!(note("order_id,cents,note\n1, 2, x\n", Some(true)), "x");
+}
+
+#[test]
+fn a_row_of_totals_does_not_pass_for_a_record() {
+    for totals in ["Total,5,", "\"GRAND TOTAL:\",5,", "合計,5,1"] {
+        let content = format!("order_id,cents,note\n1,5,\n{totals}\n");
+        let error = read(&*content, Csv::read::<Order>).unwrap_err();
+        assert_mentions(error, &["line 3", "row of totals", ".keep_totals()"]);
+        assert_eq!(
+            read(&*content, |path| Csv::read::<Order>(path).keep_totals()).unwrap().len(),
+            2
+        );
+    }
+    let records = "order_id,cents,note\nTotal,5,fuel\nTotal SA,5,\n";
+    assert_eq!(read(records, Csv::read::<Order>).unwrap().len(), 2);
+}
+
+#[test]
 fn files_as_people_save_them_give_the_clean_result() {
     for content in [
         "order_id,cents,note\n007,5,\" a, b \"\n#2,-7,\n",

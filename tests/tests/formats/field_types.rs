@@ -24,10 +24,10 @@ fn check<T: DeserializeOwned + Display + Debug + Send>(
             match read(format!("{spelling}\t0\n"), |path| options(Csv::read(path).separator('\t')))
             {
                 Ok(rows) => {
-                    assert_eq!(format!("{spellings} => {}", rows[0].0), *case, "{spelling:?}")
+                    assert_eq!(format!("{spellings} => {}", rows[0].0), *case, "{spelling:?}");
                 }
                 Err(error) if case.contains(" !> ") => {
-                    assert_mentions(error, &["field `1`", expected])
+                    assert_mentions(error, &["field `1`", expected]);
                 }
                 Err(error) => panic!("{spelling:?}: {error:#}"),
             }
@@ -41,9 +41,11 @@ fn numbers() {
         |r| r,
         &[
             "1234567| +1234567 |001234567|1,234,567|1 234 567|1'234'567|12,34,567|1234567.00 => 1234567",
-            "-5|−5|-5.0 => -5",
+            "-5|−5|-5.0|-5E0|-50e-1 => -5",
+            "5.000E+03 => 5000",
+            "1e3|1.23457E+11 !> a spreadsheet may have rounded",
             "1,234|1.000|12,5|1.234.567 !> .decimal_mark(",
-            "1.5|x|1e3|1 2|(5)|5-|$5|--5|. !> expected a whole number",
+            "1.5|x|1e|15e-1|1 2|(5)|5-|$5|--5|. !> expected a whole number",
             "9999999999 !> from -2147483648 to 2147483647",
         ],
     );
@@ -51,11 +53,12 @@ fn numbers() {
     check::<Decimal>(
         |r| r,
         &[
-            "1234.50|1,234.50| +1 234.50 => 1234.50",
+            "1234.50|1,234.50| +1 234.50|1.23450E+03 => 1234.50",
+            "-1.5E-7 => -0.00000015",
             "1.234 => 1.234",
             ".5 => 0.5",
             "1,234|12,5|1.234,5|0,123 !> .decimal_mark(",
-            "1_000|1.2E+11|12%|1,23,4.5 !> expected a decimal number",
+            "1_000|1.2E+11|1e-999|12%|1,23,4.5 !> expected a decimal number",
             "0.12345678901234567890123456789 !> at most 28 digits",
         ],
     );

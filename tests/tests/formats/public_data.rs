@@ -231,7 +231,7 @@ fn macchinetta_csv() {
         .unwrap();
     assert_same(folder.read("data").as_bytes(), "macchinetta/expect/sales_plan_detail_data_01.csv");
     assert_same(
-        folder.read("both")[folder.read("data").len()..].as_bytes(),
+        &folder.read("both").as_bytes()[folder.read("data").len()..],
         "macchinetta/expect/sales_plan_detail_footer_01.csv",
     );
 

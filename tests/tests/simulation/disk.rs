@@ -121,7 +121,7 @@ impl State {
             match (&mut change, extent) {
                 (_, Extent::Whole) => {}
                 (Change::Write(_, bytes), _) if inode == STORE => {
-                    bytes.truncate(state.rng.usize(..=bytes.len()) / SECTOR * SECTOR)
+                    bytes.truncate(state.rng.usize(..=bytes.len()) / SECTOR * SECTOR);
                 }
                 (Change::Write(_, bytes), _) => bytes.truncate(state.rng.usize(..=bytes.len())),
                 (Change::Resize(_), _) => return,
@@ -139,11 +139,11 @@ impl State {
             let Inode { durable, unsynced, .. } = &mut state.inodes[inode];
             match extent {
                 Extent::Whole if !ignored => {
-                    unsynced.drain(..).for_each(|change| change.apply(durable))
+                    unsynced.drain(..).for_each(|change| change.apply(durable));
                 }
                 // Linux drops the pages of a failed sync, and lets the next one succeed.
                 Extent::Part if inode != STORE => {
-                    unsynced.retain(|change| matches!(change, Change::Resize(_)))
+                    unsynced.retain(|change| matches!(change, Change::Resize(_)));
                 }
                 _ => {}
             }

@@ -190,7 +190,7 @@ fn any_history_of_faults_ends_like_an_undisturbed_run() {
         }
     };
     thread::scope(|scope| {
-        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(play)))
+        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(play)));
     });
     println!("{histories} histories, {faults:?} faults");
 }

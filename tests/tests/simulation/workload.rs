@@ -253,9 +253,9 @@ impl Workload {
         };
         for (id, value) in outputs {
             if self.end == End::Service && value == UNWRITABLE {
-                expected.rejects.push(id)
+                expected.rejects.push(id);
             } else {
-                expected.values.push(value)
+                expected.values.push(value);
             }
         }
         expected.rejects.sort_unstable();

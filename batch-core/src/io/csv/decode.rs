@@ -7,6 +7,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqA
 
 use super::header::Dialect;
 use super::split::{Cells, Syntax};
+use super::totals::is_totals;
 use crate::io::format::{Decoder, Record, bad_field, count_line_breaks};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{
@@ -27,10 +28,16 @@ pub struct CsvDecoder {
     in_order: bool,
     /// The header as a row would spell it.
     header_row: Option<String>,
+    refuses_totals: bool,
 }
 
 impl CsvDecoder {
-    pub(super) fn new(dialect: &Dialect, shape: Shape, spelling: &Spelling) -> Result<Self> {
+    pub(super) fn new(
+        dialect: &Dialect,
+        shape: Shape,
+        spelling: &Spelling,
+        keep_totals: bool,
+    ) -> Result<Self> {
         let (syntax, header, mut spelling) =
             (dialect.syntax, dialect.header.clone().unwrap_or_default(), spelling.clone());
         if syntax.separator == b';' && spelling.decimal_mark == DecimalMark::Presumed {
@@ -52,6 +59,7 @@ impl CsvDecoder {
                 width,
                 in_order: true,
                 header_row: None,
+                refuses_totals: false,
             });
         }
         let keys: Vec<String> =
@@ -83,6 +91,7 @@ impl CsvDecoder {
             header,
             keys,
             header_row,
+            refuses_totals: !keep_totals && !fields.is_empty(),
         })
     }
 
@@ -146,6 +155,11 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
         let text = record.text()?;
         if self.header_row.as_deref() == Some(&text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
+        }
+        if self.refuses_totals && is_totals(&text, self.syntax) {
+            let problem = "this looks like a row of totals; remove it or declare `.trailer(..)`, \
+                           or if it is a record add `.keep_totals()`";
+            bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(&text)))));
         }
         self.read(record, &text, if self.in_order { &[] } else { &self.keys })
     }

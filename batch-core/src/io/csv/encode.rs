@@ -286,9 +286,9 @@ impl<const CAREFUL: bool> CellSink for RowWriter<'_, CAREFUL> {
         }
         self.cells += 1;
         if CAREFUL {
-            self.write_carefully(kind, text)
+            self.write_carefully(kind, text);
         } else {
-            self.out.extend_from_slice(text.as_bytes())
+            self.out.extend_from_slice(text.as_bytes());
         }
         self.out.push(self.format.separator as u8);
         Ok(())

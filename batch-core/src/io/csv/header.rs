@@ -39,6 +39,8 @@ struct Candidate {
 struct Sniffer<'a> {
     head: &'a Head<'a>,
     syntaxes: Vec<Syntax>,
+    /// Whether a header may show that spaces follow the separator.
+    finds_spacing: bool,
 }
 
 pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
@@ -54,9 +56,12 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     separators.sort_by_key(|&separator| separator != '\t' || !is_tsv(head.path));
     let syntaxes = separators
         .iter()
-        .map(|&separator| Syntax::new(separator, csv.quote, head.encoding))
+        .map(|&separator| {
+            Syntax::new(separator, csv.quote, head.encoding)
+                .map(|syntax| syntax.spaced(csv.spaced == Some(true)))
+        })
         .collect::<Result<_>>()?;
-    let (sniffer, start) = (Sniffer { head, syntaxes }, head.after_titles(top));
+    let start = head.after_titles(top);
 
     let fields = if let Shape { leaf: Leaf::Struct(fields), list: false, .. } = shape {
         Some(fields)
@@ -64,11 +69,12 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         None
     };
     let has_header = csv.header.unwrap_or(fields.is_some() || shape.leaf == Leaf::Map);
+    let sniffer = Sniffer { head, syntaxes, finds_spacing: has_header && csv.spaced.is_none() };
     let first_line = sniffer.lines(start).next();
     let row = match (first_line, fields) {
         (None, _) => None,
         (Some(_), Some(fields)) if has_header => Some(sniffer.find_header(start, fields)?),
-        (Some(line), _) => sniffer.by_width(line, shape)?,
+        (Some(line), _) => sniffer.by_width(line, shape)?.map(|row| sniffer.with_spacing(row)),
     };
     let syntax = row.as_ref().map_or(sniffer.syntaxes[0], |row| row.syntax);
     let header = row.filter(|_| has_header);
@@ -122,6 +128,17 @@ impl Sniffer<'_> {
         })
     }
 
+    /// Names do not start with a space, so if all but the first seem to, it is the separator's.
+    fn with_spacing(&self, row: Candidate) -> Candidate {
+        let all_spaced =
+            |row: &Candidate| row.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
+        (self.finds_spacing && all_spaced(&row))
+            .then(|| self.row(row.start, row.syntax.spaced(true)))
+            .flatten()
+            .filter(|spaced| !all_spaced(spaced))
+            .unwrap_or(row)
+    }
+
     fn line_number(&self, at: usize) -> u64 {
         count_line_breaks(&self.head.bytes[..at]) + 1
     }
@@ -133,6 +150,7 @@ impl Sniffer<'_> {
         let (mut seen, mut best) = (Vec::new(), (0, 0));
         for row in lines
             .flat_map(|line| self.syntaxes.iter().filter_map(move |&syntax| self.row(line, syntax)))
+            .map(|row| self.with_spacing(row))
         {
             let mut named: Vec<_> =
                 row.cells.iter().filter_map(|cell| find_name(cell, fields)).collect();

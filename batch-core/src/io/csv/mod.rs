@@ -5,6 +5,7 @@ mod encode;
 mod header;
 mod row;
 mod split;
+mod totals;
 
 use std::path::Path;
 
@@ -45,13 +46,21 @@ pub struct Csv {
     separator: Option<char>,
     quote: Option<char>,
     header: Option<bool>,
+    spaced: Option<bool>,
+    keep_totals: bool,
 }
 
 impl Csv {
     /// Reads each row as a `T`: a struct, map or [`Row`] by the header's names; a tuple or `Vec` by
     /// position; or an enum whose variant the first field names.
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
-        let format = Self { separator: None, quote: Some('"'), header: None };
+        let format = Self {
+            separator: None,
+            quote: Some('"'),
+            header: None,
+            spaced: None,
+            keep_totals: false,
+        };
         FileReader::new(path.as_ref(), format)
     }
 
@@ -80,6 +89,20 @@ impl<T> FileReader<T, Csv> {
         self.format.header = Some(present);
         self
     }
+
+    /// Says whether spaces after a separator belong to it, as in `id, name`, or to the next field.
+    /// By default they belong to it if the header is written that way.
+    pub fn spaced(mut self, spaced: bool) -> Self {
+        self.format.spaced = Some(spaced);
+        self
+    }
+
+    /// Reads a row such as `Total,,1250` like any other. By default it is a bad record for a
+    /// struct under a header, because its amounts would be counted twice.
+    pub fn keep_totals(mut self) -> Self {
+        self.format.keep_totals = true;
+        self
+    }
 }
 
 impl LineFormat for Csv {}
@@ -95,7 +118,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for Csv {
     }
 
     fn decoder(&self, dialect: &Dialect, spelling: &Spelling) -> Result<CsvDecoder> {
-        CsvDecoder::new(dialect, Shape::of::<T>(), spelling)
+        CsvDecoder::new(dialect, Shape::of::<T>(), spelling, self.keep_totals)
     }
 }
 

@@ -17,6 +17,8 @@ const NO_QUOTE: u8 = b'\n';
 pub struct Syntax {
     pub separator: u8,
     pub quote: u8,
+    /// Whether the spaces after a separator belong to it.
+    spaced: bool,
     /// The file's, if the separator's byte can also be the second half of a character in it.
     shares_bytes: Option<&'static Encoding>,
 }
@@ -40,8 +42,13 @@ impl Syntax {
         Ok(Self {
             separator: separator as u8,
             quote: quote.map_or(NO_QUOTE, |quote| quote as u8),
+            spaced: false,
             shares_bytes,
         })
+    }
+
+    pub fn spaced(self, spaced: bool) -> Self {
+        Self { spaced: spaced && self.separator != b' ', ..self }
     }
 
     #[inline]
@@ -104,13 +111,17 @@ impl Syntax {
     /// `from` is an earlier point at which a character starts.
     #[inline]
     fn starts_cell(self, bytes: &[u8], at: usize, from: usize) -> bool {
+        let is_padding = |byte: &&u8| self.spaced && **byte == b' ';
+        let padding = bytes[from..at].iter().rev().take_while(is_padding).count();
+        let (first, at) = (at == 0, at - padding);
         let really = |encoding: &'static Encoding| {
             encoding
                 .decode_without_bom_handling(&bytes[from..at])
                 .0
                 .ends_with(self.separator as char)
         };
-        at == 0 || (bytes[at - 1] == self.separator && self.shares_bytes.is_none_or(really))
+        first
+            || (bytes[..at].last() == Some(&self.separator) && self.shares_bytes.is_none_or(really))
     }
 
     /// The cells of a record.
@@ -121,6 +132,7 @@ impl Syntax {
         Cells {
             separator,
             quote: self.quote,
+            spaced: self.spaced,
             record,
             start: 0,
             separators,
@@ -144,6 +156,7 @@ impl Syntax {
 pub struct Cells<'a, F> {
     separator: u8,
     quote: u8,
+    spaced: bool,
     record: &'a str,
     /// Of the next cell; beyond the record after the last.
     start: usize,
@@ -160,6 +173,10 @@ impl<F: Fn(u8) -> bool + Copy> Cells<'_, F> {
     /// `None` after the last cell, or if something follows this one's closing quote.
     #[inline(always)]
     pub fn next(&mut self) -> Option<&str> {
+        while self.spaced && self.start > 0 && self.record.as_bytes().get(self.start) == Some(&b' ')
+        {
+            self.start += 1;
+        }
         let start = self.start;
         if self.record.as_bytes().get(start) == Some(&self.quote) {
             return self.quoted();

@@ -48,14 +48,14 @@ impl<T: DeserializeOwned> ReadFormat<T> for Json {
     const FRAMES_MULTI_BYTE: bool = false;
 
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self>> {
-        let Some(inside) = head.bytes.trim_ascii_start().strip_prefix(b"[") else {
+        let Some(inside) = after_space(head.bytes).strip_prefix(b"[") else {
             bail!(
                 "the file does not start with `[`; for one value per line, use `JsonLines::read`"
             );
         };
-        let elements = match inside.trim_ascii_start() {
+        let elements = match after_space(inside) {
             [] => bail!(CUT_OFF),
-            [b']', after @ ..] if after.trim_ascii().is_empty() => &[],
+            [b']', after @ ..] if after_space(after).is_empty() => &[],
             elements => elements,
         };
         let wrapping =
@@ -74,8 +74,10 @@ impl Framer for Json {
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
         let needs_more = || if at_end { bail!(CUT_OFF) } else { Ok(None) };
         let Some(end) = element_end(bytes) else { return needs_more() };
-        let (content, after) =
-            (bytes[..end].trim_ascii_end().len(), bytes[end + 1..].trim_ascii_start());
+        let (content, after) = (
+            end - bytes[..end].iter().rev().take_while(is_space).count(),
+            after_space(&bytes[end + 1..]),
+        );
         ensure!(content > 0, "an element is missing here; remove the stray comma");
         match (bytes[end], after) {
             (b',', []) => return needs_more(),
@@ -93,6 +95,15 @@ impl Framer for Json {
             blank: false,
         }))
     }
+}
+
+/// JSON's white space, which lacks ASCII's form feed.
+fn is_space(byte: &&u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
+fn after_space(bytes: &[u8]) -> &[u8] {
+    &bytes[bytes.iter().take_while(is_space).count()..]
 }
 
 /// The first comma or closing bracket outside all strings and brackets.

@@ -1,0 +1,24 @@
+//! Telling a spreadsheet's row of totals from a record.
+
+use super::split::Syntax;
+
+const LABELS: [&str; 7] = ["total", "totals", "subtotal", "grand total", "合計", "小計", "総計"];
+
+/// Whether `row` is one of the labels, and then nothing but numbers and blanks.
+#[inline]
+pub fn is_totals(row: &str, syntax: Syntax) -> bool {
+    let start = row.as_bytes().strip_prefix(&[syntax.quote]).unwrap_or(row.as_bytes());
+    let starts = |label: &&str| {
+        start.get(..label.len()).is_some_and(|start| start.eq_ignore_ascii_case(label.as_bytes()))
+    };
+    LABELS.iter().any(starts) && has_only_sums(&syntax.split(row).0)
+}
+
+#[cold]
+fn has_only_sums(cells: &[String]) -> bool {
+    let [label, rest @ ..] = cells else { return false };
+    let has = |class: fn(char) -> bool| rest.iter().any(|cell| cell.contains(class));
+    LABELS.iter().any(|known| known.eq_ignore_ascii_case(label.trim_end_matches([' ', ':'])))
+        && has(char::is_numeric)
+        && !has(char::is_alphabetic)
+}
