@@ -86,6 +86,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             on_run("rejects", "List the records that a run skipped").args([
                 option("step", "STEP", "Only this step's"),
                 flag("export", "Print them as a file like the input, ready to fix and feed again").conflicts_with("json"),
+                option("file", "NAME", "Export only those from this input file").requires("export"),
             ]),
             Command::new("purge").about("Remove old completed and abandoned runs").arg_required_else_help(true).args([
                 option("older-than", "AGE", "Only those that ended this long ago, such as 30d or 12h").value_parser(age),

@@ -104,15 +104,17 @@ pub(crate) struct Refusal {
     pub cause: String,
     /// Whether `resume --force` overrides it.
     pub forceable: bool,
+    /// Whether `redo` removes its cause.
+    pub redoable: bool,
 }
 
 impl Refusal {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), forceable: false }
+        Self { cause: cause.into(), forceable: false, redoable: true }
     }
 
     pub fn forceable(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), forceable: true }
+        Self { forceable: true, ..Self::new(cause) }
     }
 }
 

@@ -1,5 +1,5 @@
-//! The files that a run has read. Later steps rely on what earlier ones found in them, as a load
-//! relies on a validation, so they must not change while the run lasts.
+//! The files that a run has read or written. Later steps rely on what earlier ones found or put
+//! in them, as a load relies on a validation, so they must not change while the run lasts.
 
 use std::collections::HashMap;
 use std::io;
@@ -47,14 +47,26 @@ impl Inputs {
         }
     }
 
-    /// Fails with the step that read `path`, if `reader` relies on it and the file has changed.
+    /// Fails with the step that read or wrote `path`, if `reader` relies on it and it has changed.
     pub fn verify(
         &self,
         disk: &dyn Disk,
         path: &Path,
         reader: &str,
+        was_paused_at: impl Fn(Time) -> bool,
     ) -> Result<(), (Refusal, String)> {
-        let Some((step, Some(read))) = self.0.lock().get(path).cloned() else { return Ok(()) };
+        let Some((step, read)) = self.0.lock().get(path).cloned() else { return Ok(()) };
+        let Some(read) = read else {
+            // The run's plain steps may rewrite its output, but not while it is paused.
+            if step != reader
+                && matches!(disk.stamp(path), Ok(Some(now)) if was_paused_at(now.modified))
+            {
+                let cause =
+                    format!("{} has changed since the step {step} wrote it", path.display());
+                return Err((Refusal::forceable(cause), step));
+            }
+            return Ok(());
+        };
         // Another turn of a loop may well reuse a scratch file.
         if keys_of(&step).zip(keys_of(reader)).any(|(theirs, ours)| theirs != ours) {
             Ok(())

@@ -61,15 +61,14 @@ impl Settings {
     /// `refusal`, with the commands that get past it.
     pub fn explain(&self, refusal: &Refusal, id: u64, step: &str) -> String {
         let redo = self.command(format_args!("redo {id} {}", shell_word(step)));
-        let mut text =
-            format!("{refusal}. {redo} makes {step} and the steps after it start afresh");
-        if refusal.forceable {
-            text += &format!(
-                "; {} goes on regardless",
-                self.command(format_args!("resume {id} --force"))
-            );
-        }
-        text
+        let force = self.command(format_args!("resume {id} --force"));
+        let ways = [
+            refusal
+                .redoable
+                .then(|| format!("{redo} makes {step} and the steps after it start afresh")),
+            refusal.forceable.then(|| format!("{force} goes on regardless")),
+        ];
+        format!("{refusal}. {}", ways.into_iter().flatten().collect::<Vec<_>>().join("; "))
     }
 }
 

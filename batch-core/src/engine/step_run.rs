@@ -151,14 +151,14 @@ impl StepRun {
         result
     }
 
-    /// Halts the run if an earlier step read `path` and it has changed since.
+    /// Halts the run if an earlier step read or wrote `path` and it has changed since.
     pub fn verify_input(&self, path: &Path) -> Result<()> {
         let Some(journal) = self.run.journal.as_ref().filter(|_| !self.settings().force) else {
             return Ok(());
         };
         journal
             .inputs
-            .verify(&*self.settings().disk, path, &self.path)
+            .verify(&*self.settings().disk, path, &self.path, |time| self.was_paused_at(time))
             .map_err(|(refusal, step)| self.run.refuse(&refusal, &step))
     }
 

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use batch_store::{Instance, Reject, Step, Time};
 
 use super::{Operator, OperatorError, Result, RunReport};
 use crate::graph::matches_step;
-use crate::text::{list, quoted};
+use crate::text::quoted;
 
 /// How many records to hold in memory at a time.
 const PAGE: usize = 1000;
@@ -91,30 +92,52 @@ impl Operator {
     }
 
     /// Writes the rejects as a file like the input, header included, ready to fix and feed again.
+    /// With `file`, only those from an input whose path ends like it.
     pub fn export_rejects(
         &self,
         id: u64,
         step: Option<&str>,
+        file: Option<&str>,
         out: &mut dyn Write,
     ) -> Result<io::Result<()>> {
-        let steps = self.steps_with_rejects(id, step)?;
-        for reject in self.rejects(id, step)? {
-            if let (path, Reject { raw: None, position, .. }) = reject? {
+        let steps: HashMap<_, _> = self
+            .steps_with_rejects(id, step)?
+            .into_iter()
+            .map(|step| (step.path, step.wrappings))
+            .collect();
+        let is_chosen = |reject: &Reject| {
+            file.is_none_or(|file| Path::new(file_of(&reject.position)).ends_with(file))
+        };
+        let chosen = || {
+            self.rejects(id, step).map(|all| {
+                all.filter(|found| found.as_ref().map_or(true, |(_, reject)| is_chosen(reject)))
+            })
+        };
+        let mut first = None;
+        for reject in chosen()? {
+            let (path, Reject { raw, position, wrapping, .. }) = reject?;
+            let Some(wrapping) = raw.and(steps.get(&path)).and_then(|known| known.get(wrapping))
+            else {
                 return Err(OperatorError::Invalid(format!(
                     "{path} has kept no text for {position}, so the rejects can only be listed"
                 )));
+            };
+            let (expected, origin) = first.get_or_insert_with(|| (wrapping, position.clone()));
+            if wrapping != *expected {
+                return Err(OperatorError::Invalid(format!(
+                    "the rejects of {} and {} have different headers; export one file's at a time with `--file`, or one step's with `--step`",
+                    file_of(origin),
+                    file_of(&position),
+                )));
             }
         }
-        let mut wrappings = steps.iter().flat_map(|step| &step.wrappings);
-        let Some(wrapping) = wrappings.next() else { return Ok(Ok(())) };
-        if wrappings.any(|other| other != wrapping) {
-            let paths = list(steps.iter().map(|step| &step.path));
-            return Err(OperatorError::Invalid(format!(
-                "the rejects of {paths} come from files with different headers; choose one step with `--step`, or list them with `--json`"
-            )));
-        }
+        let Some((wrapping, _)) = first else {
+            let none =
+                |file| Err(OperatorError::Invalid(format!("run {id} has no rejects from {file}")));
+            return file.map_or(Ok(Ok(())), none);
+        };
         let (mut written, mut previous) = (Ok(()), None);
-        for reject in self.rejects(id, step)? {
+        for reject in chosen()? {
             let (path, Reject { position, raw, .. }) = reject?;
             let (record, lead) = (
                 Some((path, position)),
@@ -167,4 +190,9 @@ impl Operator {
         self.repository.compact()?;
         Ok(removed)
     }
+}
+
+/// The file in a position such as `in.csv, line 7`.
+fn file_of(position: &str) -> &str {
+    position.rsplit_once(", ").map_or(position, |(file, _)| file)
 }

@@ -68,14 +68,14 @@ impl Case {
     }
 
     #[track_caller]
-    fn assert_refused(&mut self, cause: &str) {
+    fn assert_refused(&mut self, cause: &str, way_past: &str) {
         let contents = |folder: &Folder| {
             folder.names().iter().map(|name| folder.read(name)).collect::<Vec<_>>()
         };
         let before = contents(&self.folder);
         let refused = self.run();
         assert_eq!((refused.exit_code, contents(&self.folder)), (Some(6), before));
-        assert_mentions(refused.error.as_ref().unwrap(), &[cause, "`redo 1 copy`"]);
+        assert_mentions(refused.error.as_ref().unwrap(), &[cause, way_past]);
     }
 
     #[track_caller]
@@ -104,7 +104,7 @@ fn a_change_before_the_checkpoint_is_refused() {
     for (from, to) in [("3,c", "3,x"), ("1,a\n", ""), ("4,d\n5,e\n6,f\n", "")] {
         let mut case = Case::failed();
         case.folder.edit("in.csv", from, to);
-        case.assert_refused("in.csv has changed before line 7");
+        case.assert_refused("in.csv has changed before line 7", "`redo 1 copy`");
         case.folder.write("in.csv", CLEAN);
         case.assert_completes();
     }
@@ -174,6 +174,33 @@ fn a_change_to_a_file_that_an_earlier_step_read_is_refused() {
 }
 
 #[test]
+fn a_file_that_an_earlier_step_wrote_must_not_be_replaced_between_executions() {
+    #[chunk]
+    fn count(input: &Path) -> Result<u32> {
+        Csv::read(input).fold(0, |rows, _: Row| *rows += 1)
+    }
+    #[job]
+    fn chained(#[param(from = &Folder::default())] folder: &Folder) -> Result<u32> {
+        copy(&folder.path("in.csv"), &folder.path("out.csv"), &|_| ())?;
+        count(&folder.path("out.csv"))
+    }
+    let (folder, mut harness) = (Folder::default(), Harness::new::<chained>());
+    folder.write("in.csv", CLEAN);
+    harness.fail_at(Point::Before("count")).run(|| chained(&folder)).unwrap();
+    // File times are coarse.
+    let tick = || std::thread::sleep(Duration::from_millis(30));
+    tick();
+    folder.write("out.csv", "id,note\n9,another run's\n");
+    tick();
+    assert_mentions(
+        harness.run(|| chained(&folder)).unwrap().report.error.unwrap(),
+        &["out.csv has changed since the step copy wrote it", "`redo 1 copy`", "--force"],
+    );
+    let forced = harness.options(RunOptions::new().force()).resume(|| chained(&folder)).unwrap();
+    assert_eq!(forced.status, Status::Completed);
+}
+
+#[test]
 fn a_temporary_file_that_is_missing_short_or_different_is_refused() {
     for damage in [None, Some("id,note\n"), Some("id,note\n1,A\n2,\"b\nb\"\n3,c\n4,d\n")] {
         let mut case = Case::failed();
@@ -181,7 +208,7 @@ fn a_temporary_file_that_is_missing_short_or_different_is_refused() {
             Some(content) => drop(case.folder.write(&case.temporary(), content)),
             None => fs::remove_file(case.folder.path(case.temporary())).unwrap(),
         }
-        case.assert_refused("is missing or has changed");
+        case.assert_refused("is missing or has changed", "`redo 1 copy`");
         case.redo();
         case.assert_completes();
     }
@@ -198,7 +225,7 @@ fn bytes_after_the_checkpoint_are_cut_off() {
 fn a_resumed_run_does_not_replace_newer_output() {
     let mut case = Case::failed();
     case.folder.write("out.csv", "from a later run");
-    case.assert_refused("out.csv was written after this run began");
+    case.assert_refused("out.csv was written after this run began", "`resume 1 --force`");
     case.harness.options(RunOptions::new().force());
     case.assert_completes();
 }
@@ -211,7 +238,7 @@ fn nor_does_one_that_had_not_come_to_its_output() {
     case.folder.write("in.csv", CLEAN);
     case.folder.write("out.csv", "from a later run");
     std::thread::sleep(Duration::from_millis(20));
-    case.assert_refused("out.csv was written after this run began");
+    case.assert_refused("out.csv was written after this run began", "`resume 1 --force`");
 }
 
 #[test]

@@ -41,6 +41,11 @@ fn the_header_shows_whether_spaces_belong_to_the_separator() {
 }
 
 #[test]
+fn a_file_that_ends_inside_its_header_is_not_an_empty_one() {
+    assert_mentions(read("order_id,ce", Csv::read::<Order>).unwrap_err(), &["cut off"]);
+}
+
+#[test]
 fn a_row_of_totals_does_not_pass_for_a_record() {
     for totals in ["Total,5,", "\"GRAND TOTAL:\",5,", "合計,5,1"] {
         let content = format!("order_id,cents,note\n1,5,\n{totals}\n");
@@ -78,7 +83,7 @@ fn files_as_people_save_them_give_the_clean_result() {
     assert_eq!(
         (
             read("", Csv::read::<Order>).unwrap(),
-            read("order_id,cents", Csv::read::<Order>).unwrap()
+            read("order_id,cents\n", Csv::read::<Order>).unwrap()
         ),
         (vec![], vec![])
     );

@@ -42,17 +42,20 @@ fn a_globs_list_is_fixed_at_first_and_leaves_out_the_output() {
 }
 
 #[test]
-fn rejects_under_different_headers_are_not_exported_as_one_file() {
+fn rejects_under_different_headers_are_exported_file_by_file() {
     let (folder, mut harness) = (Folder::default(), Harness::new::<recorded>());
     folder.write("a.csv", "key,text\nx,1\n");
     folder.write("b.csv", "text,key\n2,y\n");
     harness
         .run(|| recorded(&|| Csv::read::<Row>(folder.path("*.csv")).glob().write(&mut Vec::new())))
         .unwrap();
-    assert_mentions(
-        harness.operator().unwrap().export_rejects(1, None, &mut Vec::new()).unwrap_err(),
-        &["different headers"],
-    );
+    let export = |file| {
+        let mut text = Vec::new();
+        harness.operator().unwrap().export_rejects(1, None, file, &mut text).map(|_| text)
+    };
+    assert_mentions(export(None).unwrap_err(), &["a.csv and", "different headers", "--file"]);
+    assert_eq!(export(Some("b.csv")).unwrap(), b"text,key\n2,y\n");
+    assert_mentions(export(Some("c.csv")).unwrap_err(), &["no rejects from c.csv"]);
 }
 
 #[test]

@@ -177,6 +177,11 @@ impl Sniffer<'_> {
                 quoted(self.head.encoding.decode_without_bom_handling(first).0.trim_end()),
             );
         };
+        ensure!(
+            best.0 == fields.len() || matches!(self.head.bytes[..header.end], [.., b'\n' | b'\r']),
+            "the file ends in its header, without a line end and before it names all of {}; it may have been cut off",
+            fields.join(", ")
+        );
         let filled =
             |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let above: Vec<_> = seen

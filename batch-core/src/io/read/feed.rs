@@ -185,6 +185,9 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
     }
 
     fn close(&mut self, current: &Current<T, F>, block: &mut FileBlock<T, F>) {
+        if current.offset.records == 0 {
+            tracing::warn!("{} has no records", current.file.name.display());
+        }
         if current.blanks > 0 {
             tracing::info!(
                 "passed over {} in {}",

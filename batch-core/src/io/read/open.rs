@@ -68,7 +68,12 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
                 let resolved = disk
                     .resolve(&found)
                     .with_context(|| format!("cannot read {}", found.display()))?;
-                if !opening.claims.iter().any(|claim| claim(&resolved)) {
+                if opening.claims.iter().any(|claim| claim(&resolved)) {
+                    tracing::warn!(
+                        "{} matches {pattern} but is not read, as the step's output replaces it",
+                        found.display()
+                    );
+                } else {
                     paths.push(std::path::absolute(found)?);
                 }
             }

@@ -25,7 +25,7 @@ impl Names {
     pub(super) fn new(step: &StepRun, name: &Path, rolling: bool) -> Result<Self> {
         let disk = &step.settings().disk;
         disk.stamp(name)?;
-        let path = disk.resolve(name).context("its folder cannot be reached")?;
+        let path = disk.resolve(name).context("its folder must exist and be open to this user")?;
         let around_number = rolling.then(|| {
             let stem = uncompressed_name(&path).file_stem().unwrap_or_default().as_bytes();
             ([stem, b"-"].concat(), file_name(&path)[stem.len()..].to_vec())

@@ -182,10 +182,11 @@ impl Staged {
             && content(present) != content(*replaces)
             && !self.step.settings().force
         {
-            bail!(Refusal::forceable(format!(
+            let cause = format!(
                 "{} was written after this run began, and would be lost; move it away first",
                 path.display()
-            )));
+            );
+            bail!(Refusal { redoable: false, ..Refusal::forceable(cause) });
         }
         Ok(())
     }
@@ -232,6 +233,10 @@ impl Staged {
         if rolling {
             let leftovers = (self.files.len() as u32..).map(|index| self.names.destination(index));
             self.remove_series(leftovers, |path| {
+                tracing::warn!(
+                    "{} is left from an earlier, longer set, and is to be removed",
+                    path.display()
+                );
                 self.check_destination(&FileWritten {
                     path: path.into(),
                     replaces: self.replaceable(path)?,
