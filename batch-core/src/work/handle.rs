@@ -92,11 +92,12 @@ fn wait(works: &[&dyn AnyWork], wanted: usize, timeout: Option<Duration>) -> Vec
             woken: Condvar::new(),
             pool: Pool::current(),
         });
+        // Before lending the place, or work could end in it with nobody to hand it back to.
+        works.iter().for_each(|work| work.tracker().notify_at_end(&waiter));
         if let Some(pool) = &waiter.pool {
             works.iter().for_each(|work| work.tracker().hurry());
             pool.pause();
         }
-        works.iter().for_each(|work| work.tracker().notify_at_end(&waiter));
         let mut missing = waiter.missing.lock();
         waiter.woken.wait_while_for(
             &mut missing,
