@@ -247,7 +247,7 @@ impl VisitMut for Walker<'_> {
         let mut left = false;
         for statement in &mut block.stmts {
             normalise(statement);
-            let leaves = diverges(statement) && cfgs(statement).is_empty();
+            let leaves = diverges(statement);
             let conditions = cfgs(statement);
             let nodes = self.nested(
                 |place| place.cfgs.extend(conditions),

@@ -38,16 +38,25 @@ pub fn cfgs(statement: &Stmt) -> Vec<Attribute> {
     attributes.into_iter().filter(|attribute| attribute.path().is_ident("cfg")).collect()
 }
 
-/// Whether nothing after `statement` can run.
+/// Whether nothing after `statement` can run, in any configuration.
 pub fn diverges(statement: &Stmt) -> bool {
-    matches!(statement, Stmt::Expr(expr, _) if leaves(expr))
+    match statement {
+        _ if !cfgs(statement).is_empty() => false,
+        Stmt::Expr(expr, _) => leaves(expr),
+        Stmt::Macro(found) => never_returns(&found.mac),
+        _ => false,
+    }
+}
+
+fn never_returns(call: &Macro) -> bool {
+    ["bail", "panic", "unreachable"].contains(&&*macro_name(call))
 }
 
 fn leaves(expr: &Expr) -> bool {
     let block_leaves = |block: &Block| block.stmts.iter().any(diverges);
     match expr {
         Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
-        Expr::Macro(expr) => ["bail", "panic", "unreachable"].contains(&&*macro_name(&expr.mac)),
+        Expr::Macro(expr) => never_returns(&expr.mac),
         Expr::Try(expr) => is_err(&expr.expr),
         Expr::Block(expr) => expr.label.is_none() && block_leaves(&expr.block),
         Expr::If(expr) => {
