@@ -45,6 +45,8 @@ mod macros;
 pub mod operator;
 mod pipeline;
 mod secret;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod sql;
 pub mod testing;
 mod text;
 mod value;
@@ -83,6 +85,8 @@ pub mod store {
 /// Everything that a file of jobs and steps usually needs.
 pub mod prelude {
     pub use crate::io::{Column, Csv, FixedWidth, Json, JsonLines, Layout, Lines};
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub use crate::sql::Database;
     pub use crate::{
         Chunk, Context as _, Counts, Exit, Group, Job, Joined, Listener, MarkTransient as _,
         Outcome, Pipeline, Reader, Result, Secret, StepContext, Stopped, Transient, Writer, anyhow,

@@ -6,6 +6,7 @@ use anyhow::{Error, Result, bail};
 use serde::Serialize;
 
 pub use crate::cli::main;
+use crate::engine::Copier;
 pub use crate::engine::{
     Arguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned, ProbeTwiceBorrowed, branch,
     filled, handler, label, once, partition, split, stop,
@@ -110,6 +111,21 @@ pub trait ServiceArgument {
 }
 
 impl<T: ?Sized> ServiceArgument for &Argument<'_, T> {}
+
+impl<T: Clone> Argument<'_, T> {
+    pub fn copier(&self) -> Copier<T> {
+        Some(T::clone)
+    }
+}
+
+/// What method resolution falls back on if the type is not `Clone`.
+pub trait UniqueArgument<T> {
+    fn copier(&self) -> Copier<T> {
+        None
+    }
+}
+
+impl<T> UniqueArgument<T> for Argument<'_, T> {}
 
 #[diagnostic::on_unimplemented(
     message = "a step cannot change data through `&mut`",

@@ -9,7 +9,7 @@ use crate::function::{Argument, Function, listeners, option};
 use crate::options::{Attribute, Options, Retry, Skip};
 
 pub fn expand(mut function: Function, options: &Options) -> TokenStream {
-    if is_retried(&function, options) {
+    if is_retried(&function, options) || function.attribute == Attribute::Chunk {
         // Each attempt changes a copy of its arguments.
         function.item.attrs.push(syn::parse_quote!(#[allow(unused_mut)]));
     }
@@ -46,6 +46,7 @@ fn body(function: &Function, result: &Type, options: &Options) -> TokenStream {
             _ => quote!(#kind;),
         }
     });
+    let mut supplies = TokenStream::new();
     let attempt = if is_retried(function, options) {
         let owned =
             function.arguments.iter().filter(|argument| !matches!(argument.ty, Type::Reference(_)));
@@ -53,10 +54,23 @@ fn body(function: &Function, result: &Type, options: &Options) -> TokenStream {
             quote_spanned!(ty.span()=> #[allow(unused_mut)] let mut #ident = ::batch_core::__private::Retried::copy(&#ident);)
         });
         quote!(|| -> #result { #(#copies)* ::batch_core::__private::call(|| -> #result #block) })
+    } else if function.attribute == Attribute::Chunk {
+        let idents: Vec<_> = function.arguments.iter().map(|argument| &argument.ident).collect();
+        supplies = quote!(#(
+            let mut #idents = #digest.supply({
+                #[allow(unused_imports)]
+                use ::batch_core::__private::UniqueArgument as _;
+                ::batch_core::__private::Argument(&#idents).copier()
+            }, #idents);
+        )*);
+        quote!(|| -> #result {
+            #(#[allow(unused_variables)] let mut #idents = #idents();)*
+            ::batch_core::__private::call(|| -> #result #block)
+        })
     } else {
         quote!(::batch_core::__private::once(|| -> #result #block))
     };
-    let listeners = listeners(options);
+    let (listeners, attached) = (listeners(options), Ident::new("listeners", Span::mixed_site()));
     let run = quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::step);
     quote! {
         #[allow(unused_mut)]
@@ -66,7 +80,9 @@ fn body(function: &Function, result: &Type, options: &Options) -> TokenStream {
             use ::batch_core::__private::{DataArgument as _, ServiceArgument as _};
             #(#digested)*
         }
-        #run(#ident::INFO, #digest, #listeners, #attempt)
+        let #attached = #listeners;
+        #supplies
+        #run(#ident::INFO, #digest, #attached, #attempt)
     }
 }
 

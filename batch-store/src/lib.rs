@@ -8,6 +8,8 @@ mod error;
 mod keys;
 mod memory;
 mod owner;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod record;
 mod redb;
 mod repository;

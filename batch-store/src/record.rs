@@ -105,6 +105,11 @@ pub struct Instance {
     pub job: String,
     /// A digest of the job's name and identifying parameters.
     pub identity: String,
+    /// A random number that tells it from the instances of any other store.
+    pub nonce: u128,
+    /// Whether it was started in the knowledge that its identity may have run before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub successor: bool,
     /// Whether the same identity may run again after completion.
     #[serde(skip_serializing_if = "is_default")]
     pub repeatable: bool,

@@ -1,10 +1,16 @@
 //! Example jobs, one per file. `cargo run -- jobs` lists them.
 
 mod ach;
+#[cfg(feature = "postgres")]
+mod billing;
+#[cfg(feature = "sqlite")]
+mod branches;
 mod convert;
 mod daily;
 mod deposits;
 mod hello;
+#[cfg(feature = "postgres")]
+mod load;
 mod points;
 mod recode;
 mod shards;
@@ -15,10 +21,16 @@ mod zengin;
 
 batch_core::main!(
     ach::ach,
+    #[cfg(feature = "postgres")]
+    billing::billing,
+    #[cfg(feature = "sqlite")]
+    branches::branches,
     convert::convert,
     daily::daily,
     deposits::deposits,
     hello::hello,
+    #[cfg(feature = "postgres")]
+    load::load,
     points::points,
     recode::recode,
     shards::shards,

@@ -1,8 +1,15 @@
 //! What the test suites share. The manual's code is compiled and run from here too.
 #![allow(clippy::unwrap_used, reason = "test support")]
 
-use std::fs;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+pub mod program;
+pub mod relay;
+
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
@@ -58,6 +65,24 @@ pub fn assert_mentions(message: impl std::fmt::Display, parts: &[&str]) {
     }
 }
 
+/// Asks until there is an answer.
+#[track_caller]
+pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(began.elapsed() < Duration::from_secs(120), "waited in vain");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A loopback port that nothing listens on.
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// How much to try: the environment variable's number, or `default`.
 pub fn effort(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |number| number.parse().unwrap())
@@ -77,3 +102,5 @@ manual!(
     fixed_width: "docs/fixed-width.md", json: "docs/json.md", operating: "docs/operating.md",
     testing: "docs/testing.md"
 );
+#[cfg(feature = "sqlite")]
+manual!(databases: "docs/databases.md");

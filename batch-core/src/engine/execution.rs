@@ -43,6 +43,7 @@ impl Execution {
         let ambient = Ambient { span, ..Ambient::new(clock) };
         let journal = Journal {
             owner,
+            instance: instance.clone(),
             execution: instance.executions.len(),
             graph: graph.steps().into_iter().map(|(path, _)| path).collect(),
             pauses: pauses(&instance, &resumption.steps),

@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use batch_store::{Kind, Owner, Step, Time, Value};
+use batch_store::{Instance, Kind, Owner, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -14,6 +14,8 @@ use crate::graph::blank_keys;
 /// The recorded side of a run.
 pub(super) struct Journal {
     pub owner: Owner,
+    /// As it was when this execution began.
+    pub instance: Instance,
     /// The number of this execution, from 1.
     pub execution: usize,
     /// The paths of the graph's steps, with blank keys.

@@ -4,6 +4,8 @@
 //! With none there it makes one that has no journal, which is all that a plain call is.
 
 #[allow(missing_docs, reason = "public only for the macros")]
+mod arguments;
+#[allow(missing_docs, reason = "public only for the macros")]
 mod branches;
 mod context;
 mod error;
@@ -19,10 +21,12 @@ mod order;
 mod restart;
 mod retry;
 mod run;
+pub(crate) mod setback;
 #[allow(missing_docs, reason = "public only for the macros")]
 mod step;
 mod step_run;
 
+pub use self::arguments::{Arguments, Copier, once};
 pub use self::branches::{branch, filled, partition, split};
 pub use self::context::StepContext;
 pub(crate) use self::context::Tally;
@@ -39,5 +43,5 @@ pub(crate) use self::order::Followers;
 pub(crate) use self::restart::{Resumption, discard_outputs};
 pub(crate) use self::retry::{is_fatal, with_retries};
 pub(crate) use self::run::{Run, Settings};
-pub use self::step::{Arguments, once, step};
+pub use self::step::step;
 pub(crate) use self::step_run::{Additions, StepRun};

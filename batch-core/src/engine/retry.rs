@@ -48,7 +48,7 @@ pub(crate) fn with_retries<T>(
 }
 
 /// Doubles with each attempt. Jitter keeps callers that failed together from returning together.
-fn delay(retry: &Retry, attempt: u32, error: &Error) -> Duration {
+pub(super) fn delay(retry: &Retry, attempt: u32, error: &Error) -> Duration {
     let first = retry.backoff.unwrap_or(BACKOFF);
     let longest = retry.max_backoff.unwrap_or(MAX_BACKOFF.max(first));
     let nominal = first.saturating_mul(2u32.saturating_pow(attempt - 1)).min(longest);

@@ -68,7 +68,8 @@ impl Settings {
                 .then(|| format!("{redo} makes {step} and the steps after it start afresh")),
             refusal.forceable.then(|| format!("{force} goes on regardless")),
         ];
-        format!("{refusal}. {}", ways.into_iter().flatten().collect::<Vec<_>>().join("; "))
+        let ways = ways.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        if ways.is_empty() { refusal.to_string() } else { format!("{refusal}. {ways}") }
     }
 }
 

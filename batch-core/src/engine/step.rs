@@ -4,34 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use batch_store::{Edit, Status, Step, StepExecution, Value};
-use serde::Serialize;
 use tracing::Level;
 
 use super::error::{find_cause, messages};
-use super::{Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries};
+use super::setback::rewinding;
+use super::{Arguments, Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries};
 use crate::graph::{StepInfo, matches_step};
 use crate::text::{count, shell_word};
-use crate::value::{self, Storable, fingerprint};
+use crate::value::{self, Storable};
 use crate::work::{Ambient, Interrupted, catch};
-
-/// A digest of a step's data arguments; nothing, and free, in a plain call.
-pub struct Arguments(Option<u64>);
-
-impl Arguments {
-    pub fn begin() -> Self {
-        Self(Frame::of(&Ambient::current()).is_some_and(Frame::is_recorded_body).then_some(0))
-    }
-
-    pub fn add<T: Serialize + ?Sized>(&mut self, argument: &T) {
-        self.0 = self.0.map(|digest| fingerprint(&(digest, argument)));
-    }
-}
-
-/// Adapts the body of a step that is never retried.
-pub fn once<R>(body: impl FnOnce() -> R) -> impl FnMut() -> R {
-    let mut body = Some(body);
-    move || body.take().expect("only a step with `retry` has a second attempt")()
-}
 
 /// Runs the body of a `#[step]` or `#[chunk]`.
 pub fn step<T: Storable>(
@@ -44,6 +25,7 @@ pub fn step<T: Storable>(
     let call = Call {
         path: frame.scope.path_of(info.name),
         listeners: frame.listeners.and(listeners),
+        repeatable: arguments.repeatable,
         info,
         frame,
         ambient,
@@ -51,7 +33,7 @@ pub fn step<T: Storable>(
     // Tests get the stored form too, but a step inside a step has no use for it.
     let inside_step = call.frame.run.host.is_some();
     let mut original = None;
-    let stored = call.run(arguments.0, &mut || {
+    let stored = call.run(arguments.digest, &mut || {
         let value = body()?;
         if !inside_step {
             return value::store(&value);
@@ -71,6 +53,8 @@ struct Call {
     info: &'static StepInfo,
     path: String,
     listeners: Listeners,
+    /// Whether the body can be called more than once.
+    repeatable: bool,
     frame: Frame,
     ambient: Ambient,
 }
@@ -156,7 +140,7 @@ impl Call {
         };
         let _in_span = span.enter();
         frame.insist(frame.partition.as_ref().map_or(Ok(()), |hooks| hooks.announce()))?;
-        self.mark_started(&mut record)?;
+        self.mark_started(&mut record);
         let step = Arc::new(StepRun::new(run.clone(), self.info, record, self.listeners.clone()));
         step.save(|_| {})?;
 
@@ -185,7 +169,7 @@ impl Call {
         })
     }
 
-    fn mark_started(&self, record: &mut Step) -> Result<()> {
+    fn mark_started(&self, record: &mut Step) {
         if let Some(last) = record.executions.last_mut().filter(|last| last.status.is_running()) {
             last.status = Status::Crashed;
         }
@@ -199,12 +183,9 @@ impl Call {
         });
         (record.status, record.reopened) = (Status::Started, false);
         if record.key == 0 {
-            let mut bytes = [0; 16];
-            self.frame.insist(getrandom::fill(&mut bytes).map_err(Error::from))?;
-            record.key = u128::from_le_bytes(bytes);
+            record.key = value::random_id();
         }
         self.log(if record.executions.len() > 1 { "resuming" } else { "starting" });
-        Ok(())
     }
 
     /// The record rides with the next commit, which comes before anything can depend on it.
@@ -258,7 +239,7 @@ impl Call {
             let signal =
                 outer.signal.child(options.timeout.map(|timeout| outer.clock.instant() + timeout));
             let _entered = Ambient { signal: signal.clone(), ..Ambient::clone(&outer) }.enter();
-            step.drop_counters();
+            step.begin_attempt();
             let result = match stub {
                 Some((_, stub)) => stub(),
                 None if step.is_recorded() => catch(&mut *body),
@@ -274,7 +255,11 @@ impl Call {
             }
         };
         if options.chunk.is_some() {
-            return attempt();
+            return if self.repeatable && step.is_recorded() {
+                rewinding(step, attempt)
+            } else {
+                attempt()
+            };
         }
         let mut retries = 0;
         let result = with_retries(step, None, &mut retries, attempt);

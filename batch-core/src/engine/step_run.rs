@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, ensure};
 use batch_store::{Counts, Edit, Progress, Reject, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{Frame, Listeners, Run, Settings};
 use crate::graph::{StepInfo, StepOptions};
@@ -20,18 +21,20 @@ pub(crate) struct StepRun {
     pub path: String,
     pub key: u128,
     pub listeners: Listeners,
-    /// The files that earlier executions recorded.
-    pub files: BTreeMap<Slot, StepFile>,
+    /// The files that have been recorded, in this execution or an earlier one.
+    files: Mutex<BTreeMap<Slot, StepFile>>,
     clock: Clock,
     record: Mutex<Step>,
     /// Counted since the last save. A repeat would count them again, so they are not recorded yet.
     counters: Mutex<BTreeMap<String, u64>>,
     progress_unsaved: AtomicBool,
-    has_pipeline: AtomicBool,
+    /// What this attempt has begun, of the things that a step has only one of.
+    begun: Mutex<Vec<&'static str>>,
+    can_rewind: AtomicBool,
 }
 
 /// What a step has come to since its last save, apart from its record.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Additions {
     pub files: Vec<(Slot, StepFile)>,
     /// The newest of the rejects that the record counts.
@@ -50,13 +53,14 @@ impl StepRun {
             info,
             path: record.path.clone(),
             key: record.key,
-            files: mem::take(&mut record.files),
+            files: Mutex::new(mem::take(&mut record.files)),
             listeners,
             clock: Ambient::current().clock.clone(),
             record: Mutex::new(record),
             counters: Mutex::default(),
             progress_unsaved: AtomicBool::new(false),
-            has_pipeline: AtomicBool::new(false),
+            begun: Mutex::default(),
+            can_rewind: AtomicBool::new(true),
         }
     }
 
@@ -70,7 +74,7 @@ impl StepRun {
             return Self::stand_in().map(|(step, entered)| (step, Some(entered)));
         };
         ensure!(
-            !step.has_pipeline.swap(true, Relaxed),
+            step.is_first("pipeline"),
             "the step {} runs a second pipeline; give each pipeline a `#[chunk]` function of its own",
             step.path
         );
@@ -110,6 +114,38 @@ impl StepRun {
         self.run.journal.is_some()
     }
 
+    /// The instance as it was when this execution began, unless nothing is recorded.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn instance(&self) -> Option<&batch_store::Instance> {
+        self.run.journal.as_ref().map(|journal| &journal.instance)
+    }
+
+    /// Whether this is the first thing of its `kind` in this attempt.
+    pub fn is_first(&self, kind: &'static str) -> bool {
+        let mut begun = self.begun.lock();
+        let first = !begun.contains(&kind);
+        begun.push(kind);
+        first
+    }
+
+    /// Notes that this process could not read the step's input a second time.
+    pub fn forbid_rewind(&self) {
+        self.can_rewind.store(false, Relaxed);
+    }
+
+    pub(super) fn can_rewind(&self) -> bool {
+        self.can_rewind.load(Relaxed)
+    }
+
+    /// The recorded files of one part of the pipeline.
+    pub fn files_of(&self, part: u32) -> Vec<StepFile> {
+        self.files
+            .lock()
+            .range((part, 0)..=(part, u32::MAX))
+            .map(|(_, file)| file.clone())
+            .collect()
+    }
+
     /// Looks at the record, or changes it for a later write to carry.
     pub fn edit<T>(&self, edit: impl FnOnce(&mut Step) -> T) -> T {
         edit(&mut self.record.lock())
@@ -142,6 +178,7 @@ impl StepRun {
         let result = edit(&mut record);
         if let Some(journal) = &self.run.journal {
             files.iter().for_each(|(_, file)| journal.inputs.note(&self.path, file));
+            self.files.lock().extend(files.iter().cloned());
         }
         let numbers = record.counts.skipped - rejects.len() as u64..;
         let rejects =
@@ -179,11 +216,12 @@ impl StepRun {
         record.counts += &counts_of(mem::take(&mut self.counters.lock()));
     }
 
-    pub(super) fn drop_counters(&self) {
+    pub(super) fn begin_attempt(&self) {
+        self.begun.lock().clear();
         self.counters.lock().clear();
     }
 
-    pub(super) fn set_progress(&self, progress: Progress) {
+    pub fn set_progress(&self, progress: Progress) {
         self.record.lock().progress = Some(progress);
         self.progress_unsaved.store(true, Relaxed);
     }

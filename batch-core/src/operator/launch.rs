@@ -8,6 +8,7 @@ use super::{Operator, OperatorError, Result, RunHandle};
 use crate::engine::{Execution, Resumption, Settings};
 use crate::job::{Launch, Resolved};
 use crate::secret::describe;
+use crate::value::random_id;
 use crate::{JobDefinition, Params};
 
 /// How to run, beyond the job's own parameters. These are the flags of `run` and `resume`.
@@ -120,6 +121,8 @@ impl Operator {
             let mut instance = Instance {
                 job: job.graph.name.into(),
                 identity: params.identity.clone(),
+                nonce: random_id(),
+                successor: options.again || latest.is_some(),
                 repeatable,
                 ..Instance::default()
             };

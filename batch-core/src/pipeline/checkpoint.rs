@@ -1,13 +1,18 @@
-//! What a pipeline resumes from, and making it durable: sync the output, then commit.
+//! What a pipeline resumes from, and making it durable: sync the files, commit the
+//! destination's transaction if it has one, then commit to the store.
 
-use anyhow::Result;
+use std::mem;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
 use batch_store::{Counts, Progress, Value, Wrapping};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::parts::Syncer;
-use crate::engine::{Additions, StepRun};
+use super::parts::{Syncer, Transaction, restore};
+use crate::engine::{Additions, Refusal, StepRun};
 use crate::value;
+use crate::work::Interrupted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Milestone {
@@ -33,10 +38,12 @@ pub(super) struct Checkpoint {
     pub next_chunk: Option<usize>,
     /// The chunk size at which that write failed, if it did.
     pub failed_at_size: Option<usize>,
+    /// How many times the destination's transaction has been committed.
+    pub serial: u64,
 }
 
 /// A checkpoint with everything else that is committed along with it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Commit {
     pub checkpoint: Checkpoint,
     pub counts: Counts,
@@ -44,66 +51,163 @@ pub(super) struct Commit {
     pub wrappings: Vec<Wrapping>,
 }
 
+impl Commit {
+    /// The last one that the store has.
+    pub fn recorded(step: &StepRun) -> Result<Self> {
+        step.edit(|record| {
+            Ok(Self {
+                checkpoint: restore(record.checkpoint.as_ref(), "form")?.unwrap_or_default(),
+                counts: record.counts.clone(),
+                progress: record.progress,
+                wrappings: record.wrappings.clone(),
+            })
+        })
+    }
+
+    /// The last one that `transaction` has, which is the authority. The store has only a copy,
+    /// which a crash may have left one behind.
+    pub fn reconcile(self, step: &StepRun, transaction: &dyn Transaction) -> Result<Self> {
+        let (mut commit, additions): (Self, Additions) =
+            restore(transaction.open(step)?.as_ref(), "form")?.unwrap_or_default();
+        match commit.checkpoint.serial.checked_sub(self.checkpoint.serial) {
+            Some(0) => return Ok(self),
+            None => bail!(Refusal::new(
+                "the database has lost commits of this step, so it was restored or is another one; \
+                 remove the rows that it still has, and add `--again` to `run`"
+            )),
+            Some(2..) if !step.settings().force => bail!(Refusal::forceable(
+                "the database has later commits of this step than the store knows of, so the store \
+                 was restored and may lack some rejects and files"
+            )),
+            Some(_) => {}
+        }
+        commit.counts.retries = commit.counts.retries.max(self.counts.retries);
+        commit.counts.rollbacks = commit.counts.rollbacks.max(self.counts.rollbacks);
+        commit.clone().record(step, &additions).map(|()| commit)
+    }
+
+    fn record(self, step: &StepRun, additions: &Additions) -> Result<()> {
+        let checkpoint = value::encode(&self.checkpoint)?;
+        step.save_with(additions, |record| {
+            record.checkpoint = Some(checkpoint);
+            (record.counts, record.progress) = (self.counts, self.progress);
+            record.wrappings = self.wrappings;
+        })
+    }
+}
+
 /// Holds the newest commit until it is due. Any thread may flush it.
 pub(super) struct Checkpointer<'a> {
     step: &'a StepRun,
     sync: Syncer,
+    transaction: Option<Arc<dyn Transaction>>,
     pending: Mutex<Option<(Commit, Additions)>>,
-    /// Held while flushing. After a failed write or sync, bytes may be missing that a later sync
-    /// would not report, so nothing more is committed.
-    failure: Mutex<Option<String>>,
+    /// Locked while flushing.
+    gate: Mutex<Gate>,
+}
+
+struct Gate {
+    /// After a failed write or sync, bytes may be missing that a later sync would not report, so
+    /// nothing more is committed.
+    failed: bool,
+    /// Whether the transaction holds just what the pending commit says, and may be committed.
+    level: bool,
+    /// Whether a flush has been put off because it did not.
+    overdue: bool,
+    serial: u64,
 }
 
 impl<'a> Checkpointer<'a> {
-    pub fn new(step: &'a StepRun, sync: Syncer) -> Self {
-        Self { step, sync, pending: Mutex::default(), failure: Mutex::default() }
+    pub fn new(
+        step: &'a StepRun,
+        sync: Syncer,
+        transaction: Option<Arc<dyn Transaction>>,
+        serial: u64,
+    ) -> Self {
+        let gate = Mutex::new(Gate { failed: false, level: true, overdue: false, serial });
+        Self { step, sync, transaction, pending: Mutex::default(), gate }
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    /// Keeps a transaction from being committed while more is written to it, until the next offer.
+    /// Returns whether it was level.
+    pub fn hold(&self) -> bool {
+        !self.is_transactional() || mem::replace(&mut self.gate.lock().level, false)
+    }
+
+    pub fn set_level(&self, level: bool) {
+        if self.is_transactional() {
+            self.gate.lock().level = level;
+        }
     }
 
     /// Replaces the pending commit. `additions` are those since the last offer.
     pub fn offer(&self, commit: Commit, additions: &mut Additions) {
+        let (whole, progress) = (commit.checkpoint.milestone >= Milestone::Sealed, commit.progress);
         let mut pending = self.pending.lock();
         let mut unsaved = pending.take().map(|(_, unsaved)| unsaved).unwrap_or_default();
         unsaved.files.append(&mut additions.files);
         unsaved.rejects.append(&mut additions.rejects);
         *pending = Some((commit, unsaved));
+        drop(pending);
+        // What cannot be resumed had better not be half there.
+        let atomic = |transaction: &Arc<dyn Transaction>| {
+            transaction.is_atomic() || !self.step.is_recorded()
+        };
+        if whole || !self.transaction.as_ref().is_some_and(atomic) {
+            self.set_level(true);
+        } else if let Some(progress) = progress {
+            self.step.set_progress(progress);
+        }
     }
 
-    pub fn give_up(&self, error: &anyhow::Error) {
-        self.failure.lock().get_or_insert_with(|| format!("{error:#}"));
+    pub fn give_up(&self) {
+        self.gate.lock().failed = true;
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.unless_failed(|| {
-            let pending = self.pending.lock().take();
-            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions))
+        self.unless_failed(|gate| {
+            gate.overdue = !gate.level;
+            let pending = self.pending.lock().take_if(|_| gate.level);
+            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions, gate))
         })
+    }
+
+    /// Does the flush that was put off, if any.
+    pub fn catch_up(&self) -> Result<()> {
+        if self.is_transactional() && self.gate.lock().overdue { self.flush() } else { Ok(()) }
     }
 
     /// Keeps the disk busy between checkpoints, so that little is left to wait for at the end.
     pub fn sync_ahead(&self) -> Result<()> {
-        self.unless_failed(|| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
+        self.unless_failed(|_| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
     }
 
-    fn unless_failed(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut failure = self.failure.lock();
-        if let Some(message) = &*failure {
-            anyhow::bail!(message.clone());
-        }
-        act().inspect_err(|error| *failure = Some(format!("{error:#}")))
+    fn unless_failed(&self, act: impl FnOnce(&mut Gate) -> Result<()>) -> Result<()> {
+        let mut gate = self.gate.lock();
+        // Whoever met the failure reports it.
+        ensure!(!gate.failed, Interrupted);
+        act(&mut gate).inspect_err(|_| gate.failed = true)
     }
 
-    fn save(&self, commit: Commit, additions: &Additions) -> Result<()> {
+    fn save(&self, mut commit: Commit, additions: &Additions, gate: &mut Gate) -> Result<()> {
+        let milestone = commit.checkpoint.milestone;
         // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
-        if commit.checkpoint.milestone == Milestone::Sealed
-            || (self.step.is_recorded() && commit.checkpoint.milestone < Milestone::Sealed)
-        {
+        let is_needed = milestone == Milestone::Sealed
+            || (self.step.is_recorded() && milestone < Milestone::Sealed);
+        let transaction = self.transaction.as_ref().filter(|_| is_needed);
+        gate.serial += u64::from(transaction.is_some());
+        commit.checkpoint.serial = gate.serial;
+        if is_needed {
             (self.sync)()?;
         }
-        let checkpoint = value::encode(&commit.checkpoint)?;
-        self.step.save_with(additions, |record| {
-            record.checkpoint = Some(checkpoint);
-            (record.counts, record.progress) = (commit.counts, commit.progress);
-            record.wrappings = commit.wrappings;
-        })
+        if let Some(transaction) = transaction {
+            let state = value::encode(&(&commit, additions))?;
+            transaction.commit(&state, milestone == Milestone::Sealed)?;
+        }
+        commit.record(self.step, additions)
     }
 }

@@ -58,6 +58,8 @@ struct Side<S: Source, K, KeyOf> {
     key_of: KeyOf,
     ahead: Option<(K, S::Item)>,
     behind: Option<K>,
+    /// Of the item that was passed last.
+    identity: Option<u128>,
 }
 
 impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
@@ -66,7 +68,13 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
         (position, behind): (Option<Value>, Option<K>),
         opening: &mut Opening,
     ) -> Result<Self> {
-        Ok(Self { pull: Pull::open(source, position, opening)?, key_of, ahead: None, behind })
+        Ok(Self {
+            pull: Pull::open(source, position, opening)?,
+            key_of,
+            ahead: None,
+            behind,
+            identity: None,
+        })
     }
 
     fn peek(&mut self, unique: bool) -> Result<Option<&K>> {
@@ -96,6 +104,7 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
 
     fn advance(&mut self) -> Option<S::Item> {
         let (key, item) = self.ahead.take()?;
+        self.identity = self.pull.identity();
         self.pull.pass();
         self.behind = Some(key);
         Some(item)
@@ -143,18 +152,23 @@ where
 
 pub struct JoinBlock<T> {
     items: Vec<Option<T>>,
+    identities: Vec<Option<u128>>,
     chunk_ends: Vec<(Value, Option<Progress>, Files)>,
 }
 
 impl<T> Default for JoinBlock<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), chunk_ends: Vec::new() }
+        Self { items: Vec::new(), identities: Vec::new(), chunk_ends: Vec::new() }
     }
 }
 
 impl<T> Records for JoinBlock<T> {
     fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
         Ok((self.chunk_ends[chunk].0.clone(), self.chunk_ends[chunk].1))
+    }
+
+    fn identity(&self, record: usize) -> Option<u128> {
+        *self.identities.get(record)?
     }
 
     fn files_read(&self, chunk: usize, files: &mut Files) {
@@ -174,6 +188,7 @@ where
 
     fn begin(&mut self, block: &mut Self::Block) {
         block.items.clear();
+        block.identities.clear();
         block.chunk_ends.clear();
     }
 
@@ -187,6 +202,11 @@ where
         while block.items.len() - first < limit.records
             && let Some(joined) = self.next()?
         {
+            block.identities.push(match joined {
+                // Inverted, since both sides may have the same keys.
+                Joined::Right(_) => self.right.identity.map(|identity| !identity),
+                _ => self.left.identity,
+            });
             block.items.push(Some(joined));
         }
         let (left, right) = (&mut self.left, &mut self.right);

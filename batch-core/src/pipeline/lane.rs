@@ -85,6 +85,11 @@ impl<'a> Lane<'a> {
         &mut self.markers[self.at.chunk]
     }
 
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn counts_of(&mut self, chunk: usize) -> &mut Counts {
+        &mut self.markers[chunk].counts
+    }
+
     /// Calls `each` once per whole chunk, until it fails or panics.
     pub(super) fn drive(&mut self, mut each: impl FnMut(&mut Self) -> Result<()>) {
         for chunk in 0..self.markers.len() {
@@ -174,7 +179,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Where an item comes from, in words.
-    pub(super) fn position(&self, records: &dyn Records, origin: Origin) -> String {
+    pub(crate) fn position(&self, records: &dyn Records, origin: Origin) -> String {
         let number = self.first_record + origin.record as u64 + 1;
         let record = records.position(origin.record).unwrap_or_else(|| format!("item {number}"));
         if origin.summary { format!("the total before {record}") } else { record }
@@ -195,8 +200,13 @@ impl<'a> Lane<'a> {
             } else {
                 (Some(origin.record), 0)
             };
-            let text = xxh3_128(records.raw(origin.record).map_or(&[], |(bytes, _)| bytes));
-            let number = self.first_record + origin.record as u64;
+            let (number, text) = records.identity(origin.record).map_or_else(
+                || {
+                    let text = records.raw(origin.record).map(|(bytes, _)| bytes);
+                    (self.first_record + origin.record as u64, xxh3_128(&text.unwrap_or_default()))
+                },
+                |identity| (0, identity),
+            );
             digest([self.policy.step.key, purpose.into(), number.into(), previous.1.into(), text])
         };
         origins.map(id).collect()

@@ -15,7 +15,7 @@ mod error;
 mod group;
 mod intake;
 mod join;
-mod lane;
+pub(crate) mod lane;
 mod ordered;
 mod outlet;
 pub(crate) mod parts;
@@ -26,7 +26,7 @@ mod run;
 mod scan;
 mod tee;
 mod turnstile;
-mod vec;
+pub(crate) mod vec;
 mod writer;
 
 use anyhow::{Context, Result};

@@ -100,12 +100,17 @@ impl<T: Target> Outlet<'_, T> {
             step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
         }
         delivery.lane.at.chunk = last;
-        let mut counters = mem::take(&mut delivery.lane.marker().counts.counters);
-        let result = Tally::collect(&mut counters, || catch(|| self.target.write(batch, delivery)));
-        delivery.lane.marker().counts.counters = counters;
-        if let Err(error) = result {
-            return Err(self.fail_write(error, &delivery.lane.markers[last].counts));
+        let (was_level, mut counted) = (self.checkpointer.hold(), Counts::default());
+        let write = || catch(|| self.target.write(batch, delivery));
+        if let Err(error) = Tally::collect(&mut counted.counters, write) {
+            let attempt = delivery.lane.markers.get(last).map(|marker| marker.counts.clone());
+            return Err(self.fail_write(error, &attempt.unwrap_or_default()));
         }
+        let Some(last) = delivery.chunks.clone().last() else {
+            self.checkpointer.set_level(was_level);
+            return Ok(());
+        };
+        delivery.lane.markers[last].counts += &counted;
         for chunk in delivery.chunks.clone() {
             self.count(delivery.records, delivery.lane, chunk)?;
         }
@@ -130,7 +135,7 @@ impl<T: Target> Outlet<'_, T> {
             let reject = Reject {
                 phase,
                 position: lane.position(records, origin),
-                raw: raw.map(|(bytes, _)| mask_bytes(bytes)),
+                raw: raw.as_ref().map(|(bytes, _)| mask_bytes(bytes)),
                 wrapping: raw.map_or(0, |(_, wrapping)| self.number_of(wrapping)),
                 error: describe(&error),
             };
@@ -183,7 +188,7 @@ impl<T: Target> Outlet<'_, T> {
             _ if self.drained => Ok(()),
             Recovery::Forgets => Ok(()),
             _ if self.flushes_each_chunk() => self.flush(),
-            _ => self.offer(),
+            _ => self.offer().and_then(|()| self.checkpointer.catch_up()),
         }
     }
 
@@ -201,7 +206,7 @@ impl<T: Target> Outlet<'_, T> {
 
     /// `attempt` holds the counts of the chunk that failed.
     fn fail_write(&mut self, error: Error, attempt: &Counts) -> Error {
-        if self.recovery == Recovery::Repeats {
+        if self.recovery == Recovery::Repeats && !self.checkpointer.is_transactional() {
             self.commit.checkpoint.failed_at_size = Some(self.policy.chunk_size);
             self.commit.counts.retries += attempt.retries;
             let before = self.commit.checkpoint.target.take().unwrap_or_default();
@@ -211,7 +216,7 @@ impl<T: Target> Outlet<'_, T> {
                 self.checkpointer.offer(self.commit.clone(), &mut Additions::default());
             }
         } else {
-            self.checkpointer.give_up(&error);
+            self.checkpointer.give_up();
         }
         self.fail(Phase::Write, error, attempt.rollbacks.max(1))
     }

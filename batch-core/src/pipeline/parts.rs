@@ -1,15 +1,17 @@
 //! The traits between the pipeline's machinery and what reads and writes. Each end comes in two
 //! halves: one that works in order, and one that the workers share.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
-use batch_store::{Counts, Progress, Slot, StepFile, Value, Wrapping};
+use anyhow::{Error, Result};
+use batch_store::{Counts, Phase, Progress, Slot, StepFile, Value, Wrapping};
 
 use super::Lane;
+use super::lane::{Fault, Origin};
 pub use super::policy::Policy;
 use crate::engine::{Refusal, StepRun};
 use crate::value::{self, Storable};
@@ -29,6 +31,8 @@ pub struct Opening {
     pub(crate) files: Files,
     /// Which files are the destination's own.
     pub(crate) claims: Vec<Claim>,
+    /// The destination's transactions, of which there may be one.
+    pub(crate) transactions: Vec<Arc<dyn Transaction>>,
     /// How many sources, destinations and calls have been numbered.
     numbered: [u32; 3],
 }
@@ -47,7 +51,7 @@ pub(crate) enum Part {
 
 impl Opening {
     pub(super) fn new(policy: Policy) -> Self {
-        let (source, states, files, claims, numbered) = Default::default();
+        let (source, states, files, claims, transactions, numbered) = Default::default();
         Self {
             policy,
             source,
@@ -57,6 +61,7 @@ impl Opening {
             sealed: false,
             files,
             claims,
+            transactions,
             numbered,
         }
     }
@@ -71,11 +76,6 @@ impl Opening {
     /// Whether a destination that outlasts the step has been opened.
     pub(super) fn has_output(&self) -> bool {
         self.numbered[Part::Destination as usize] > 0
-    }
-
-    /// The files that earlier executions recorded for the part with this number.
-    pub(crate) fn recorded_files(&self, part: u32) -> impl Iterator<Item = &StepFile> {
-        self.step().files.range((part, 0)..=(part, u32::MAX)).map(|(_, file)| file)
     }
 
     pub(crate) fn step(&self) -> &Arc<StepRun> {
@@ -141,7 +141,12 @@ pub trait Records {
     }
 
     /// A record's bytes, and what would make them a file like the input.
-    fn raw(&self, _record: usize) -> Option<(&[u8], &Wrapping)> {
+    fn raw(&self, _record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {
+        None
+    }
+
+    /// What tells a record from all others, if a restart may find another under its number.
+    fn identity(&self, _record: usize) -> Option<u128> {
         None
     }
 
@@ -185,7 +190,11 @@ pub trait Destination<T> {
     type Target: Target<Batch = <Self::Encoder as Encoder<T>>::Batch>;
     #[doc(hidden)]
     const RECOVERY: Recovery;
+    /// Whether it has a [`Transaction`].
+    #[doc(hidden)]
+    const TRANSACTIONAL: bool = false;
 
+    /// Declares its files and its transaction, before anything is opened.
     #[doc(hidden)]
     fn claim(&self, _opening: &mut Opening) {}
 
@@ -207,6 +216,18 @@ pub enum Recovery {
     Repeats,
     /// All output dies with the process, so a restart begins at the top.
     Forgets,
+}
+
+/// Where a destination keeps the checkpoint itself, committed together with its output.
+pub(crate) trait Transaction: Send + Sync {
+    /// Whether nothing is to be committed until the output is whole.
+    fn is_atomic(&self) -> bool;
+
+    /// Shuts out the step's earlier executions, and returns the last state that they committed.
+    fn open(&self, step: &StepRun) -> Result<Option<Value>>;
+
+    /// Commits what has been written since the last commit, along with `state`.
+    fn commit(&self, state: &Value, finished: bool) -> Result<()>;
 }
 
 /// The shared half of a destination.
@@ -233,6 +254,9 @@ pub trait Target: Send {
     type Batch;
 
     /// Writes some of the batch's chunks. It is called on each chunk once, in order.
+    ///
+    /// A target that fails cleanly between two chunks calls [`Delivery::stop_at`] instead of
+    /// returning the error.
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()>;
 
     /// What it needs to go on from here.
@@ -278,4 +302,21 @@ pub struct Delivery<'a, 'lane> {
     pub may_narrow: bool,
     /// How many more items may be skipped.
     pub skips_left: u64,
+}
+
+impl Delivery<'_, '_> {
+    /// Counts an item as skipped rather than written.
+    pub(crate) fn skip(&mut self, origin: Origin, error: Error) {
+        self.skips_left = self.skips_left.saturating_sub(1);
+        let marker = &mut self.lane.markers[origin.chunk];
+        marker.counts.written -= 1;
+        marker.skips.push(Fault { origin: Some(origin), phase: Phase::Write, error });
+    }
+
+    /// Reports that the chunks before `chunk` are written, and nothing from there on.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn stop_at(&mut self, chunk: usize, error: Error) {
+        self.chunks.end = chunk;
+        self.lane.cut(chunk, Fault { origin: None, phase: Phase::Write, error });
+    }
 }

@@ -41,7 +41,7 @@ impl Policy {
     }
 
     /// Whether `error` is the kind that this step skips. The limit is applied later, in order.
-    pub(super) fn skips(&self, error: &Error) -> bool {
+    pub(crate) fn skips(&self, error: &Error) -> bool {
         self.skip_limit > 0
             && !is_fatal(error)
             && !has_cause::<io::Error>(error)
@@ -50,7 +50,7 @@ impl Policy {
             && self.skip_on.is_none_or(|on| on(error))
     }
 
-    pub(super) fn over_limit(&self, error: Error) -> Error {
+    pub(crate) fn over_limit(&self, error: Error) -> Error {
         error.context(format!(
             "cannot skip more than {} (--skip-limit raises the limit)",
             self.skip_limit

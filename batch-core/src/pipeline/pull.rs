@@ -73,6 +73,11 @@ impl<S: Source> Pull<S> {
             .unwrap_or_else(|| format!("item {}", self.records_before + self.passed + 1))
     }
 
+    /// Of the item just taken.
+    pub fn identity(&self) -> Option<u128> {
+        self.block.identity(self.passed)
+    }
+
     pub fn position(&self) -> Result<(Option<Value>, Option<Progress>)> {
         match self.passed.checked_sub(1) {
             Some(last) => {

@@ -65,6 +65,9 @@ impl<R: Reader> Pipeline for R {
     fn assemble(mut self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
         if let Some(position) = opening.position()? {
             self.seek(position).context("the reader cannot go to its checkpoint")?;
+        } else if !opening.transactions.is_empty() {
+            // The same reader may have to come back here, if it outlives a lost connection.
+            opening.source = Some(value::store(&self.position())?);
         }
         let feed = ReaderFeed {
             reader: self,

@@ -1,12 +1,13 @@
 //! Opens a pipeline at its checkpoint, runs its workers, and completes it.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Error, Result, bail, ensure};
 use batch_store::{Counts, Phase, Value};
 use parking_lot::Mutex;
 
@@ -14,7 +15,9 @@ use super::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
 use super::intake::{Intake, Pace};
 use super::lane::Snapshots;
 use super::outlet::Outlet;
-use super::parts::{Destination, Encoder, Feed, Flow, Opening, Policy, Recovery, Target, restore};
+use super::parts::{
+    Destination, Encoder, Feed, Flow, Opening, Policy, Recovery, Target, Transaction,
+};
 use super::turnstile::Turnstile;
 use super::{Lane, Pipeline};
 use crate::engine::{Additions, Refusal, StepRun, has_cause};
@@ -26,19 +29,26 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     destination: D,
 ) -> Result<(Counts, Vec<Value>)> {
     let (step, _in_step) = StepRun::for_pipeline()?;
-    let mut commit = last_commit(&step, D::RECOVERY)?;
-    let Checkpoint { milestone, source, states, target, .. } = commit.checkpoint.clone();
-    if milestone == Milestone::Published {
-        return Ok((commit.counts, states));
+    let mut commit = match D::RECOVERY {
+        Recovery::Forgets => Commit::default(),
+        _ => Commit::recorded(&step)?,
+    };
+    if commit.checkpoint.milestone == Milestone::Published {
+        return Ok((commit.counts, commit.checkpoint.states));
     }
     // The pipeline's own signal ends its other threads when one of them fails.
     let outer = Ambient::current();
     let running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
     let policy = Policy::new(step.clone());
     let mut opening = Opening::new(policy.clone());
+    destination.claim(&mut opening);
+    let transaction = only_transaction(&opening, D::RECOVERY)?;
+    if let Some(transaction) = &transaction {
+        commit = commit.reconcile(&step, &**transaction)?;
+    }
+    let Checkpoint { milestone, source, states, target, serial, .. } = commit.checkpoint.clone();
     (opening.source, opening.states, opening.sealed) =
         (source, states, milestone == Milestone::Sealed);
-    destination.claim(&mut opening);
 
     // The source first: if it refuses, the output has not been touched.
     let source =
@@ -52,7 +62,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     let (encoder, target) = destination.prepare(&mut opening, target.as_ref())?;
     step.edit(|record| record.has_output = opening.has_output());
     commit.checkpoint.source = opening.source.take();
-    let checkpointer = Checkpointer::new(&step, target.syncer());
+    let checkpointer = Checkpointer::new(&step, target.syncer(), transaction, serial);
     let mut outlet = Outlet {
         target,
         recovery: D::RECOVERY,
@@ -73,18 +83,25 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     Ok((outlet.commit.counts, outlet.commit.checkpoint.states))
 }
 
-fn last_commit(step: &StepRun, recovery: Recovery) -> Result<Commit> {
-    if recovery == Recovery::Forgets {
-        return Ok(Commit::default());
+fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<dyn Transaction>>> {
+    let [transaction, others @ ..] = &opening.transactions[..] else { return Ok(None) };
+    ensure!(
+        others.is_empty(),
+        "a pipeline can have one database writer, since two could not commit as one; write to \
+         several tables with `each`, or use a step for each database"
+    );
+    if opening.step().is_recorded() {
+        ensure!(
+            recovery != Recovery::Forgets,
+            "a pipeline cannot write to both a database and a `Vec`: a restart would begin at the \
+             top for the `Vec`, and write the rows twice"
+        );
+        ensure!(
+            recovery == Recovery::Rewinds || !transaction.is_atomic(),
+            "a pipeline with a `Writer` cannot be `atomic`, since the `Writer` cannot go back"
+        );
     }
-    step.edit(|record| {
-        Ok(Commit {
-            checkpoint: restore(record.checkpoint.as_ref(), "form")?.unwrap_or_default(),
-            counts: record.counts.clone(),
-            progress: record.progress,
-            wrappings: record.wrappings.clone(),
-        })
-    })
+    Ok(Some(transaction.clone()))
 }
 
 /// What the workers of one pipeline share.

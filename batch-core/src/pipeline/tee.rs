@@ -13,8 +13,8 @@ use crate::value;
 
 /// Writes every item to both destinations. Nest it for more.
 ///
-/// An item that either cannot encode goes to neither. A failed [`Writer`](super::Writer) is not
-/// narrowed, since the other destination may already have its items.
+/// An item that either cannot encode goes to neither. What a [`Writer`](super::Writer) or a
+/// database refuses cannot be skipped, since the other destination would still have it.
 ///
 /// ```
 /// use batch_core::{adapt, prelude::*, route, tee};
@@ -64,9 +64,10 @@ where
     B: Destination<T>,
 {
     type Encoder = Pair<Deal, A::Encoder, B::Encoder>;
-    type Target = Pair<(), A::Target, B::Target>;
+    type Target = Targets<A::Target, B::Target>;
     const RECOVERY: Recovery =
         if A::RECOVERY as u8 > B::RECOVERY as u8 { A::RECOVERY } else { B::RECOVERY };
+    const TRANSACTIONAL: bool = A::TRANSACTIONAL || B::TRANSACTIONAL;
 
     fn claim(&self, opening: &mut Opening) {
         self.first.claim(opening);
@@ -87,7 +88,12 @@ where
         );
         Ok((
             Pair { deal, first: first.0, second: second.0, shares_items },
-            Pair { deal: (), first: first.1, second: second.1, shares_items },
+            Targets {
+                first: first.1,
+                second: second.1,
+                shares_items,
+                second_leads: B::TRANSACTIONAL,
+            },
         ))
     }
 }
@@ -130,16 +136,28 @@ where
     }
 }
 
-impl<A: Target, B: Target> Target for Pair<(), A, B> {
+struct Targets<A, B> {
+    first: A,
+    second: B,
+    shares_items: bool,
+    /// A transaction is written first, since it may stop short and the other cannot go back.
+    second_leads: bool,
+}
+
+impl<A: Target, B: Target> Target for Targets<A, B> {
     type Batch = (A::Batch, B::Batch, [bool; 2]);
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
         let may_narrow = delivery.may_narrow;
         delivery.may_narrow &= !self.shares_items;
-        let written = self
-            .first
-            .write(&mut batch.0, delivery)
-            .and_then(|()| self.second.write(&mut batch.1, delivery));
+        let written =
+            [self.second_leads, !self.second_leads].into_iter().try_for_each(
+                |second| match second {
+                    _ if delivery.chunks.is_empty() => Ok(()),
+                    true => self.second.write(&mut batch.1, delivery),
+                    false => self.first.write(&mut batch.0, delivery),
+                },
+            );
         delivery.may_narrow = may_narrow;
         written
     }
@@ -181,6 +199,7 @@ impl<T, U, F: Fn(T) -> U + Sync, D: Destination<U>> Destination<T> for Adapter<F
     type Encoder = Adapter<F, D::Encoder, U>;
     type Target = D::Target;
     const RECOVERY: Recovery = D::RECOVERY;
+    const TRANSACTIONAL: bool = D::TRANSACTIONAL;
 
     fn claim(&self, opening: &mut Opening) {
         self.1.claim(opening);

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use batch_store::{Counts, Phase, Value};
 use serde::{Deserialize, Serialize};
 
-use super::lane::{Fault, Origin, digest};
+use super::lane::{Origin, digest};
 use super::parts::{Delivery, Destination, Opening, Part, Recovery, Target, restore};
 use super::vec::{Keep, Kept, take_delivered};
 use crate::engine::with_retries;
@@ -144,7 +144,7 @@ impl<W: Writer> Target for WriterTarget<W> {
             .count();
         for (index, settled) in self.settled[..known].iter().enumerate() {
             if let Some(error) = &settled.error {
-                attempt.skip(index, anyhow!(error.clone()));
+                attempt.delivery.skip(attempt.origins[index], anyhow!(error.clone()));
             }
         }
         let all = attempt.items.len();
@@ -196,16 +196,7 @@ impl<W: Writer> WriterTarget<W> {
             return Err(policy.over_limit(error).context(position));
         }
         self.settled.push(Settled { id: chunk.ids[0], error: Some(describe(&error)) });
-        attempt.skip(part.start, error);
+        attempt.delivery.skip(attempt.origins[part.start], error);
         Ok(())
-    }
-}
-
-impl<T> Attempt<'_, '_, '_, T> {
-    fn skip(&mut self, index: usize, error: anyhow::Error) {
-        self.delivery.skips_left = self.delivery.skips_left.saturating_sub(1);
-        let marker = self.delivery.lane.marker();
-        marker.counts.written -= 1;
-        marker.skips.push(Fault { origin: Some(self.origins[index]), phase: Phase::Write, error });
     }
 }

@@ -24,8 +24,14 @@ pub(crate) enum CellKind {
     Date,
 }
 
-pub(crate) trait CellSink {
+pub(crate) trait CellSink: Sized {
     fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError>;
+
+    /// One field of the row, before it is turned into text.
+    #[inline(always)]
+    fn field<T: Serialize + ?Sized>(&mut self, name: Name, value: &T) -> Result<(), TextError> {
+        write_value(value, self, name)
+    }
 
     /// The row is this variant of an enum, whose rows need not be alike.
     fn variant(&mut self, _name: &str) -> Result<(), TextError> {
@@ -228,7 +234,7 @@ macro_rules! compounds {
             type Error = TextError;
 
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), TextError> {
-                write_cells(value, self.sink)
+                self.sink.field(Name::None, value)
             }
 
             fn end(self) -> Result<(), TextError> {
@@ -241,12 +247,12 @@ macro_rules! compounds {
 
             #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), TextError> {
-                write_value(value, self.sink, Name::Field(name))
+                self.sink.field(Name::Field(name), value)
             }
 
             /// The column stays, or later cells would move into it.
             fn skip_field(&mut self, name: &'static str) -> Result<(), TextError> {
-                self.sink.cell(Name::Field(name), CellKind::Text, "")
+                self.sink.field(Name::Field(name), &None::<()>)
             }
 
             fn end(self) -> Result<(), TextError> {
@@ -272,7 +278,7 @@ impl<S: CellSink> ser::SerializeMap for Compound<'_, S> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), TextError> {
-        write_value(value, self.sink, Name::Key(&self.key))
+        self.sink.field(Name::Key(&self.key), value)
     }
 
     fn end(self) -> Result<(), TextError> {

@@ -17,7 +17,7 @@ const DECIMAL_DIGITS: usize = 28;
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
 #[derive(Clone, Copy)]
-pub(crate) struct Field<'a>(pub &'a str, pub &'a Spelling);
+pub struct Field<'a>(pub &'a str, pub &'a Spelling);
 
 #[cold]
 fn expected(what: impl Into<String>) -> TextError {
@@ -28,6 +28,18 @@ impl<'a> Field<'a> {
     /// With no declared spellings.
     pub fn plain(text: &'a str) -> Self {
         Self(text, &super::USUAL)
+    }
+
+    /// As a program spells it, so that a point is a decimal point.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn exact(text: &'a str) -> Self {
+        static EXACT: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Point };
+        Self(text, &EXACT)
+    }
+
+    /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.
+    pub fn digits(self) -> Result<Cow<'a, str>, TextError> {
+        exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)
     }
 
     #[cold]
@@ -66,15 +78,21 @@ impl<'a> Field<'a> {
     }
 
     fn decimal(self) -> Result<Cow<'a, str>, TextError> {
-        let number =
-            exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)?;
-        if number.len() > DECIMAL_DIGITS
-            && number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count()
-                > DECIMAL_DIGITS
-        {
-            return Err(expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits")));
+        let number = self.digits()?;
+        let fits = |number: &str| {
+            number.len() <= DECIMAL_DIGITS
+                || number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count()
+                    <= DECIMAL_DIGITS
+        };
+        if fits(&number) {
+            return Ok(number);
         }
-        Ok(number)
+        let unpadded =
+            number.contains('.').then(|| number.trim_end_matches('0').trim_end_matches('.'));
+        unpadded
+            .filter(|number| fits(number))
+            .map(|number| number.to_owned().into())
+            .ok_or_else(|| expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits")))
     }
 
     fn date(self, with_time: bool) -> Result<Cow<'a, str>, TextError> {

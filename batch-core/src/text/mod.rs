@@ -47,10 +47,10 @@ impl Spelling {
 /// Why text is not a value of the wanted type, or a value cannot be text.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(crate) struct TextError(pub Box<Problem>);
+pub struct TextError(pub Box<Problem>);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Problem {
+pub enum Problem {
     /// One value is wrong. The message does not quote it.
     #[error("expected {0}")]
     Expected(String),
@@ -97,7 +97,7 @@ impl serde::ser::Error for TextError {
 }
 
 /// The one of `names` that `text` spells: exactly, or else apart from case, spaces, `_` and `-`.
-pub(crate) fn find_name(text: &str, names: &[&'static str]) -> Option<&'static str> {
+pub(crate) fn find_name<'a>(text: &str, names: &[&'a str]) -> Option<&'a str> {
     fn letters(name: &str) -> impl Iterator<Item = char> {
         let significant = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
         name.chars().filter(significant).flat_map(char::to_lowercase)

@@ -63,6 +63,14 @@ pub(crate) fn decode<T: DeserializeOwned>(stored: &Value) -> Result<T> {
     )
 }
 
+/// A number that nothing else has, in any process. It comes from the system's generator, as the
+/// standard library's hash maps need it to.
+pub(crate) fn random_id() -> u128 {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has a random number generator");
+    u128::from_le_bytes(bytes)
+}
+
 /// A value as JSON, for a message.
 pub(crate) fn show(value: &impl Serialize) -> serde_json::Value {
     encode(value).map(|stored| to_json(&stored)).unwrap_or_default()

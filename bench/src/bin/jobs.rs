@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use batch_core::prelude::*;
-use bench::{COLUMNS, Payment, convert};
+use bench::{COLUMNS, Converted, Payment, convert};
 
 #[step]
 fn trivial(key: u64) -> Result<u64> {
@@ -127,4 +127,35 @@ fn prepare(format: String, input: PathBuf, output: PathBuf) -> Result<Counts> {
     write_as(&format, &input, &output)
 }
 
-batch_core::main!(formats, prepare, partitions, tiny, calls, heavy, totals);
+/// SQLite for a file's name, and otherwise `DATABASE_URL`.
+fn database(file: Option<&Path>) -> Result<Database> {
+    match file {
+        Some(file) => Database::sqlite(file),
+        None => Database::postgres(&Secret::new(std::env::var("DATABASE_URL")?)),
+    }
+}
+
+#[chunk]
+fn store_payments(input: &Path, sqlite: Option<&Path>, upsert: bool) -> Result<Counts> {
+    let db = database(sqlite)?;
+    let table = if upsert { db.upsert("payments", ["id"]) } else { db.insert("payments") };
+    Csv::read(input).map(convert).write(table)
+}
+
+#[job]
+fn import(input: PathBuf, sqlite: Option<PathBuf>, upsert: bool) -> Result<Counts> {
+    store_payments(&input, sqlite.as_deref(), upsert)
+}
+
+#[chunk]
+fn fetch_payments(output: &Path) -> Result<Counts> {
+    let payments = database(None)?.read("SELECT * FROM payments", ()).by_key::<Converted>(["id"]);
+    payments.write(Csv::create(output))
+}
+
+#[job]
+fn export(output: PathBuf) -> Result<Counts> {
+    fetch_payments(&output)
+}
+
+batch_core::main!(import, export, formats, prepare, partitions, tiny, calls, heavy, totals);

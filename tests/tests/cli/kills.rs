@@ -8,7 +8,7 @@ use std::{fs, thread};
 use batch_tests::effort;
 use rustix::process::Signal;
 
-use crate::program::*;
+use batch_tests::program::*;
 
 #[test]
 fn kills_at_seeded_moments_leave_what_an_undisturbed_run_leaves() {

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::program::*;
+use batch_tests::program::*;
 
 fn waiting(fixture: &Program, arguments: &str) -> Running {
     let running = fixture.start(arguments);

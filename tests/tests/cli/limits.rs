@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use crate::program::*;
+use batch_tests::program::*;
 
 fn limited(demo: &Program, kilobytes: u64, arguments: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", &format!("ulimit -f {}; exec \"$0\" \"$@\"", kilobytes * 2), demo.binary]);
+    shell.args(["-c", &format!("ulimit -f {}; exec \"$0\" \"$@\"", kilobytes * 2), &demo.binary]);
     demo.prepare(shell, arguments)
 }
 

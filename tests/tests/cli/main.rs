@@ -5,5 +5,4 @@ mod commands;
 mod kills;
 mod lifecycle;
 mod limits;
-mod program;
 mod secrets;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use crate::program::*;
+use batch_tests::program::*;
 
 #[track_caller]
 fn assert_nowhere(fixture: &Program, ended: &Ended, words: &[&str]) {

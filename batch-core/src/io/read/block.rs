@@ -1,5 +1,6 @@
 //! The raw records that one worker has, and decoding them.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
@@ -95,9 +96,12 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
         Some(self.records.get(record).map_or_else(|| "the end of the input".into(), position))
     }
 
-    fn raw(&self, record: usize) -> Option<(&[u8], &Wrapping)> {
+    fn raw(&self, record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {
         self.records.get(record).map(|span| {
-            (&self.buffer[span.bytes.clone()], &self.files[span.file as usize].findings.wrapping)
+            (
+                self.buffer[span.bytes.clone()].into(),
+                &self.files[span.file as usize].findings.wrapping,
+            )
         })
     }
 

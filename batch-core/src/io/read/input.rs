@@ -83,6 +83,9 @@ impl Input {
                     Box::new(Transcoder::new(std::mem::take(&mut unread).chain(stream), encoding));
                 encoding = UTF_8;
             }
+            if stamp.is_none() {
+                step.forbid_rewind();
+            }
             let path = if stamp.is_some() { disk.resolve(name)? } else { name.into() };
             let raw = (transcoded || compression.is_some()).then_some(raw);
             anyhow::Ok(Self {

@@ -56,12 +56,13 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         if !self.glob {
             return Ok(vec![self.path.clone()]);
         }
-        let input = |file: &StepFile| match file {
-            StepFile::Listed(path) => Some(path.clone()),
-            StepFile::Read(read) => Some(read.path.clone()),
+        let input = |file: StepFile| match file {
+            StepFile::Listed(path) => Some(path),
+            StepFile::Read(read) => Some(read.path),
             StepFile::Written(_) => None,
         };
-        let mut paths: Vec<PathBuf> = opening.recorded_files(part).filter_map(input).collect();
+        let mut paths: Vec<PathBuf> =
+            opening.step().files_of(part).into_iter().filter_map(input).collect();
         if paths.is_empty() {
             let (disk, pattern) = (opening.step().settings().disk.clone(), self.path.display());
             for found in disk.glob(&self.path).with_context(|| format!("cannot list {pattern}"))? {

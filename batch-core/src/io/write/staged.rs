@@ -57,11 +57,13 @@ impl Staged {
                 staged.names.destination(index).display()
             )));
         }
-        let written = |file: &StepFile| {
-            if let StepFile::Written(file) = file { Some(file.clone()) } else { None }
+        let written = |file: StepFile| {
+            if let StepFile::Written(file) = file { Some(file) } else { None }
         };
         let files: Vec<_> = opening
-            .recorded_files(part)
+            .step()
+            .files_of(part)
+            .into_iter()
             .filter_map(written)
             .take(index as usize)
             .chain([last])

@@ -2,6 +2,7 @@
 //! docs/benchmarks.md. With no suite named, all of them run.
 
 mod data;
+mod databases;
 mod rig;
 
 use std::fs;
@@ -24,6 +25,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("large", large),
     ("formats", formats),
     ("stages", stages),
+    ("postgres", databases::postgres),
+    ("sqlite", databases::sqlite),
     ("partitions", partitions),
     ("history", history),
     ("build", build),

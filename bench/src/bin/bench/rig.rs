@@ -16,10 +16,24 @@ pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub struct Entrant {
     pub label: String,
     command: Vec<String>,
+    env: Vec<(&'static str, String)>,
+}
+
+impl Entrant {
+    pub fn env(mut self, name: &'static str, value: &str) -> Self {
+        self.env.push((name, value.into()));
+        self
+    }
+
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.command.push(argument.into());
+        self
+    }
 }
 
 pub fn entrant(label: &str, command: &str) -> Entrant {
-    Entrant { label: label.into(), command: command.split(' ').map(String::from).collect() }
+    let command = command.split(' ').map(String::from).collect();
+    Entrant { label: label.into(), command, env: Vec::new() }
 }
 
 #[derive(Clone, Copy)]
@@ -34,8 +48,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Result<Self> {
-        cargo(Path::new(ROOT), &["build", "--release", "--package", "demo", "--all-features"])?;
         cargo(&Path::new(ROOT).join("bench"), &["build", "--release", "--bins"])?;
+        let peer = ["build", "--release", "--target-dir", "../target"];
+        cargo(&Path::new(ROOT).join("bench/spring-batch-rs"), &peer)?;
         // Beside the build rather than in /tmp, which may be memory.
         Ok(Self { folder: tempfile::tempdir_in(Path::new(ROOT).join("bench/target"))? })
     }
@@ -82,17 +97,30 @@ impl Rig {
         entrants: &[Entrant],
     ) -> Result<Vec<Measure>> {
         let measures = self.measure(rounds, same_output.then_some("out"), entrants)?;
-        println!(
-            "\n{title}\n\n| Program | Seconds | Time relative to the first | Peak MB |\n|---|--:|--:|--:|"
-        );
-        for (entrant, Measure { seconds, megabytes }) in entrants.iter().zip(&measures) {
-            println!(
-                "| {} | {seconds:.3} | {:.2} | {megabytes:.0} |",
-                entrant.label,
-                seconds / measures[0].seconds
-            );
-        }
+        print_table(title, entrants, &measures);
         Ok(measures)
+    }
+
+    /// A race whose entrants write to a database. `reset` comes before each, and `digest` must
+    /// give the same after each.
+    pub fn race_into(
+        &self,
+        title: &str,
+        rounds: usize,
+        (reset, digest): (&dyn Fn() -> Result<()>, &dyn Fn() -> Result<i64>),
+        entrants: &[Entrant],
+    ) -> Result<()> {
+        let (mut samples, mut expected) = (vec![Vec::new(); entrants.len()], None);
+        for (index, entrant) in (0..rounds).flat_map(|_| entrants.iter().enumerate()) {
+            reset()?;
+            self.remove(&["store"]);
+            samples[index].push(self.run(entrant)?);
+            let found = digest()?;
+            ensure!(*expected.get_or_insert(found) == found, "{} wrote other rows", entrant.label);
+        }
+        self.remove(&["store"]);
+        print_table(title, entrants, &samples.into_iter().map(summarise).collect::<Vec<_>>());
+        Ok(())
     }
 
     pub fn remove(&self, names: &[&str]) {
@@ -105,12 +133,14 @@ impl Rig {
 
     pub fn run(&self, entrant: &Entrant) -> Result<Measure> {
         let (program, arguments) = entrant.command.split_first().context("no command")?;
-        let folder = if program == "demo" { "target" } else { "bench/target" };
-        let mut command = Command::new(Path::new(ROOT).join(folder).join("release").join(program));
+        let built = Path::new(ROOT).join("bench/target/release").join(program);
+        let mut command = Command::new(if built.exists() { built } else { program.into() });
         let log = self.path("log");
         command
             .args(arguments)
             .env("BATCH_STORE", self.path("store"))
+            .env_remove("DATABASE_URL")
+            .envs(entrant.env.clone())
             .current_dir(self.folder.path());
         command.stdout(Stdio::null()).stderr(File::create(&log)?);
         let began = Instant::now();
@@ -130,6 +160,19 @@ pub fn cargo(folder: &Path, arguments: &[&str]) -> Result<()> {
         .status()?;
     ensure!(status.success(), "cargo {arguments:?} failed");
     Ok(())
+}
+
+fn print_table(title: &str, entrants: &[Entrant], measures: &[Measure]) {
+    println!(
+        "\n{title}\n\n| Program | Seconds | Time relative to the first | Peak MB |\n|---|--:|--:|--:|"
+    );
+    for (entrant, Measure { seconds, megabytes }) in entrants.iter().zip(measures) {
+        println!(
+            "| {} | {seconds:.3} | {:.2} | {megabytes:.0} |",
+            entrant.label,
+            seconds / measures[0].seconds
+        );
+    }
 }
 
 fn summarise(mut samples: Vec<Measure>) -> Measure {

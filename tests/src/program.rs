@@ -1,18 +1,23 @@
+//! The test binaries as processes.
+#![allow(missing_docs, reason = "test support")]
+
+use std::env;
 use std::ops::Deref;
 use std::process::{Child, Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use batch_tests::{Folder, assert_mentions};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+
+use crate::{Folder, assert_mentions, eventually};
 
 pub const HEADER: &str = "id,cents,currency,at,payer,payee,status";
 pub const CONVERT: &str = "run convert --input in.csv --output out.csv";
 
 /// A binary with a folder and a store of its own.
 pub struct Program {
-    pub binary: &'static str,
+    pub binary: String,
+    /// The whole environment that it gets.
+    pub env: Vec<(&'static str, String)>,
     folder: Folder,
 }
 
@@ -24,24 +29,33 @@ pub struct Ended {
 
 impl Program {
     pub fn demo() -> Self {
-        Self { binary: env!("CARGO_BIN_EXE_demo-under-test"), folder: Folder::default() }
+        Self::named("demo-under-test")
     }
 
     pub fn fixture() -> Self {
-        Self { binary: env!("CARGO_BIN_EXE_fixture"), folder: Folder::default() }
+        Self::named("fixture")
+    }
+
+    fn named(name: &str) -> Self {
+        let (binary, folder) =
+            (env::var(format!("CARGO_BIN_EXE_{name}")).unwrap(), Folder::default());
+        let store = folder.path("store.redb").display().to_string();
+        Self { binary, env: vec![("BATCH_STORE", store)], folder }
+    }
+
+    pub fn with(mut self, variable: &'static str, value: impl Into<String>) -> Self {
+        self.env.push((variable, value.into()));
+        self
     }
 
     pub fn prepare(&self, mut command: Command, arguments: &str) -> Command {
         command.args(arguments.split_whitespace()).current_dir(self.path("")).env_clear();
-        command
-            .env("BATCH_STORE", self.path("store.redb"))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.envs(self.env.clone()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        self.prepare(Command::new(self.binary), arguments)
+        self.prepare(Command::new(&self.binary), arguments)
     }
 
     pub fn start(&self, arguments: &str) -> Running {
@@ -62,15 +76,7 @@ impl Program {
     /// Asks `status` until the newest run is as `wanted`.
     #[track_caller]
     pub fn wait_for(&self, wanted: impl Fn(&Value) -> bool) -> Value {
-        let began = Instant::now();
-        loop {
-            let run = self.json("status")[0].clone();
-            if wanted(&run) {
-                return run;
-            }
-            assert!(began.elapsed() < Duration::from_secs(60), "still {run}");
-            thread::sleep(Duration::from_millis(10));
-        }
+        eventually(|| Some(self.json("status")[0].take()).filter(&wanted))
     }
 }
 
@@ -111,6 +117,10 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
     }
 
     pub fn end(mut self) -> Ended {

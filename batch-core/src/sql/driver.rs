@@ -1,0 +1,175 @@
+//! What a kind of database provides. The protocol above it is written once.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use anyhow::{Error, Result};
+
+use super::cell::{Cell, expected};
+use crate::engine::Transient;
+use crate::engine::setback::Setback;
+use crate::text::{TextError, find_name, list};
+
+/// It displays as the database's place, for messages.
+pub trait Driver: Display + Send + Sync {
+    fn connect(&self) -> Result<Box<dyn Connection>>;
+}
+
+/// Its errors are of three kinds: a [`setback`], a `BadRecord` for values that a constraint or a
+/// type refuses, and `Unskippable`. Dropping it rolls its transaction back.
+pub trait Connection: Send {
+    fn begin(&mut self) -> Result<()>;
+
+    /// It is durable when this returns.
+    fn commit(&mut self) -> Result<()>;
+
+    /// Whether it is sound and outside any transaction.
+    fn is_reusable(&self) -> bool;
+
+    /// Runs statements that have no parameters.
+    fn script(&mut self, sql: &str) -> Result<()>;
+
+    /// Statements, each ending in a semicolon, that check the deferred constraints now.
+    fn constraint_check(&self) -> &'static str {
+        ""
+    }
+
+    /// What a query would yield, without running it.
+    fn columns(&mut self, sql: &str) -> Result<Vec<Column>>;
+
+    /// Returns how many rows it has changed.
+    fn execute(&mut self, sql: &str, parameters: &[Cell]) -> Result<u64>;
+
+    fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
+
+    fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure>;
+
+    /// `key` indexes the shape's columns. Returns how many of the rows were updates.
+    fn upsert(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<u64, Failure>;
+
+    /// Ends the transaction, if there is one and it can, that has changed the rows of `table`
+    /// which meet `condition`.
+    fn evict(&mut self, _table: &str, _condition: &str, _parameters: &[Cell]) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Send + Sync>;
+
+pub struct Column {
+    pub name: String,
+    pub type_name: String,
+    /// Appends a value other than NULL, in the form that `insert` and `upsert` take.
+    pub encode: Encode,
+}
+
+/// The result of a query.
+pub trait Rows: Send + Sync {
+    fn len(&self) -> usize;
+
+    /// About how much memory it takes.
+    fn bytes(&self) -> usize;
+
+    fn names(&self) -> &[String];
+
+    fn type_name(&self, row: usize, column: usize) -> &str;
+
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError>;
+}
+
+/// A table and some of its columns, all quoted.
+pub struct Shape {
+    pub table: String,
+    pub columns: Vec<String>,
+}
+
+impl Shape {
+    /// `"table" ("a", "b")`.
+    pub fn with_columns(&self) -> String {
+        format!("{} ({})", self.table, self.columns.join(", "))
+    }
+
+    /// The columns at `indexes`, each through `spell`, with `separator` between them.
+    pub fn join(
+        &self,
+        indexes: impl IntoIterator<Item = usize>,
+        separator: &str,
+        spell: impl Fn(usize, &str) -> String,
+    ) -> String {
+        let spelt = indexes.into_iter().map(|index| spell(index, &self.columns[index]));
+        spelt.collect::<Vec<_>>().join(separator)
+    }
+
+    /// What an upsert assigns. With nothing but a key it assigns that, to still be an update.
+    pub fn assigned(&self, key: &[usize]) -> Vec<usize> {
+        let others: Vec<_> = (0..self.columns.len()).filter(|index| !key.contains(index)).collect();
+        if others.is_empty() { key.into() } else { others }
+    }
+}
+
+/// Encoded rows, laid out as PostgreSQL's binary COPY has them: the number of cells, and then each
+/// cell after its length, which is -1 for NULL.
+#[derive(Clone, Copy)]
+pub struct Tuples<'a>(pub &'a [u8]);
+
+impl<'a> Tuples<'a> {
+    /// Appends the next row's cells to `cells`, if there is a next row.
+    pub fn take_row(&mut self, cells: &mut Vec<Option<&'a [u8]>>) -> Option<()> {
+        for _ in 0..u16::from_be_bytes(*self.0.split_off(..2)?.as_array()?) {
+            let len = usize::try_from(i32::from_be_bytes(*self.0.split_off(..4)?.as_array()?));
+            cells.push(len.ok().and_then(|len| self.0.split_off(..len)));
+        }
+        Some(())
+    }
+}
+
+/// Appends one cell of [`Tuples`]. `encode` does not see NULL.
+#[inline]
+pub fn put_cell(
+    cell: &Cell,
+    out: &mut Vec<u8>,
+    encode: impl FnOnce(&Cell, &mut Vec<u8>) -> Result<(), TextError>,
+) -> Result<(), TextError> {
+    out.extend((-1i32).to_be_bytes());
+    let start = out.len();
+    if !matches!(cell, Cell::Null) {
+        encode(cell, out)?;
+        let len = i32::try_from(out.len() - start).map_err(|_| expected("less than 2 GB"))?;
+        out[start - 4..start].copy_from_slice(&len.to_be_bytes());
+    }
+    Ok(())
+}
+
+/// A write that failed, with the index of the guilty row if that is known.
+pub struct Failure {
+    pub error: Error,
+    pub row: Option<usize>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, row: None }
+    }
+}
+
+/// A lost connection, a deadlock or the like.
+pub fn setback(cause: String, doubtful: bool) -> Error {
+    Transient::new(Setback { cause, doubtful }).into()
+}
+
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// `$from, .., $to`.
+pub fn placeholders(numbers: impl IntoIterator<Item = usize>) -> String {
+    numbers.into_iter().map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
+}
+
+/// The index of the column that `name` spells, or else a list of the columns.
+pub fn find_column(name: &str, columns: &[Column]) -> Result<usize, String> {
+    let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
+    find_name(name, &names)
+        .and_then(|found| names.iter().position(|name| *name == found))
+        .ok_or_else(|| format!("has no column `{name}`; it has {}", list(&names)))
+}

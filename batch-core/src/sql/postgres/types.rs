@@ -1,0 +1,248 @@
+//! PostgreSQL's types in their binary form.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::temporal::Pieces;
+use jiff::{SignedDuration, Timestamp};
+use postgres::types::{Kind, Type};
+use serde::de::Error as _;
+use serde_json::Value as Json;
+use uuid::Uuid;
+
+use super::numeric;
+use crate::sql::cell::{Cell, expected};
+use crate::sql::driver::{Column, put_cell};
+use crate::text::{Problem, TextError, list};
+
+/// Where dates and times are counted from.
+const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
+const EPOCH_MICROS: i64 = 946_684_800_000_000;
+const JSONB_VERSION: u8 = 1;
+
+pub enum Codec {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    /// With how many decimals the column keeps, if it limits them.
+    Numeric(Option<usize>),
+    Text,
+    Enum(Vec<String>),
+    Bytes,
+    Date,
+    Time,
+    DateTime,
+    Timestamp,
+    Uuid,
+    Json,
+    Jsonb,
+    /// Of one dimension, with the id of its elements' type.
+    Array(u32, Box<Codec>),
+    Void,
+    Unknown,
+}
+
+pub fn column(column: &postgres::Column) -> Column {
+    let codec = Codec::of(column.type_(), column.type_modifier());
+    Column {
+        name: column.name().into(),
+        type_name: column.type_().name().into(),
+        encode: Box::new(move |cell, out| codec.encode(cell, out)),
+    }
+}
+
+impl Codec {
+    pub fn of(ty: &Type, modifier: i32) -> Self {
+        match (ty.kind(), ty.name()) {
+            (Kind::Domain(base), _) => Self::of(base, modifier),
+            (Kind::Enum(labels), _) => Self::Enum(labels.clone()),
+            (Kind::Array(element), _) => match Self::of(element, modifier) {
+                Self::Unknown => Self::Unknown,
+                codec => Self::Array(element.oid(), Box::new(codec)),
+            },
+            (Kind::Composite(_), _) => Self::Unknown,
+            (_, "bool") => Self::Bool,
+            (_, "int2") => Self::Int2,
+            (_, "int4") => Self::Int4,
+            (_, "int8") => Self::Int8,
+            (_, "float4") => Self::Float4,
+            (_, "float8") => Self::Float8,
+            (_, "numeric") => Self::Numeric(numeric::scale(modifier)),
+            (_, "text" | "varchar" | "bpchar" | "name" | "citext" | "xml" | "unknown") => {
+                Self::Text
+            }
+            (_, "bytea") => Self::Bytes,
+            (_, "date") => Self::Date,
+            (_, "time") => Self::Time,
+            (_, "timestamp") => Self::DateTime,
+            (_, "timestamptz") => Self::Timestamp,
+            (_, "uuid") => Self::Uuid,
+            (_, "json") => Self::Json,
+            (_, "jsonb") => Self::Jsonb,
+            (_, "void") => Self::Void,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// `cell` is not NULL. Text is parsed as a file's field is, and nothing is rounded but times
+    /// to microseconds and what goes into a float.
+    #[inline]
+    pub fn encode(&self, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
+        match (self, cell) {
+            (Self::Int8, Cell::Int(value)) => out.extend(value.to_be_bytes()),
+            (Self::Bytes, Cell::Bytes(bytes)) => out.extend_from_slice(bytes),
+            (Self::Text, _) | (Self::Bytes, Cell::Text(_)) => {
+                out.extend_from_slice(cell.text()?.as_bytes());
+            }
+            (Self::Bytes, _) => return Err(expected("bytes, such as a `Vec<u8>`")),
+            (Self::Bool, _) => out.push(cell.parse::<bool>()?.into()),
+            (Self::Int2, _) => out.extend(cell.parse::<i16>()?.to_be_bytes()),
+            (Self::Int4, _) => out.extend(cell.parse::<i32>()?.to_be_bytes()),
+            (Self::Int8, _) => out.extend(cell.parse::<i64>()?.to_be_bytes()),
+            (Self::Float4, _) => out.extend(cell.parse::<f32>()?.to_be_bytes()),
+            (Self::Float8, _) => out.extend(cell.parse::<f64>()?.to_be_bytes()),
+            (Self::Numeric(scale), _) => numeric::encode(cell, *scale, out)?,
+            (Self::Enum(labels), _) => {
+                let text = cell.text()?;
+                let label = labels.iter().find(|label| **label == text);
+                out.extend(
+                    label.ok_or_else(|| expected(format!("one of {}", list(labels))))?.bytes(),
+                );
+            }
+            (Self::Date, _) => {
+                let days = cell.parse::<Date>()?.duration_since(EPOCH.date()).as_hours() / 24;
+                out.extend((days as i32).to_be_bytes());
+            }
+            (Self::Time, _) => out.extend(micros(cell.parse::<Time>()?.duration_since(Time::MIN))),
+            (Self::DateTime, _) => out.extend(micros(civil(cell)?.duration_since(EPOCH))),
+            (Self::Timestamp, _) => {
+                let moment = cell.text()?.trim().parse::<Timestamp>().map_err(|_| {
+                    expected("a time with its offset from UTC, such as 2027-01-31T09:00:00Z")
+                })?;
+                out.extend((moment.as_microsecond() - EPOCH_MICROS).to_be_bytes());
+            }
+            (Self::Uuid, _) => {
+                let uuid = Uuid::try_parse(cell.text()?.trim()).map_err(|_| expected("a UUID"))?;
+                out.extend(uuid.as_bytes());
+            }
+            (Self::Json | Self::Jsonb, _) => {
+                out.extend(matches!(self, Self::Jsonb).then_some(JSONB_VERSION));
+                out.extend_from_slice(cell.text()?.as_bytes());
+            }
+            (Self::Array(oid, codec), _) => encode_array(*oid, codec, cell, out)?,
+            (Self::Void | Self::Unknown, _) => {
+                let advice = "this type is not supported here; use `each`, and give it as text";
+                return Err(Problem::Unfit(advice.into()).into());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn decode<'a>(&self, raw: &'a [u8]) -> Result<Cell<'a>, TextError> {
+        let text = |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| expected("UTF-8"));
+        let since_epoch = || fixed(raw).map(i64::from_be_bytes).map(SignedDuration::from_micros);
+        Ok(match self {
+            Self::Bool => Cell::Bool(raw == [1]),
+            Self::Int2 => Cell::Int(i16::from_be_bytes(fixed(raw)?).into()),
+            Self::Int4 => Cell::Int(i32::from_be_bytes(fixed(raw)?).into()),
+            Self::Int8 => Cell::Int(i64::from_be_bytes(fixed(raw)?)),
+            Self::Float4 => Cell::from_f32(f32::from_be_bytes(fixed(raw)?)),
+            Self::Float8 => Cell::Float(f64::from_be_bytes(fixed(raw)?)),
+            Self::Numeric(_) => numeric::decode(raw).ok_or_else(malformed)?,
+            Self::Text | Self::Enum(_) => Cell::Text(text(raw)?.into()),
+            Self::Bytes => Cell::Bytes(raw.into()),
+            Self::Date => {
+                let days = i64::from(i32::from_be_bytes(fixed(raw)?));
+                moment(EPOCH.date().checked_add(SignedDuration::from_hours(days * 24)))?
+            }
+            Self::Time => moment(Time::MIN.checked_add(since_epoch()?))?,
+            Self::DateTime => moment(EPOCH.checked_add(since_epoch()?))?,
+            Self::Timestamp => {
+                let micros = i64::from_be_bytes(fixed(raw)?).saturating_add(EPOCH_MICROS);
+                moment(Timestamp::from_microsecond(micros))?
+            }
+            Self::Uuid => Cell::Text(Uuid::from_bytes(fixed(raw)?).to_string().into()),
+            Self::Json => Cell::Json(text(raw)?.into()),
+            Self::Jsonb => {
+                Cell::Json(text(raw.strip_prefix(&[JSONB_VERSION]).ok_or_else(malformed)?)?.into())
+            }
+            Self::Array(_, codec) => decode_array(codec, raw)?,
+            Self::Void => Cell::Null,
+            Self::Unknown => {
+                let advice = "this type is not supported; cast the column with `::text`";
+                return Err(Problem::Unfit(advice.into()).into());
+            }
+        })
+    }
+}
+
+fn micros(duration: SignedDuration) -> [u8; 8] {
+    (duration.as_nanos().div_euclid(1000) as i64).to_be_bytes()
+}
+
+/// The server would drop an offset without a word.
+fn civil(cell: &Cell) -> Result<DateTime, TextError> {
+    let text = cell.text()?;
+    let Some(pieces) = Pieces::parse(text.trim()).ok().filter(|pieces| pieces.offset().is_some())
+    else {
+        return cell.parse();
+    };
+    if pieces.to_numeric_offset().is_some_and(|offset| offset.seconds() != 0) {
+        return Err(expected("a time with no offset from UTC, which this column cannot keep"));
+    }
+    Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
+}
+
+fn moment(value: Result<impl ToString, jiff::Error>) -> Result<Cell<'static>, TextError> {
+    let text =
+        value.map_err(|_| expected("a finite time before the year 10000, or before 24:00"))?;
+    Ok(Cell::Text(text.to_string().into()))
+}
+
+fn fixed<const N: usize>(raw: &[u8]) -> Result<[u8; N], TextError> {
+    raw.try_into().map_err(|_| malformed())
+}
+
+fn malformed() -> TextError {
+    TextError::custom("the server sent a malformed value")
+}
+
+fn encode_array(oid: u32, codec: &Codec, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
+    let elements: Vec<Json> =
+        serde_json::from_str(&cell.text()?).map_err(|_| expected("a list"))?;
+    // One dimension, the flag for NULLs (which the server works out), and the lower bound last.
+    out.extend([1, 0, oid, elements.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes));
+    for element in elements {
+        let cell = match element {
+            Json::Null => Cell::Null,
+            Json::String(text) if !matches!(codec, Codec::Json | Codec::Jsonb) => {
+                Cell::Text(text.into())
+            }
+            Json::Number(number) => Cell::Decimal(number.to_string().into()),
+            other => Cell::Json(other.to_string().into()),
+        };
+        put_cell(&cell, out, |cell, out| codec.encode(cell, out))?;
+    }
+    Ok(())
+}
+
+fn decode_array(codec: &Codec, mut raw: &[u8]) -> Result<Cell<'static>, TextError> {
+    let number =
+        |raw: &mut &[u8]| fixed(raw.split_off(..4).unwrap_or_default()).map(i32::from_be_bytes);
+    let header_len = match number(&mut raw)? {
+        0 => 8,
+        1 => 16,
+        _ => return Err(expected("an array of one dimension")),
+    };
+    raw = raw.get(header_len..).ok_or_else(malformed)?;
+    let mut elements = Vec::new();
+    while !raw.is_empty() {
+        let len = number(&mut raw)?;
+        let bytes = usize::try_from(len).ok().and_then(|len| raw.split_off(..len));
+        elements
+            .push(bytes.map(|bytes| codec.decode(bytes)).transpose()?.map(|cell| cell.to_json()));
+    }
+    Ok(Cell::Json(Json::from(elements).to_string().into()))
+}

@@ -1,0 +1,181 @@
+//! The statements that walk a query by its key, and the checks that nothing falls between pages.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use ciborium::Value as Cbor;
+
+use super::{KeyRange, Query};
+use crate::sql::cell::Cell;
+use crate::sql::decode::misfit;
+use crate::sql::driver::{Rows, find_column, placeholders, quote};
+use crate::sql::pool::Pool;
+use crate::sql::tx::decode_all;
+
+/// The values of a row's key columns, in a form that can be stored.
+pub type Key = Vec<Cbor>;
+
+pub struct Pager {
+    pool: Arc<Pool>,
+    /// The `FROM` clause, with the query in it.
+    source: String,
+    parameters: Vec<Cell<'static>>,
+    pub columns: Vec<String>,
+    /// Indexes into `columns`.
+    key: Vec<usize>,
+    /// The key's columns, quoted and listed.
+    order: String,
+}
+
+pub struct Page {
+    pub rows: Arc<dyn Rows>,
+    /// Those that are this page's own. It overlaps its neighbours, to see ties.
+    pub unread: Range<usize>,
+    pub is_last: bool,
+}
+
+impl Pager {
+    pub fn open(Query { pool, sql, parameters }: Query, key: &[String]) -> Result<Self> {
+        ensure!(!key.is_empty(), "its key has no columns");
+        // On a line of its own, in case it ends in a comment.
+        let source = format!("FROM ({sql}\n) AS q");
+        let columns = pool.with(|connection| connection.columns(&format!("SELECT * {source}")))?;
+        let find = |name: &String| find_column(name, &columns).map_err(|why| anyhow!("it {why}"));
+        let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
+        let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
+        let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
+        let pager = Self { pool, source, parameters: parameters?, columns, key, order };
+        // No comparison would find such a row.
+        for name in pager.key_names() {
+            let sql = format!("SELECT 1 {} WHERE {} IS NULL LIMIT 1", pager.source, quote(&name));
+            ensure!(
+                pager.run(&sql, &pager.parameters)?.len() == 0,
+                "its key column `{name}` is NULL in some rows; choose a key that never is"
+            );
+        }
+        Ok(pager)
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|&index| self.columns[index].clone()).collect()
+    }
+
+    fn run(&self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+        self.pool.with(|connection| connection.query(sql, parameters))
+    }
+
+    /// Adds `key` to the parameters, and returns their placeholders.
+    fn bind<'a>(&self, key: &'a Key, parameters: &mut Vec<Cell<'a>>) -> Result<String> {
+        ensure!(key.len() == self.key.len(), "the range was split by another key");
+        let first = parameters.len() + 1;
+        parameters.extend(key.iter().map(to_cell));
+        Ok(placeholders(first..=parameters.len()))
+    }
+
+    /// Up to `size` rows of `range` that come `after` a key.
+    pub fn page(&self, range: &KeyRange, after: Option<&Key>, size: usize) -> Result<Page> {
+        let Self { source, order, .. } = self;
+        let (mut parameters, mut conditions) = (self.parameters.clone(), vec!["TRUE".into()]);
+        let mut is_after = String::new();
+        if let Some(start) = after.or(range.from.as_ref()) {
+            let start = self.bind(start, &mut parameters)?;
+            conditions.push(format!("({order}) >= ({start})"));
+            // Only the database knows which keys are equal, as `a` and `A` may be.
+            is_after = format!(", ({order}) = ({start})");
+        }
+        if let Some(end) = &range.until {
+            conditions.push(format!("({order}) < ({})", self.bind(end, &mut parameters)?));
+        }
+        let (condition, limit) = (conditions.join(" AND "), size + 2);
+        let sql = format!(
+            "SELECT q.*{is_after} {source} WHERE {condition} ORDER BY {order} LIMIT {limit}"
+        );
+        let rows = self.run(&sql, &parameters)?;
+
+        let mut first = 0;
+        while after.is_some()
+            && first < rows.len()
+            && rows.cell(first, self.columns.len())?.parse()?
+        {
+            ensure!(Some(&self.key_of(&*rows, first)?) == after, self.tie(&*rows, first));
+            first += 1;
+        }
+        for row in 1..rows.len() {
+            let is_equal = |&column| rows.cell(row - 1, column).ok() == rows.cell(row, column).ok();
+            if self.key.iter().all(is_equal) {
+                self.key_of(&*rows, row)?;
+                bail!(self.tie(&*rows, row));
+            }
+        }
+        let is_last = rows.len() < limit;
+        Ok(Page { unread: first..if is_last { rows.len() } else { first + size }, is_last, rows })
+    }
+
+    /// The keys at which each of `parts` but the first begins.
+    pub fn cuts(&self, parts: usize) -> Result<Vec<Key>> {
+        let Self { source, order, .. } = self;
+        let counted = self.run(&format!("SELECT count(*) {source}"), &self.parameters)?;
+        let total = decode_all::<usize>(&*counted)?.pop().unwrap_or(0);
+        let (parts, mut cuts) = (parts.min(total), Vec::<Key>::new());
+        for part in 1..parts {
+            let (mut parameters, mut condition) = (self.parameters.clone(), "TRUE".into());
+            if let Some(last) = cuts.last() {
+                condition = format!("({order}) >= ({})", self.bind(last, &mut parameters)?);
+            }
+            let rows = part * total / parts - (part - 1) * total / parts;
+            let sql = format!(
+                "SELECT * {source} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {rows}"
+            );
+            let found = self.run(&sql, &parameters)?;
+            if found.len() > 0 {
+                cuts.push(self.key_of(&*found, 0)?);
+            }
+        }
+        cuts.dedup();
+        Ok(cuts)
+    }
+
+    pub fn key_of(&self, rows: &dyn Rows, row: usize) -> Result<Key> {
+        let part = |&column: &usize| {
+            let unreadable =
+                |error| misfit(&self.columns[column], "it cannot be a key", error, None);
+            Ok(match rows.cell(row, column).map_err(unreadable)? {
+                Cell::Null => bail!("the key column `{}` is NULL", self.columns[column]),
+                Cell::Bool(value) => value.into(),
+                Cell::Int(value) => value.into(),
+                Cell::Float(value) => value.into(),
+                Cell::Decimal(text) | Cell::Text(text) | Cell::Json(text) => (*text).into(),
+                Cell::Bytes(bytes) => (*bytes).into(),
+            })
+        };
+        self.key.iter().map(part).collect()
+    }
+
+    /// Such as `region "east" and id 7`.
+    pub fn describe(&self, rows: &dyn Rows, row: usize) -> String {
+        let part = |&column: &usize| {
+            let value = rows.cell(row, column).map(|cell| cell.to_json()).unwrap_or_default();
+            format!("{} {value}", self.columns[column])
+        };
+        self.key.iter().map(part).collect::<Vec<_>>().join(" and ")
+    }
+
+    fn tie(&self, rows: &dyn Rows, row: usize) -> String {
+        format!(
+            "more than one row has {}; add columns to the key until it is unique",
+            self.describe(rows, row)
+        )
+    }
+}
+
+fn to_cell(part: &Cbor) -> Cell<'_> {
+    match part {
+        Cbor::Bool(value) => Cell::Bool(*value),
+        Cbor::Integer(value) => Cell::Int(i128::from(*value) as i64),
+        Cbor::Float(value) => Cell::Float(*value),
+        Cbor::Text(text) => Cell::Text(text.into()),
+        Cbor::Bytes(bytes) => Cell::Bytes(bytes.into()),
+        _ => Cell::Null,
+    }
+}

@@ -1,0 +1,168 @@
+//! Cells as SQLite's five kinds of value.
+
+use rusqlite::Statement;
+use rusqlite::types::ValueRef;
+
+use crate::sql::cell::{Cell, expected};
+use crate::sql::driver::{Column, Rows};
+use crate::text::TextError;
+
+/// What a float is sure to keep.
+const FLOAT_DIGITS: usize = 15;
+
+/// What a column turns its values into, by SQLite's rules for its declared type.
+#[derive(Clone, Copy, PartialEq)]
+enum Affinity {
+    Integer,
+    Real,
+    /// Text that looks like a number becomes one.
+    Numeric,
+    None,
+}
+
+pub fn column(column: rusqlite::Column) -> Column {
+    let declared = column.decl_type().unwrap_or_default().to_uppercase();
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    let affinity = match () {
+        () if has(&["INT"]) => Affinity::Integer,
+        () if has(&["CHAR", "CLOB", "TEXT", "BLOB"]) || ["", "ANY"].contains(&&*declared) => {
+            Affinity::None
+        }
+        () if has(&["REAL", "FLOA", "DOUB"]) => Affinity::Real,
+        () => Affinity::Numeric,
+    };
+    Column {
+        name: column.name().into(),
+        type_name: declared,
+        encode: Box::new(move |cell, out| {
+            encode(fit(cell, affinity)?, out);
+            Ok(())
+        }),
+    }
+}
+
+/// SQLite would keep a word in a column of numbers, and round a long number, without complaint.
+#[inline]
+fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError> {
+    match (affinity, cell) {
+        (Affinity::None, _) | (_, Cell::Int(_) | Cell::Bool(_)) => of(cell),
+        (Affinity::Integer, _) => cell.parse().map(ValueRef::Integer),
+        (Affinity::Real, Cell::Text(_) | Cell::Json(_) | Cell::Bytes(_)) => {
+            cell.parse().map(ValueRef::Real)
+        }
+        (_, Cell::Decimal(text) | Cell::Text(text)) if would_be_rounded(text) => Err(expected(
+            format!("at most {FLOAT_DIGITS} digits (SQLite keeps more only in a TEXT column)"),
+        )),
+        _ => of(cell),
+    }
+}
+
+fn would_be_rounded(text: &str) -> bool {
+    let digits = text.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+    digits > FLOAT_DIGITS && text.parse::<i64>().is_err() && text.parse::<f64>().is_ok()
+}
+
+pub fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
+    Ok(match cell {
+        Cell::Null => ValueRef::Null,
+        Cell::Bool(value) => ValueRef::Integer((*value).into()),
+        Cell::Int(value) => ValueRef::Integer(*value),
+        Cell::Float(value) if value.is_nan() => {
+            return Err(expected("a number (NaN would become NULL)"));
+        }
+        Cell::Float(value) => ValueRef::Real(*value),
+        Cell::Decimal(text) | Cell::Text(text) | Cell::Json(text) => {
+            ValueRef::Text(text.as_bytes())
+        }
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+    })
+}
+
+/// A letter for its kind and then its bytes, or nothing for NULL.
+#[inline]
+fn encode(value: ValueRef, out: &mut Vec<u8>) {
+    let (kind, bytes) = match value {
+        ValueRef::Null => return,
+        ValueRef::Integer(value) => (b'i', &value.to_ne_bytes()[..]),
+        ValueRef::Real(value) => (b'r', &value.to_ne_bytes()[..]),
+        ValueRef::Text(bytes) => (b't', bytes),
+        ValueRef::Blob(bytes) => (b'b', bytes),
+    };
+    out.push(kind);
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+pub fn decode(encoded: Option<&[u8]>) -> ValueRef<'_> {
+    let number = |bytes: &[u8]| bytes.try_into().unwrap_or_default();
+    match encoded {
+        Some([b'i', bytes @ ..]) => ValueRef::Integer(i64::from_ne_bytes(number(bytes))),
+        Some([b'r', bytes @ ..]) => ValueRef::Real(f64::from_ne_bytes(number(bytes))),
+        Some([b't', bytes @ ..]) => ValueRef::Text(bytes),
+        Some([b'b', bytes @ ..]) => ValueRef::Blob(bytes),
+        _ => ValueRef::Null,
+    }
+}
+
+pub struct Fetched {
+    names: Vec<String>,
+    bytes: Vec<u8>,
+    /// Where each cell starts in `bytes`, row after row, and where the last ends.
+    starts: Vec<usize>,
+}
+
+impl Fetched {
+    pub fn new(statement: &mut Statement) -> rusqlite::Result<Self> {
+        let (mut bytes, mut starts) = (Vec::new(), vec![0]);
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            for column in 0..row.as_ref().column_count() {
+                encode(row.get_ref(column)?, &mut bytes);
+                starts.push(bytes.len());
+            }
+        }
+        drop(rows);
+        Ok(Self { names: statement.column_names().map(String::from).collect(), bytes, starts })
+    }
+
+    fn value(&self, row: usize, column: usize) -> ValueRef<'_> {
+        let index = row * self.names.len() + column;
+        decode(Some(&self.bytes[self.starts[index]..self.starts[index + 1]]))
+    }
+}
+
+impl Rows for Fetched {
+    fn len(&self) -> usize {
+        (self.starts.len() - 1).checked_div(self.names.len()).unwrap_or(0)
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.starts[..])
+    }
+
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn type_name(&self, row: usize, column: usize) -> &str {
+        match self.value(row, column) {
+            ValueRef::Null => "NULL",
+            ValueRef::Integer(_) => "INTEGER",
+            ValueRef::Real(_) => "REAL",
+            ValueRef::Text(_) => "TEXT",
+            ValueRef::Blob(_) => "BLOB",
+        }
+    }
+
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError> {
+        Ok(match self.value(row, column) {
+            ValueRef::Null => Cell::Null,
+            ValueRef::Integer(value) => Cell::Int(value),
+            ValueRef::Real(value) => Cell::Float(value),
+            ValueRef::Text(bytes) => {
+                Cell::Text(str::from_utf8(bytes).map_err(|_| expected("UTF-8"))?.into())
+            }
+            ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+        })
+    }
+}

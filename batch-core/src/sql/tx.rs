@@ -1,0 +1,121 @@
+//! Users' own statements.
+
+use std::fmt;
+
+use anyhow::{Error, Result, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::cell::{Cell, parameters};
+use super::decode::Decoder;
+use super::driver::{Connection, Rows, setback};
+use crate::engine::has_cause;
+use crate::engine::setback::Setback;
+use crate::pipeline::Unskippable;
+use crate::text::count;
+
+/// Statements that would part the rows from their checkpoint.
+const TRANSACTION_CONTROL: [&str; 8] =
+    ["ABORT", "BEGIN", "COMMIT", "END", "RELEASE", "ROLLBACK", "SAVEPOINT", "START"];
+
+/// The transaction of [`each`](super::Database::each) or [`once`](super::Database::once).
+///
+/// Statements are prepared once. Their parameters are `$1`, `$2` and so on: pass `()`, one value,
+/// or a tuple. After a statement has failed, the closure must fail too.
+pub struct Tx<'a> {
+    connection: &'a mut dyn Connection,
+    /// What to fail with if the closure goes on after a failed statement.
+    spoilt: Option<Error>,
+}
+
+impl Tx<'_> {
+    pub(super) fn lend<T>(
+        connection: &mut dyn Connection,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut tx = Tx { connection, spoilt: None };
+        let value = work(&mut tx)?;
+        tx.spoilt.map_or(Ok(value), Err)
+    }
+
+    /// Runs one statement, and returns how many rows it has changed.
+    pub fn execute(&mut self, sql: &str, parameters: impl Serialize) -> Result<u64> {
+        self.run(sql, &parameters, |connection, cells| connection.execute(sql, cells))
+    }
+
+    /// Runs one statement, and returns its rows: structs by name, tuples by position, or the
+    /// values of its only column.
+    pub fn query<T: DeserializeOwned>(
+        &mut self,
+        sql: &str,
+        parameters: impl Serialize,
+    ) -> Result<Vec<T>> {
+        let rows = self.run(sql, &parameters, |connection, cells| connection.query(sql, cells))?;
+        decode_all(&*rows)
+    }
+
+    /// As [`query`](Self::query), for a statement that must yield exactly one row.
+    pub fn query_one<T: DeserializeOwned>(
+        &mut self,
+        sql: &str,
+        parameters: impl Serialize,
+    ) -> Result<T> {
+        match <[T; 1]>::try_from(self.query(sql, parameters)?) {
+            Ok([row]) => Ok(row),
+            Err(rows) => bail!("expected 1 row and got {} from: {sql}", count(rows.len(), "row")),
+        }
+    }
+
+    fn run<T>(
+        &mut self,
+        sql: &str,
+        values: &impl Serialize,
+        run: impl FnOnce(&mut dyn Connection, &[Cell]) -> Result<T>,
+    ) -> Result<T> {
+        self.spoilt.take().map_or(Ok(()), Err).inspect_err(|error| self.spoil(error))?;
+        let verb = first_word(sql);
+        ensure!(
+            !TRANSACTION_CONTROL.iter().any(|word| word.eq_ignore_ascii_case(verb)),
+            Unskippable(format!(
+                "{verb} cannot be used here: the transaction is not the step's to end"
+            ))
+        );
+        let cells = parameters(values)?;
+        run(self.connection, &cells).inspect_err(|error| self.spoil(error))
+    }
+
+    fn spoil(&mut self, error: &Error) {
+        let cause = error.root_cause().to_string();
+        self.spoilt = Some(match error {
+            _ if has_cause::<Setback>(error) => setback(cause, false),
+            _ if has_cause::<Unskippable>(error) => Unskippable(cause).into(),
+            _ => Unskippable(
+                "the closure went on after a statement had failed, which ends a transaction; \
+                 return that error, or avoid it with `ON CONFLICT`"
+                    .into(),
+            )
+            .into(),
+        });
+    }
+}
+
+pub(super) fn decode_all<T: DeserializeOwned>(rows: &dyn Rows) -> Result<Vec<T>> {
+    let decoder = Decoder::new::<T>(rows.names())?;
+    (0..rows.len()).map(|row| decoder.decode(rows, row)).collect()
+}
+
+fn first_word(sql: &str) -> &str {
+    let sql = sql.trim_start();
+    let comment_end =
+        [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start));
+    match comment_end.and_then(|(_, end)| sql.split_once(end)) {
+        Some((_, rest)) => first_word(rest),
+        None => sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default(),
+    }
+}
+
+impl fmt::Debug for Tx<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tx").finish_non_exhaustive()
+    }
+}

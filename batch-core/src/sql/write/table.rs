@@ -1,0 +1,190 @@
+//! Items as rows of a table: encoded by all workers, and written in order.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+
+use super::IntoTable;
+use super::narrow::Statements;
+use crate::StepContext;
+use crate::pipeline::lane::Origin;
+use crate::pipeline::parts::Encoder;
+use crate::pipeline::{BadRecord, Lane, Unskippable};
+use crate::sql::cell::{for_each_field, short_type_name};
+use crate::sql::decode::misfit;
+use crate::sql::driver::{
+    Column, Connection, Failure, Shape, Tuples, find_column, put_cell, quote,
+};
+use crate::sql::pool::Pool;
+use crate::text::{Name, Problem, TextError, count};
+
+struct Table {
+    name: String,
+    quoted: String,
+    columns: Vec<Column>,
+    /// Of an upsert, as indexes into `columns`.
+    key: Option<Vec<usize>>,
+    /// Known from the first item on.
+    layout: OnceLock<Layout>,
+}
+
+/// Where the items' fields go.
+struct Layout {
+    /// Each field's name, if it has one, and the index of its column.
+    fields: Vec<(Option<String>, usize)>,
+    shape: Shape,
+    /// Of an upsert, as indexes into `fields`.
+    key: Option<Vec<usize>>,
+}
+
+pub struct TableEncoder(Arc<Table>);
+
+pub struct TableStatements(Arc<Table>);
+
+pub fn open(pool: &Arc<Pool>, into: &IntoTable) -> Result<(TableEncoder, TableStatements)> {
+    let name = into.table.clone();
+    let quoted = name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".");
+    let columns = pool
+        .with(|connection| connection.columns(&format!("SELECT * FROM {quoted}")))
+        .with_context(|| format!("cannot write to the table {quoted}"))?;
+    let find = |key: &String| find_column(key, &columns).map_err(|why| anyhow!("{name} {why}"));
+    let key: Option<Vec<_>> =
+        into.key.as_ref().map(|key| key.iter().map(find).collect()).transpose()?;
+    ensure!(key.as_ref().is_none_or(|key| !key.is_empty()), "the upsert into {name} has no key");
+    let table = Arc::new(Table { name, quoted, columns, key, layout: OnceLock::new() });
+    Ok((TableEncoder(table.clone()), TableStatements(table)))
+}
+
+fn name_of<'a>(name: Name<'a>) -> Option<&'a str> {
+    match name {
+        Name::None => None,
+        Name::Field(name) => Some(name),
+        Name::Key(name) => Some(name),
+    }
+}
+
+impl Table {
+    #[cold]
+    fn layout_of(&self, item: &impl Serialize) -> Result<Layout> {
+        let mut names = Vec::new();
+        for_each_field(item, |name, _, _| {
+            names.push(name_of(name).map(str::to_owned));
+            Ok(())
+        })?;
+        let unfit = |why: String| Unskippable(format!("the table {} {why}", self.name));
+        let (mut fields, width) = (Vec::<(_, usize)>::new(), names.len());
+        ensure!(width > 0, unfit("cannot take an item with no fields".into()));
+        for (position, name) in names.into_iter().enumerate() {
+            let index = match &name {
+                Some(name) => find_column(name, &self.columns).map_err(unfit)?,
+                None if width == self.columns.len() => position,
+                None => bail!(unfit(format!(
+                    "has {}, and the item {width} values without names; write structs",
+                    count(self.columns.len(), "column")
+                ))),
+            };
+            let column = &self.columns[index].name;
+            let is_taken = fields.iter().any(|(_, taken)| *taken == index);
+            ensure!(!is_taken, unfit(format!("would get two fields in its column `{column}`")));
+            fields.push((name, index));
+        }
+        let field_of = |&column: &usize| {
+            fields.iter().position(|(_, index)| *index == column).ok_or_else(|| {
+                unfit(format!("has the key `{}`, which the item lacks", self.columns[column].name))
+            })
+        };
+        let key = self.key.as_ref().map(|key| key.iter().map(field_of).collect()).transpose()?;
+        let columns = fields.iter().map(|(_, index)| quote(&self.columns[*index].name)).collect();
+        Ok(Layout { fields, shape: Shape { table: self.quoted.clone(), columns }, key })
+    }
+
+    #[inline]
+    fn encode(&self, item: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
+        let layout = match self.layout.get() {
+            Some(layout) => layout,
+            None => self.layout_of(item).map(|layout| self.layout.get_or_init(|| layout))?,
+        };
+        bytes.extend((layout.fields.len() as u16).to_be_bytes());
+        let (mut fields, mut refused) = (layout.fields.iter(), None);
+        let encoded = for_each_field(item, |name, cell, rust_type| {
+            let next = fields.next().filter(|(known, _)| known.as_deref() == name_of(name));
+            let column = &self.columns[next.ok_or_else(unalike)?.1];
+            put_cell(cell, bytes, &column.encode).map_err(|error| {
+                let (rust_type, sql_type) = (short_type_name(rust_type), &column.type_name);
+                let types = format!("`{rust_type}` does not fit the column's {sql_type}");
+                refused = Some(misfit(&column.name, &types, error, Some(cell)));
+                unalike()
+            })
+        });
+        let whole = encoded.and_then(|()| fields.next().map_or(Ok(()), |_| Err(unalike())));
+        whole.map_err(|error| match (refused, *error.0) {
+            (Some(refused), _) => refused,
+            (None, Problem::Unfit(problem)) => Unskippable(problem).into(),
+            (None, problem) => BadRecord::new(None, problem.to_string(), None).into(),
+        })
+    }
+}
+
+#[cold]
+fn unalike() -> TextError {
+    Problem::Unfit("write items that all have the same fields in the same order".into()).into()
+}
+
+/// One block's items, as [`Tuples`].
+#[derive(Default)]
+pub struct Encoded {
+    bytes: Vec<u8>,
+    /// Each item's origin, and where its bytes start.
+    items: Vec<(Origin, usize)>,
+}
+
+impl<T: Serialize> Encoder<T> for TableEncoder {
+    type Batch = Encoded;
+
+    fn clear(&self, batch: &mut Encoded) {
+        batch.bytes.clear();
+        batch.items.clear();
+    }
+
+    #[inline]
+    fn put(&self, batch: &mut Encoded, item: T, lane: &Lane) -> Result<()> {
+        batch.items.push((lane.at, batch.bytes.len()));
+        self.0.encode(&item, &mut batch.bytes).inspect_err(|_| Encoder::<T>::undo(self, batch))
+    }
+
+    fn undo(&self, batch: &mut Encoded) {
+        batch.bytes.truncate(batch.items.pop().map_or(0, |(_, start)| start));
+    }
+}
+
+impl Statements for TableStatements {
+    type Batch = Encoded;
+
+    fn origins(batch: &Encoded) -> impl Iterator<Item = Origin> {
+        batch.items.iter().map(|(origin, _)| *origin)
+    }
+
+    fn run(
+        &mut self,
+        connection: &mut dyn Connection,
+        batch: &Encoded,
+        items: Range<usize>,
+    ) -> Result<(), Failure> {
+        let layout = self.0.layout.get().context("no item has been encoded")?;
+        let start_of = |item| batch.items.get(item).map_or(batch.bytes.len(), |&(_, start)| start);
+        let rows = Tuples(&batch.bytes[start_of(items.start)..start_of(items.end)]);
+        let step = StepContext::current();
+        let updated = match &layout.key {
+            Some(key) => {
+                let updated = connection.upsert(&layout.shape, key, rows)?;
+                step.count("updated", updated);
+                updated
+            }
+            None => connection.insert(&layout.shape, rows).map(|()| 0)?,
+        };
+        step.count("inserted", items.len() as u64 - updated);
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Loading and exporting tables.
+
+use anyhow::Result;
+use batch_tests::postgres::Server;
+
+use crate::data::{Style, write_payments};
+use crate::rig::{Rig, entrant};
+
+const ROWS: u64 = 1_000_000;
+const CREATE: &str = "CREATE TABLE payments (id TEXT PRIMARY KEY, cents BIGINT, currency TEXT, \
+                      at TEXT, payer TEXT, payee TEXT, status TEXT, eur_cents BIGINT)";
+
+pub fn postgres(rig: &Rig) -> Result<()> {
+    write_payments(&rig.path("in.csv"), ROWS, Style::Plain)?;
+    // `psql` cannot convert, so it gets the finished rows.
+    rig.run(&entrant("prepare", "bare in.csv converted.csv"))?;
+    let server = Server::default();
+    let connected = |label, command| entrant(label, command).env("DATABASE_URL", &server.url());
+    let psql =
+        |command| entrant("`psql \\copy`", "psql -X").arg(&server.url()).arg("-c").arg(command);
+    let reset = || {
+        server.run(&format!("DROP TABLE IF EXISTS payments, batch_checkpoints; {CREATE}"));
+        server.run("CHECKPOINT");
+        Ok(())
+    };
+    let digest = || Ok(server.number("SELECT sum(hashtext(payments::text)) FROM payments"));
+    let entrants = [
+        connected("batch-core", "demo run load --input in.csv --table payments"),
+        connected("batch-core, `upsert`", "jobs run import --input in.csv --upsert"),
+        connected("spring-batch-rs", "spring-batch-rs in.csv payments"),
+        psql("\\copy payments FROM converted.csv CSV HEADER"),
+    ];
+    rig.race_into("1 million rows into PostgreSQL", 3, (&reset, &digest), &entrants)?;
+
+    server.run("VACUUM ANALYZE payments");
+    let entrants = [
+        connected("batch-core", "jobs run export --output out"),
+        psql("\\copy payments TO out CSV HEADER"),
+    ];
+    rig.race("1 million rows out of PostgreSQL", 7, true, &entrants).map(drop)
+}
+
+pub fn sqlite(rig: &Rig) -> Result<()> {
+    write_payments(&rig.path("in.csv"), ROWS, Style::Plain)?;
+    let open = || rusqlite::Connection::open(rig.path("out.db"));
+    let reset = || {
+        rig.remove(&["out.db"]);
+        Ok(open()?.execute_batch(CREATE)?)
+    };
+    let sum =
+        "SELECT sum(eur_cents + length(id || currency || at || payer || payee)) FROM payments";
+    let digest = || Ok(open()?.query_one(sum, (), |row| row.get(0))?);
+    let entrants = [
+        entrant("batch-core", "jobs run import --input in.csv --sqlite out.db"),
+        entrant("bare loop", "bare-sqlite in.csv out.db"),
+    ];
+    rig.race_into("1 million rows into SQLite", 5, (&reset, &digest), &entrants)
+}

@@ -1,0 +1,64 @@
+//! What is particular to SQLite.
+
+use batch_core::prelude::*;
+use batch_tests::program::Program;
+use batch_tests::{Folder, assert_mentions};
+use rust_decimal::Decimal;
+
+use crate::*;
+
+#[test]
+fn values_that_sqlite_would_silently_change_are_bad_records() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(&db, "CREATE TABLE money (n DECIMAL(30, 2)); CREATE TABLE counts (n INTEGER)");
+    let long: Decimal = "1234567890123456.78".parse().unwrap();
+    assert_mentions(
+        vec![long].write(db.insert("money")).unwrap_err(),
+        &["`n`", "15 digits", "TEXT"],
+    );
+    assert_mentions(vec![f64::NAN].write(db.insert("money")).unwrap_err(), &["NaN"]);
+    assert_mentions(vec!["many"].write(db.insert("counts")).unwrap_err(), &["&str", "INTEGER"]);
+
+    let short: Decimal = "1234567890123.45".parse().unwrap();
+    vec![short].write(db.insert("money")).unwrap();
+    assert_eq!(db.query::<Decimal>("SELECT n FROM money", ()).unwrap(), [short]);
+}
+
+#[test]
+fn parameters_go_by_their_numbers() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    for sql in ["SELECT $2 - $1", "SELECT ?2 - ?1", "SELECT -? + ?"] {
+        assert_eq!(db.query::<i64>(sql, (1, 10)).unwrap(), [9]);
+    }
+}
+
+#[test]
+fn a_reader_goes_on_beside_one_large_transaction() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(&db, "CREATE TABLE a (id INTEGER PRIMARY KEY, text); CREATE TABLE b (id, text)");
+    let wide: Vec<_> = (0..3000).map(|id| (id, "x".repeat(3000))).collect();
+    wide.write(db.insert("a")).unwrap();
+    let reader = db.read("SELECT * FROM a", ()).by_key::<(i64, String)>(["id"]);
+    assert_eq!(reader.write(db.insert("b").atomic()).unwrap().written, 3000);
+}
+
+#[test]
+fn branches_reports_the_same_after_a_partition_has_failed() {
+    const REPORT: &str =
+        "東京: 11 updated, 6 inserted\n大阪: 11 updated, 6 inserted\n福岡: 8 updated, 8 inserted";
+    let (demo, command) = (Program::demo(), "run branches --data . --database test.db");
+    for file in std::fs::read_dir("../examples/data/branches").unwrap().flatten() {
+        std::fs::copy(file.path(), demo.path(file.file_name())).unwrap();
+    }
+    demo.expect(0, command).says(&[REPORT]);
+
+    let line = demo.read("大阪.csv").lines().nth(13).unwrap().to_owned();
+    let negative = line.rsplit_once(',').map(|(key, balance)| format!("{key},-{balance}")).unwrap();
+    demo.edit("大阪.csv", &line, &negative);
+    demo.expect(1, command).says(&["the partition 大阪 failed", "line 14", "CHECK constraint"]);
+    demo.edit("大阪.csv", &negative, &line);
+    demo.expect(0, command).says(&["resuming", REPORT]);
+}

@@ -1,0 +1,164 @@
+use batch_core::prelude::*;
+use batch_tests::assert_mentions;
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time, date, time};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::*;
+
+on_each_database!(every_type_comes_back_as_it_was, a_mismatch_names_the_column_and_both_types);
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Mood {
+    Calm,
+    Cross,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+struct Everything {
+    id: i16,
+    int: Option<i32>,
+    big: Option<i64>,
+    single: Option<f32>,
+    double: Option<f64>,
+    exact: Option<Decimal>,
+    text: Option<String>,
+    flag: Option<bool>,
+    bytes: Option<Vec<u8>>,
+    day: Option<Date>,
+    clock: Option<Time>,
+    local: Option<DateTime>,
+    moment: Option<Timestamp>,
+    uuid: Option<Uuid>,
+    document: Option<serde_json::Value>,
+    nested: Option<Row>,
+    tags: Option<Vec<Option<String>>>,
+    mood: Option<Mood>,
+}
+
+fn every_type_comes_back_as_it_was(db: &Database) {
+    let is_postgres =
+        db.once(|tx| tx.execute("CREATE TYPE mood AS ENUM ('calm', 'cross')", ())).is_ok();
+    let (exact, tags) = if is_postgres { ("NUMERIC", "TEXT[]") } else { ("TEXT", "TEXT") };
+    run(
+        db,
+        &format!(
+            "CREATE TABLE things (id SMALLINT PRIMARY KEY, int INT, big BIGINT, single REAL, \
+             double FLOAT8, exact {exact}, text VARCHAR(9), flag BOOLEAN, bytes BYTEA, day DATE, \
+             clock TIME, local TIMESTAMP, moment TIMESTAMPTZ, uuid UUID, document JSONB, \
+             nested JSON, tags {tags}, mood mood)"
+        ),
+    );
+    let full = Everything {
+        id: 1,
+        int: Some(i32::MIN),
+        big: Some(i64::MAX),
+        single: Some(0.1),
+        double: Some(-1.5e300),
+        exact: Some("-123456789012345678.0012345600".parse().unwrap()),
+        text: Some(" 東\n'\\ ".into()),
+        flag: Some(true),
+        bytes: Some(vec![0, 255, 39]),
+        day: Some(date(1999, 12, 31)),
+        clock: Some(time(23, 59, 59, 999_999_000)),
+        local: Some(date(1969, 7, 20).at(20, 17, 0, 1000)),
+        moment: Some("2027-01-02T03:04:05.678Z".parse().unwrap()),
+        uuid: Some(Uuid::from_u128(u128::MAX / 7)),
+        document: Some(json!({ "a": [1, "two", null] })),
+        nested: Some(Row { id: 1, cents: 2 }),
+        tags: Some(vec![Some("a,\"b".into()), None]),
+        mood: Some(Mood::Cross),
+    };
+    let hollow = Everything {
+        id: 2,
+        text: Some(String::new()),
+        bytes: Some(Vec::new()),
+        document: Some(json!("null")),
+        tags: Some(Vec::new()),
+        ..full.clone()
+    };
+    let things = vec![full, hollow, serde_json::from_value(json!({ "id": 3 })).unwrap()];
+    let stored = || {
+        let found: Vec<Everything> = db.query("SELECT * FROM things ORDER BY id", ()).unwrap();
+        run(db, "DELETE FROM things");
+        found
+    };
+    things.clone().write(db.insert("things")).unwrap();
+    assert_eq!(stored(), things);
+    things.clone().write(db.upsert("things", ["id"])).unwrap();
+    assert_eq!(stored(), things);
+    let values: Vec<_> = (1..=18).map(|number| format!("${number}")).collect();
+    let sql = format!("INSERT INTO things VALUES ({})", values.join(", "));
+    things
+        .clone()
+        .write(db.each(|tx, thing: &Everything| tx.execute(&sql, thing).map(drop)))
+        .unwrap();
+    assert_eq!(stored(), things);
+}
+
+fn a_mismatch_names_the_column_and_both_types(db: &Database) {
+    let lower = |error: batch_core::Error| format!("{error:#}").to_lowercase();
+    create_rows(db);
+    let written = vec![(1, date(2027, 1, 2))].write(db.insert("rows")).unwrap_err();
+    assert_mentions(lower(written), &["`cents`", "`date`", "int", "a whole number", "2027-01-02"]);
+    let read = db.query::<Row>("SELECT 1 AS id, 'many' AS cents", ()).unwrap_err();
+    assert_mentions(lower(read), &["`cents`", "text", "`i64`", "many"]);
+    let narrow = db.query::<u8>("SELECT 300 AS n", ()).unwrap_err();
+    assert_mentions(narrow, &["`n`", "`u8`", "from 0 to 255"]);
+    let missing = db.query::<Row>("SELECT 1 AS id, 2 AS euros", ()).unwrap_err();
+    assert_mentions(missing, &["no column for the field `cents`; it has id, euros"]);
+    assert_mentions(db.query::<i64>("SELECT 1 AS a, 2 AS b", ()).unwrap_err(), &["takes 1 column"]);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn numerics_and_times_mean_to_the_server_what_they_mean_here() {
+    let server = batch_tests::postgres::Server::default();
+    let db = connect(&server.url());
+    run(
+        &db,
+        "CREATE TABLE numbers (text TEXT, exact NUMERIC); CREATE TABLE money (n NUMERIC(6, 2))",
+    );
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut digits = |most| {
+        (0..rng.usize(..most)).map(|_| ['0', '0', '7', '1'][rng.usize(..4)]).collect::<String>()
+    };
+    let number = |n: usize| format!("{}0{}.{}0", ["", "-"][n % 2], digits(40), digits(40));
+    let numbers: Vec<String> = (0..2000).map(number).collect();
+    numbers.map(|text| (text.clone(), text)).write(db.insert("numbers")).unwrap();
+    let sql = "SELECT exact, text::numeric::text, exact::text FROM numbers";
+    for (decoded, expected, stored) in db.query::<(String, String, String)>(sql, ()).unwrap() {
+        assert_eq!((&decoded, &stored), (&expected, &expected));
+    }
+    let rounded = vec![Decimal::new(1005, 3)].write(db.insert("money")).unwrap_err();
+    assert_mentions(rounded, &["`Decimal`", "at most 2 decimals"]);
+    assert_mentions(
+        vec![10_000].write(db.insert("money")).unwrap_err(),
+        &["item 1", "`n`", "overflow"],
+    );
+    let long = db.query::<Decimal>("SELECT 1 / 3::numeric(40, 30)", ()).unwrap_err();
+    assert_mentions(long, &["at most 28 digits"]);
+    assert_eq!(
+        db.query::<Decimal>("SELECT 2.5::numeric(40, 30)", ()).unwrap(),
+        [Decimal::new(25, 1)]
+    );
+
+    let same = "SELECT $1 = date '1999-12-31' AND $2 = timestamptz '2027-01-02 12:00+09' \
+                AND $3 = timestamp '1969-07-20 20:17:00.000001' AND $4 = interval '36h' AND 2 = ANY($5)";
+    let values = (
+        "1999/12/31",
+        "2027-01-02T03:00:00Z",
+        "1969-07-20T20:17:00.000001",
+        "36 hours",
+        vec![1, 2],
+    );
+    assert_eq!(db.query::<bool>(same, values).unwrap(), [true]);
+    let offset = db.query::<String>("SELECT $1::timestamp", "2027-01-02T12:00+09:00").unwrap_err();
+    assert_mentions(offset, &["no offset"]);
+    assert_mentions(db.query::<String>("SELECT 'infinity'::date", ()).unwrap_err(), &["finite"]);
+    assert_mentions(db.query::<String>("SELECT interval '1h'", ()).unwrap_err(), &["::text"]);
+}

@@ -1,0 +1,256 @@
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use batch_core::operator::RunOptions;
+use batch_core::prelude::*;
+use batch_core::testing::{Harness, Point};
+use batch_core::{BadRecord, Status, route, tee};
+use batch_tests::{Folder, assert_mentions};
+
+use crate::*;
+
+on_each_database!(
+    a_constraint_violation_names_its_row_and_keeps_the_chunks_before,
+    violations_are_narrowed_to_their_rows_and_skipped,
+    what_a_skipped_item_wrote_is_rolled_back,
+    an_error_that_comes_once_is_not_retried_unasked,
+    a_wrong_statement_is_never_skipped,
+    upserts_apply_rows_in_order,
+    atomic_writes_all_or_nothing,
+    names_are_quoted_and_values_bound,
+    files_share_the_checkpoint,
+    destinations_that_cannot_commit_as_one_are_refused,
+    a_closure_cannot_end_or_outlive_its_transaction,
+);
+
+#[chunk(size = 10)]
+fn insert(db: &Database, rows: &[Row]) -> Result<Counts> {
+    rows.to_vec().write(db.insert("rows"))
+}
+
+#[job]
+fn inserting(#[param(from = &unused())] db: &Database, rows: Vec<Row>) -> Result<Counts> {
+    insert(db, &rows)
+}
+
+/// The harness passes its own.
+pub fn unused() -> Database {
+    unreachable!()
+}
+
+fn with_bad(count: i64, is_bad: impl Fn(i64) -> bool) -> Vec<Row> {
+    (1..=count).map(|id| Row { id, cents: if is_bad(id) { -1 } else { id } }).collect()
+}
+
+fn a_constraint_violation_names_its_row_and_keeps_the_chunks_before(db: &Database) {
+    create_rows(db);
+    // Blocks of many chunks, as in a real run.
+    let mut harness = Harness::new::<inserting>().checkpoint_interval(Duration::from_secs(60));
+    let job = || inserting(db, with_bad(5000, |id| id == 4567));
+    let failed = harness.run(job).unwrap();
+    assert_mentions(failed.error.as_ref().unwrap(), &["item 4567", "cents"]);
+    assert_eq!((ids(db), failed.steps[0].counts.written), (all(1..=4560), 4560));
+
+    let counts =
+        harness.options(RunOptions::new().skip_limit(1)).run(job).unwrap().returned.unwrap();
+    assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (4999, 1, 4999));
+    assert_eq!(ids(db), [all(1..=4566), all(4568..=5000)].concat());
+}
+
+fn violations_are_narrowed_to_their_rows_and_skipped(db: &Database) {
+    // A foreign key is checked when the statement ends, so nothing says which row broke it.
+    run(
+        db,
+        "CREATE TABLE amounts (cents BIGINT PRIMARY KEY); \
+         CREATE TABLE rows (id BIGINT UNIQUE, cents BIGINT CHECK (cents <> 7) REFERENCES amounts); \
+         INSERT INTO amounts VALUES (1), (7)",
+    );
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut row =
+        || Row { id: rng.i64(0..4000), cents: [7, 9].get(rng.usize(..60)).copied().unwrap_or(1) };
+    let input: Vec<Row> = (0..1500).map(|_| row()).collect();
+    let (mut kept, mut skipped) = (BTreeMap::new(), Vec::new());
+    for (number, row) in (1..).zip(&input) {
+        if row.cents != 1 || kept.insert(row.id, ()).is_some() {
+            skipped.push(format!("item {number}"));
+        }
+    }
+
+    let mut harness = Harness::new::<inserting>().checkpoint_interval(Duration::from_millis(20));
+    let over =
+        harness.options(RunOptions::new().skip_limit(100)).run(|| inserting(db, input.clone()));
+    assert_mentions(over.unwrap().error.as_ref().unwrap(), &["more than 100", &skipped[100]]);
+    harness.options(RunOptions::new().skip_limit(1000).chunk_size(300));
+    let done = harness.run(|| inserting(db, input.clone())).unwrap();
+    assert_eq!(done.returned.unwrap().counter("inserted"), kept.len() as u64);
+    assert_eq!(ids(db), kept.into_keys().collect::<Vec<_>>());
+    let operator = harness.operator().unwrap();
+    let rejects = operator.rejects(done.report.id, None).unwrap();
+    assert_eq!(rejects.map(|reject| reject.unwrap().1.position).collect::<Vec<_>>(), skipped);
+}
+
+#[chunk(skip(limit = 2))]
+fn insert_and_check(db: &Database, is_refused: &(dyn Fn(i64) -> bool + Sync)) -> Result<Counts> {
+    rows(1..=4).write(db.each(|tx, row: &Row| {
+        StepContext::current().count("tried", 1);
+        tx.execute("INSERT INTO rows VALUES ($1, $2)", row)?;
+        ensure!(!is_refused(row.id), "refused");
+        Ok(())
+    }))
+}
+
+fn what_a_skipped_item_wrote_is_rolled_back(db: &Database) {
+    create_rows(db);
+    let counts = insert_and_check(db, &|id| id == 2 || id == 3).unwrap();
+    assert_eq!((ids(db), counts.skipped, counts.counter("tried")), (vec![1, 4], 2, 2));
+}
+
+fn an_error_that_comes_once_is_not_retried_unasked(db: &Database) {
+    create_rows(db);
+    let first = AtomicBool::new(true);
+    let counts = insert_and_check(db, &|id| id == 3 && first.swap(false, SeqCst)).unwrap();
+    assert_eq!((ids(db), counts.skipped), (vec![1, 2, 4], 1));
+}
+
+#[chunk(skip(limit = 100, on = BadRecord))]
+fn run_for_each(db: &Database, sql: &str) -> Result<Counts> {
+    rows(1..=4).write(db.each(|tx, row: &Row| tx.execute(sql, row.id).map(drop)))
+}
+
+fn a_wrong_statement_is_never_skipped(db: &Database) {
+    create_rows(db);
+    assert_mentions(run_for_each(db, "INSERT INTO row VALUES ($1)").unwrap_err(), &["row"]);
+    let error = run_for_each(db, "INSERT INTO rows VALUES ($1, $2)").unwrap_err();
+    assert_mentions(error, &["has 2 parameters, and got 1"]);
+    assert_eq!(run_for_each(db, "INSERT INTO rows VALUES (0, 2 - $1)").unwrap().skipped, 2);
+
+    let error = rows(1..=1).write(db.insert("missing")).unwrap_err();
+    assert_mentions(error, &["cannot write to the table \"missing\""]);
+    let error = vec![BTreeMap::from([("euros", 1)])].write(db.insert("rows")).unwrap_err();
+    assert_mentions(error, &["rows has no column `euros`; it has id, cents"]);
+    assert_mentions(rows(1..=1).write(db.upsert("rows", ["id"])).unwrap_err(), &["ON CONFLICT"]);
+}
+
+fn upserts_apply_rows_in_order(db: &Database) {
+    run(db, "CREATE TABLE rows (id BIGINT PRIMARY KEY, cents BIGINT, note TEXT DEFAULT 'kept')");
+    let (mut rng, mut model) = (fastrand::Rng::with_seed(24), BTreeMap::new());
+    for keys in [5, 3000] {
+        let input: Vec<_> = (0..2000).map(|cents| Row { id: rng.i64(0..keys), cents }).collect();
+        let updates = input.iter().filter(|row| model.insert(row.id, row.cents).is_some()).count();
+        let counts = input.write(db.upsert("rows", ["id"])).unwrap();
+        let reported = ["updated", "inserted"].map(|name| counts.counter(name) as usize);
+        assert_eq!(reported, [updates, 2000 - updates]);
+    }
+    let found = db.query("SELECT id, cents FROM rows WHERE note = 'kept' ORDER BY id", ());
+    assert_eq!(model.into_iter().collect::<Vec<_>>(), found.unwrap());
+}
+
+#[chunk(size = 10)]
+fn insert_atomically(db: &Database) -> Result<Counts> {
+    rows(1..=100).write(db.insert("rows").atomic())
+}
+
+#[job]
+fn atomically(#[param(from = &unused())] db: &Database) -> Result<Counts> {
+    insert_atomically(db)
+}
+
+fn atomic_writes_all_or_nothing(db: &Database) {
+    create_rows(db);
+    let (mut harness, point) = (Harness::new::<atomically>(), Point::Chunk("insert_atomically", 7));
+    for fault in [Harness::fail_at, Harness::stop_at] {
+        assert_ne!(
+            fault(&mut harness, point).run(|| atomically(db)).unwrap().status,
+            Status::Completed
+        );
+        assert_eq!(ids(db), all(1..=0));
+    }
+    assert_eq!(harness.run(|| atomically(db)).unwrap().returned.unwrap().written, 100);
+    assert_eq!(ids(db), all(1..=100));
+
+    // Nothing could resume a plain call.
+    insert(db, &with_bad(50, |id| id == 50)).unwrap_err();
+    assert_eq!(ids(db).len(), 100);
+}
+
+fn names_are_quoted_and_values_bound(db: &Database) {
+    let (table, column, text) = (r#"a "b") --"#, r#"select "x""#, "'); DROP TABLE x; --\\.\n\t\\N");
+    run(db, r#"CREATE TABLE "a ""b"") --" ("select ""x""" TEXT PRIMARY KEY)"#);
+    let input = || vec![BTreeMap::from([(column, text)])];
+    input().write(db.insert(table)).unwrap();
+    assert_eq!(input().write(db.upsert(table, [column])).unwrap().counter("updated"), 1);
+
+    let (mut found, query) =
+        (Vec::<String>::new(), r#"SELECT * FROM "a ""b"") --" WHERE $1 <> '' -- all"#);
+    db.read(query, text).by_key([column]).write(&mut found).unwrap();
+    assert_eq!(found, [text]);
+}
+
+#[chunk(size = 7, skip(limit = 10))]
+fn deal(db: &Database, folder: &Folder) -> Result<Counts> {
+    let (odd, copy) = (Csv::create(folder.path("odd.csv")), Csv::create(folder.path("all.csv")));
+    let by_parity = route(|row: &Row| row.id % 2 == 1, odd.roll_every(10), db.insert("rows"));
+    rows(1..=40).write(tee(copy, by_parity))
+}
+
+#[job]
+fn dealing(
+    #[param(from = (&unused(), &Folder::default()))] to: (&Database, &Folder),
+) -> Result<Counts> {
+    deal(to.0, to.1)
+}
+
+fn files_share_the_checkpoint(db: &Database) {
+    create_rows(db);
+    for write in 1.. {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<dealing>());
+        let first = harness.crash_at(Point::BeforeWrite(write)).run(|| dealing((db, &folder)));
+        let finished = first.is_ok_and(|first| first.status == Status::Completed);
+        if !finished {
+            assert_eq!(
+                harness.run(|| dealing((db, &folder))).unwrap().returned.unwrap().written,
+                40
+            );
+        }
+        assert_eq!(ids(db), (1..=20).map(|half| half * 2).collect::<Vec<_>>());
+        assert_eq!(folder.names(), ["all.csv", "odd-0001.csv", "odd-0002.csv"]);
+        let lines = folder.names().into_iter().map(|name| folder.read(&name).lines().count());
+        assert_eq!(lines.collect::<Vec<_>>(), [41, 11, 11]);
+        if finished {
+            return assert!(write > 8);
+        }
+        run(db, "DELETE FROM rows; DELETE FROM batch_checkpoints");
+    }
+}
+
+#[chunk]
+fn into_both(db: &Database) -> Result<Counts> {
+    rows(1..=4).write(tee(db.insert("rows"), &mut Vec::new()))
+}
+
+#[job]
+fn both(#[param(from = &unused())] db: &Database) -> Result<Counts> {
+    into_both(db)
+}
+
+fn destinations_that_cannot_commit_as_one_are_refused(db: &Database) {
+    create_rows(db);
+    let twice = rows(1..=4).write(tee(db.insert("rows"), db.insert("rows")));
+    assert_mentions(twice.unwrap_err(), &["one database writer"]);
+    let failed = Harness::new::<both>().run(|| both(db)).unwrap();
+    assert_mentions(failed.error.as_ref().unwrap(), &["both a database and a `Vec`"]);
+    assert_eq!(ids(db), all(1..=0));
+}
+
+fn a_closure_cannot_end_or_outlive_its_transaction(db: &Database) {
+    create_rows(db);
+    assert_mentions(run_for_each(db, "/* done */ commit").unwrap_err(), &["commit cannot be used"]);
+    let careless = rows(1..=4).write(db.each(|tx, row: &Row| {
+        let _ = tx.execute("INSERT INTO rows VALUES ($1, $2)", (row.id, 2 - row.id));
+        Ok(())
+    }));
+    assert_mentions(careless.unwrap_err(), &["item 3", "went on after a statement had failed"]);
+    assert_eq!(ids(db), all(1..=0));
+}
