@@ -36,6 +36,8 @@
 //! application starts recorded runs with an [`Operator`].
 
 mod cli;
+#[cfg(feature = "serve")]
+mod daemon;
 mod disk;
 mod engine;
 pub mod graph;

@@ -9,6 +9,7 @@ mod errors;
 mod function;
 mod job;
 mod options;
+mod schedule;
 mod step;
 
 use proc_macro::TokenStream;

@@ -11,6 +11,7 @@ use syn::{Error, Expr, LitBool, LitInt, LitStr, Result, Token, Type, token};
 
 use crate::duration::Duration;
 use crate::errors::Errors;
+use crate::schedule::Schedule;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attribute {
@@ -22,7 +23,9 @@ pub enum Attribute {
 impl Attribute {
     fn options(self) -> &'static [&'static str] {
         match self {
-            Self::Job => &["name", "repeatable", "restartable", "listener"],
+            Self::Job => {
+                &["name", "repeatable", "restartable", "listener", "schedule", "timezone", "missed"]
+            }
             Self::Step => &["name", "retry", "timeout", "always_run", "start_limit", "listener"],
             Self::Chunk => &[
                 "size",
@@ -55,6 +58,7 @@ pub struct Options {
     pub listeners: Vec<Expr>,
     pub repeatable: bool,
     pub not_restartable: bool,
+    pub schedule: Schedule,
     pub always_run: bool,
     pub start_limit: Option<usize>,
     pub timeout: Option<Duration>,
@@ -108,6 +112,9 @@ impl Options {
             "listener" => self.listeners.push(value(meta, "MyListener")?),
             "repeatable" => self.repeatable = flag(meta)?,
             "restartable" => self.not_restartable = !flag(meta)?,
+            "schedule" => self.schedule.cron = Some(value(meta, r#""0 2 * * *""#)?),
+            "timezone" => self.schedule.timezone = Some(value(meta, r#""Asia/Tokyo""#)?),
+            "missed" => self.schedule.missed = Some(value(meta, r#""all""#)?),
             "always_run" => self.always_run = flag(meta)?,
             "start_limit" => self.start_limit = Some(positive(meta)?),
             "timeout" => self.timeout = Some(nonzero(meta)?),

@@ -7,9 +7,44 @@ use crate::Slot;
 pub const FORMAT: &str = "format";
 pub const NEXT_ID: &str = "next-id";
 pub const INSTANCES: &str = "i/";
+/// The instances that have not completed, which are few, and what people look for.
+pub const UNFINISHED: &str = "u/";
+pub const NEXT_REQUEST: &str = "next-request";
+pub const REQUESTS: &str = "q/";
+pub const OPEN_REQUESTS: &str = "o/";
 
 pub fn instance(id: u64) -> String {
     format!("{INSTANCES}{id:016x}")
+}
+
+pub fn unfinished(id: u64) -> String {
+    format!("{UNFINISHED}{id:016x}")
+}
+
+pub fn request(number: u64) -> String {
+    format!("{REQUESTS}{number:016x}")
+}
+
+pub fn open_request(number: u64) -> String {
+    format!("{OPEN_REQUESTS}{number:016x}")
+}
+
+/// Holds the id of the instance that a request has started or resumed.
+pub fn run_of(request: u64) -> String {
+    format!("l/{request:016x}")
+}
+
+pub fn ticks(job: &str) -> String {
+    format!("t/{job}")
+}
+
+/// An instance's lock is its id. The other kinds lie above any id, and below 2^61.
+pub fn request_lock(number: u64) -> u64 {
+    1 << 58 | number
+}
+
+pub fn place_lock(digest: u64, place: u64) -> u64 {
+    1 << 60 | ((digest >> 5) + place)
 }
 
 /// Holds the id of the newest instance with this identity, and outlives it.

@@ -10,6 +10,7 @@ mod memory;
 mod owner;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+mod queue;
 mod record;
 mod redb;
 mod repository;
@@ -18,6 +19,7 @@ mod store;
 pub use error::{Error, Result};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
+pub use queue::{Flags, Request, RequestState, Source, Ticks};
 pub use record::{
     Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Phase,
     Progress, Reject, Slot, Status, Step, StepExecution, StepFile, Time, Tuning, Value, Wrapping,

@@ -5,7 +5,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
 use crate::{
-    Change, Error, Guard, Instance, Lock, Reject, Result, Slot, Step, StepFile, Store, keys,
+    Change, Error, Guard, Instance, Lock, Reject, Result, Slot, Status, Step, StepFile, Store, keys,
 };
 
 /// A change to an instance.
@@ -68,22 +68,26 @@ impl Owner {
 
     /// Queues `edits` to be saved, all or none, by the next commit.
     pub fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {
-        let mut changes = Vec::new();
+        let (id, mut changes) = (self.id, Vec::new());
         for edit in edits {
-            changes.push(match edit {
-                Edit::Instance(instance) => Change::Put(keys::instance(self.id), encode(instance)),
-                Edit::Step(step) => Change::Put(keys::step(self.id, &step.path), encode(step)),
+            match edit {
+                Edit::Instance(instance) => changes.extend(instance_changes(instance)),
+                Edit::Step(step) => {
+                    changes.push(Change::Put(keys::step(id, &step.path), encode(step)))
+                }
                 Edit::Reject(path, number, reject) => {
-                    Change::Put(keys::reject(self.id, path, number), encode(reject))
+                    changes.push(Change::Put(keys::reject(id, path, number), encode(reject)));
                 }
                 Edit::File(path, slot, file) => {
-                    Change::Put(keys::file(self.id, path, slot), encode(&(path, slot, file)))
+                    changes
+                        .push(Change::Put(keys::file(id, path, slot), encode(&(path, slot, file))));
                 }
-                Edit::Forget(path) => Change::Delete(keys::step(self.id, path)),
-            });
-            if let Edit::Forget(path) = edit {
-                let prefixes = [keys::files(self.id, path), keys::rejects(self.id, path)];
-                changes.extend(prefixes.map(|prefix| Change::DeleteRange(keys::under(&prefix))));
+                Edit::Forget(path) => {
+                    let prefixes = [keys::files(id, path), keys::rejects(id, path)];
+                    changes.push(Change::Delete(keys::step(id, path)));
+                    changes
+                        .extend(prefixes.map(|prefix| Change::DeleteRange(keys::under(&prefix))));
+                }
             }
         }
         let mut queue = self.queue.lock();
@@ -121,4 +125,17 @@ impl Owner {
             self.committed.notify_all();
         }
     }
+}
+
+/// An instance's record, and the indexes that follow from it.
+pub(crate) fn instance_changes(instance: &Instance) -> impl Iterator<Item = Change> {
+    let Instance { id, status, job, .. } = instance;
+    let unfinished = match status {
+        Status::Completed => Change::Delete(keys::unfinished(*id)),
+        _ => Change::Put(keys::unfinished(*id), encode(&(id, status, job))),
+    };
+    let request = instance.executions.last().and_then(|last| last.request);
+    let link = request.filter(|_| status.is_running());
+    let link = link.map(|request| Change::Put(keys::run_of(request), encode(id)));
+    [Change::Put(keys::instance(*id), encode(instance)), unfinished].into_iter().chain(link)
 }

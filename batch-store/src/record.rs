@@ -15,7 +15,7 @@ pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -156,6 +156,11 @@ pub struct Execution {
     pub started: Time,
     /// When it ended, unless it is running or crashed.
     pub ended: Option<Time>,
+    /// The machine that it ran on.
+    pub host: Option<String>,
+    /// The request that it was started for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub request: Option<u64>,
     /// Its non-identifying parameters.
     #[serde(skip_serializing_if = "is_default")]
     pub params: BTreeMap<String, Value>,
@@ -271,6 +276,9 @@ pub struct StepExecution {
     pub started: Time,
     /// When it ended or, if it has not, when it was last recorded.
     pub updated: Time,
+    /// The machine that it ran on, if that is not the execution's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: Option<String>,
     /// The messages of its error, outermost first.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Vec<String>,

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use crate::owner::instance_changes;
 use crate::record::encode;
 use crate::{
     Change, Error, Guard, Instance, Lock, Order, Owner, Reject, Result, Slot, Status, Step,
@@ -11,11 +12,13 @@ use crate::{
 
 /// The newest format that this build reads, and the one that it writes.
 pub const FORMAT_VERSION: u64 = 1;
+/// How many records to scan at a time.
+const PAGE: usize = 1000;
 
 /// The runs in a [`Store`]. Anyone may read them; changing one takes its [`Owner`].
 #[derive(Clone, Debug)]
 pub struct Repository {
-    store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
 }
 
 /// The newest instance of an identity.
@@ -67,6 +70,55 @@ impl Repository {
         Ok(instances)
     }
 
+    /// As [`instances`](Self::instances), but only those that have `status` now.
+    pub fn instances_with(
+        &self,
+        status: Status,
+        job: Option<&str>,
+        mut before: u64,
+        limit: usize,
+    ) -> Result<Vec<Instance>> {
+        let mut found = Vec::new();
+        while found.len() < limit {
+            let (candidates, oldest) = if status == Status::Completed {
+                let page = self.instances(job, before, limit.min(PAGE))?;
+                let oldest = page.last().map(|oldest| oldest.id);
+                (page, oldest)
+            } else {
+                self.unfinished(status, job, before, limit - found.len())?
+            };
+            let Some(oldest) = oldest else { break };
+            found.extend(candidates.into_iter().filter(|instance| instance.status == status));
+            before = oldest;
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// Up to `limit` instances that may have `status`, and the oldest id that was looked at.
+    fn unfinished(
+        &self,
+        status: Status,
+        job: Option<&str>,
+        before: u64,
+        limit: usize,
+    ) -> Result<(Vec<Instance>, Option<u64>)> {
+        let (mut candidates, mut oldest) = (Vec::new(), None);
+        let range = keys::UNFINISHED..&*keys::unfinished(before);
+        for (_, bytes) in self.store.scan(range, Order::Descending, PAGE)? {
+            let (id, stored, name): (u64, Status, String) = self.decode(&bytes)?;
+            oldest = Some(id);
+            // What is stored as started may be stopping, or have crashed.
+            if (stored == status || stored.is_running()) && job.is_none_or(|job| job == name) {
+                candidates.extend(self.instance(id)?);
+            }
+            if candidates.len() == limit {
+                break;
+            }
+        }
+        Ok((candidates, oldest))
+    }
+
     /// The newest instance with this identity.
     pub fn latest(&self, identity: &str) -> Result<Option<Latest>> {
         let id = self.get(&keys::identity(identity))?;
@@ -98,22 +150,27 @@ impl Repository {
 
     /// Stores a new instance, gives it an id and takes it.
     ///
-    /// Returns `None` if `previous` is no longer the newest instance of its identity.
+    /// Returns `None` if `previous` is no longer the newest instance of its identity, or if its
+    /// request has got a run in the meantime.
     pub fn create(&self, instance: &mut Instance, previous: Option<u64>) -> Result<Option<Owner>> {
         let identity = keys::identity(&instance.identity);
-        while self.get(&identity)? == previous {
+        let link = instance.executions.last().and_then(|last| last.request).map(keys::run_of);
+        while self.get(&identity)? == previous
+            && link.as_ref().map(|link| self.store.get(link)).transpose()?.flatten().is_none()
+        {
             let next = self.get(keys::NEXT_ID)?;
             let lock = self.lock_free_id(next.unwrap_or(1), &mut instance.id)?;
             let id = instance.id;
-            let guards = [guard(keys::NEXT_ID, next), guard(&identity, previous)];
-            let changes = [
+            let mut guards = vec![guard(keys::NEXT_ID, next), guard(&identity, previous)];
+            guards.extend(link.as_ref().map(|link| guard(link, None)));
+            let mut changes = vec![
                 Change::Put(keys::FORMAT.into(), encode(&FORMAT_VERSION)),
                 Change::Put(keys::NEXT_ID.into(), encode(&(id + 1))),
                 Change::Put(identity.clone(), encode(&id)),
                 Change::Put(keys::job_entry(&instance.job, id), encode(&id)),
                 Change::Put(keys::epoch(id), encode(&1)),
-                Change::Put(keys::instance(id), encode(instance)),
             ];
+            changes.extend(instance_changes(instance));
             if self.store.commit(&guards, &changes)? {
                 return Ok(Some(Owner::new(self.store.clone(), id, 1, lock)));
             }
@@ -168,7 +225,7 @@ impl Repository {
                 guards.push(guard(&identity, Some(id)));
                 changes.push(Change::Delete(identity));
             }
-            changes.push(Change::Delete(keys::instance(id)));
+            changes.extend([keys::instance(id), keys::unfinished(id)].map(Change::Delete));
             changes.push(Change::Delete(keys::job_entry(&instance.job, id)));
             changes.push(Change::DeleteRange(keys::under(&keys::run(id))));
             ids.push(id);
@@ -213,17 +270,22 @@ impl Repository {
         Ok(instance)
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.store.get(key)?.map(|bytes| self.decode(&bytes)).transpose()
     }
 
-    fn list<T: DeserializeOwned>(&self, prefix: &str, from: &str, limit: usize) -> Result<Vec<T>> {
+    pub(crate) fn list<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        from: &str,
+        limit: usize,
+    ) -> Result<Vec<T>> {
         let all = keys::under(prefix);
         let entries = self.store.scan(from.max(&all.start)..&all.end, Order::Ascending, limit)?;
         entries.into_iter().map(|(_, bytes)| self.decode(&bytes)).collect()
     }
 
-    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+    pub(crate) fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
         ciborium::from_reader(bytes).map_err(|error| Error::Damaged {
             store: self.location(),
             cause: format!("a record does not decode: {error}"),
@@ -231,6 +293,6 @@ impl Repository {
     }
 }
 
-fn guard(key: &str, number: Option<u64>) -> Guard {
+pub(crate) fn guard(key: &str, number: Option<u64>) -> Guard {
     Guard { key: key.into(), value: number.as_ref().map(encode) }
 }

@@ -5,6 +5,8 @@ mod ach;
 mod billing;
 #[cfg(feature = "sqlite")]
 mod branches;
+#[cfg(feature = "serve")]
+mod closing;
 mod convert;
 mod daily;
 mod deposits;
@@ -25,6 +27,8 @@ batch_core::main!(
     billing::billing,
     #[cfg(feature = "sqlite")]
     branches::branches,
+    #[cfg(feature = "serve")]
+    closing::closing,
     convert::convert,
     daily::daily,
     deposits::deposits,

@@ -1,6 +1,7 @@
 //! What the test suites share. The manual's code is compiled and run from here too.
 #![allow(clippy::unwrap_used, reason = "test support")]
 
+pub mod daemon;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod program;
@@ -104,3 +105,5 @@ manual!(
 );
 #[cfg(feature = "sqlite")]
 manual!(databases: "docs/databases.md");
+#[cfg(feature = "serve")]
+manual!(daemon_page: "docs/daemon.md");

@@ -36,9 +36,12 @@ impl Program {
         Self::named("fixture")
     }
 
-    fn named(name: &str) -> Self {
-        let (binary, folder) =
-            (env::var(format!("CARGO_BIN_EXE_{name}")).unwrap(), Folder::default());
+    pub fn named(name: &str) -> Self {
+        Self::at(env::var(format!("CARGO_BIN_EXE_{name}")).unwrap())
+    }
+
+    pub fn at(binary: String) -> Self {
+        let folder = Folder::default();
         let store = folder.path("store.redb").display().to_string();
         Self { binary, env: vec![("BATCH_STORE", store)], folder }
     }
@@ -76,7 +79,7 @@ impl Program {
     /// Asks `status` until the newest run is as `wanted`.
     #[track_caller]
     pub fn wait_for(&self, wanted: impl Fn(&Value) -> bool) -> Value {
-        eventually(|| Some(self.json("status")[0].take()).filter(&wanted))
+        eventually(|| Some(self.json("status")[0].clone()).filter(&wanted))
     }
 }
 
@@ -117,6 +120,10 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.as_ref().unwrap().id()
     }
 
     pub fn has_ended(&mut self) -> bool {

@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use batch_store::Tuning;
+use batch_store::{Flags, Status, Tuning};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 use jiff::{Span, SpanRelativeTo};
+use serde::Deserialize;
 
 use crate::job::{Kind, ParameterSpec, flag_name};
-use crate::operator::RunOptions;
-use crate::text::Leaf;
+use crate::operator::words::{plain, summary};
+use crate::operator::{RunOptions, STOP};
+use crate::text::{Field, Leaf};
 use crate::{JobDefinition, Params, value};
 
 const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 resume refused";
@@ -31,11 +33,32 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             .help("A step's name or path, as `show` prints it")
     };
     let dry_run = || flag("dry-run", "Only say what would change");
+    let wait = || flag("wait", "Wait for the end, and exit as `run` would");
     let on_run = |name, about| Command::new(name).about(about).arg(id());
-    let run_flags = [
-        flag("again", "Start a new run, even if these parameters have had one"),
-        flag("ok-if-completed", "Exit with 0 instead of 5 if the run has already completed"),
-    ];
+    let launch = |name, about| {
+        let flags = [
+            flag("again", "Start a new run, even if these parameters have had one"),
+            flag("ok-if-completed", "Exit with 0 instead of 5 if the run has already completed"),
+        ];
+        Command::new(name)
+            .about(about)
+            .subcommand_required(true)
+            .arg_required_else_help(true)
+            .disable_help_subcommand(true)
+            .subcommand_value_name("JOB")
+            .subcommand_help_heading("Jobs")
+            .args(
+                flags
+                    .into_iter()
+                    .chain(tuning())
+                    .map(|arg| arg.global(true).help_heading("Run options")),
+            )
+            .subcommands(jobs.iter().map(job_command))
+    };
+    let paging = |before, help| {
+        let limit = option("limit", "N", "How many").value_parser(value_parser!(usize));
+        [limit.default_value("50"), option("before", before, help).value_parser(value_parser!(u64))]
+    };
     Command::new(program)
         .subcommand_required(true)
         .arg_required_else_help(true)
@@ -48,15 +71,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             flag("json", "Print results as JSON"),
         ].map(|arg| arg.global(true).help_heading("Global options")))
         .subcommands([
-            Command::new("run")
-                .about("Start a job, or resume it after a failure, a signal or a crash")
-                .subcommand_required(true)
-                .arg_required_else_help(true)
-                .disable_help_subcommand(true)
-                .subcommand_value_name("JOB")
-                .subcommand_help_heading("Jobs")
-                .args(run_flags.into_iter().chain(tuning()).map(|arg| arg.global(true).help_heading("Run options")))
-                .subcommands(jobs.iter().map(job_command)),
+            launch("run", "Start a job, or resume it after a failure, a signal or a crash"),
             Command::new("jobs").about("List the jobs and their parameters"),
             Command::new("graph").about("Draw a job's graph").args([
                 Arg::new("job").value_name("JOB").required(true).value_parser(job_names()),
@@ -64,9 +79,8 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             ]),
             Command::new("status").about("List runs, newest first").args([
                 Arg::new("job").value_name("JOB").help("Only this job's"),
-                option("limit", "N", "How many").value_parser(value_parser!(usize)).default_value("50"),
-                option("before", "ID", "Only runs older than this one").value_parser(value_parser!(u64)),
-            ]),
+                option("status", "STATUS", "Only those with this status, such as failed").value_parser(status),
+            ]).args(paging("ID", "Only runs older than this one")),
             on_run("show", "Show a run with its executions, steps and errors"),
             on_run("stop", "Ask a run to stop at its next step or chunk"),
             on_run("resume", "Resume a run, also past a stop")
@@ -93,6 +107,20 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
                 option("keep", "N", "All but the newest N of each job").value_parser(value_parser!(usize)),
             ])
             .group(clap::ArgGroup::new("retention").args(["older-than", "keep"]).multiple(true).required(true)),
+            launch("submit", "Queue a run for a daemon")
+                .subcommand(Command::new(STOP).about("End one daemon, once it has finished the earlier requests"))
+                .arg(wait())
+                .mut_subcommands(|job| {
+                    // After the job's name too, unless a parameter has that flag.
+                    let is_taken = job.get_arguments().any(|arg| arg.get_long() == Some("wait"));
+                    job.args((!is_taken).then(wait))
+                }),
+            Command::new("requests").about("List the queue's requests, newest first").args(paging("NUMBER", "Only requests older than this one")),
+            Command::new("cancel").about("Take back a queued request").arg(
+                Arg::new("number").value_name("NUMBER").required(true).value_parser(value_parser!(u64)).help("The request's number"),
+            ),
+            #[cfg(feature = "serve")]
+            super::serve::command(),
             Command::new("completions")
                 .about("Print a shell's completion script")
                 .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell))),
@@ -103,7 +131,7 @@ fn flag(name: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
 }
 
-fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+pub fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).value_name(value).help(help)
 }
 
@@ -119,17 +147,16 @@ fn tuning() -> [Arg; 4] {
     ]
 }
 
+fn status(text: &str) -> Result<Status, String> {
+    Status::deserialize(Field::plain(text)).map_err(|error| error.to_string())
+}
+
 fn age(text: &str) -> Result<std::time::Duration, String> {
     let duration =
         text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     duration
         .and_then(TryInto::try_into)
         .map_err(|_| "expected weeks, days, hours, minutes or seconds, such as 30d or 12h".into())
-}
-
-/// The first paragraph of a doc comment, on one line.
-pub fn summary(doc: &str) -> String {
-    doc.split("\n\n").next().unwrap_or_default().replace('\n', " ").trim_end_matches('.').into()
 }
 
 fn job_command(job: &JobDefinition) -> Command {
@@ -164,7 +191,7 @@ pub fn parameter(spec: &ParameterSpec) -> Option<Arg> {
         help.push(format!("[one of: {}]", names.join(", ")));
     }
     if let Some(default) = spec.default.and_then(|default| default().ok()) {
-        help.push(format!("[default: {}]", super::tables::plain(&value::to_json(&default))));
+        help.push(format!("[default: {}]", plain(&value::to_json(&default))));
     }
     help.extend((!spec.identifying).then(|| "[not identifying]".into()));
     let arg = Arg::new(parameter_id(spec))
@@ -196,8 +223,9 @@ pub fn is_set(matches: &ArgMatches, flag: &str) -> bool {
 }
 
 pub fn run_options(matches: &ArgMatches) -> RunOptions {
-    RunOptions {
+    let flags = Flags {
         again: is_set(matches, "again"),
+        ok_if_completed: is_set(matches, "ok-if-completed"),
         force: is_set(matches, "force"),
         until: matches.get_one("until").cloned(),
         tuning: Tuning {
@@ -205,5 +233,6 @@ pub fn run_options(matches: &ArgMatches) -> RunOptions {
             threads: matches.get_one("threads").copied(),
             skip_limit: matches.get_one("skip-limit").copied(),
         },
-    }
+    };
+    RunOptions { flags, ..RunOptions::default() }
 }

@@ -1,7 +1,7 @@
 //! What each command asks of the operator, and prints.
 
 use anyhow::{Context, Result};
-use batch_store::Access;
+use batch_store::{Access, Status};
 use clap::ArgMatches;
 use clap_complete::Shell;
 use serde_json::json;
@@ -9,8 +9,7 @@ use serde_json::json;
 use super::console::printable;
 use super::{Cli, args, tables};
 use crate::graph::Format;
-use crate::job::{Kind, ParameterSpec};
-use crate::operator::{Amendment, Redo, Retention, RunQuery};
+use crate::operator::{Amendment, Redo, RejectReport, Retention, RunQuery};
 use crate::text::count;
 use crate::{JobDefinition, Operator};
 
@@ -23,6 +22,11 @@ impl Cli<'_> {
         match command {
             "run" => return self.run(matches),
             "resume" => return self.resume(id, matches),
+            "submit" => return self.submit(matches),
+            "requests" => self.requests(matches),
+            "cancel" => self.cancel(matches),
+            #[cfg(feature = "serve")]
+            "serve" => self.serve(matches),
             "jobs" => self.list_jobs(),
             "graph" => self.graph(text("job").unwrap_or_default(), text("format")),
             "status" => self.status(text("job"), matches),
@@ -61,13 +65,8 @@ impl Cli<'_> {
     }
 
     fn list_jobs(&mut self) -> Result<()> {
-        let parameter = |spec: ParameterSpec| {
-            let env = matches!(spec.source.0, Kind::Secret { .. }).then_some(spec.env);
-            json!({ "name": spec.name, "help": spec.doc, "required": spec.is_required(), "identifying": spec.identifying && env.is_none(), "env": env })
-        };
-        let job = |job: &JobDefinition| json!({ "name": job.graph.name, "help": job.graph.doc, "parameters": (job.parameters)().into_iter().map(parameter).collect::<Vec<_>>() });
-        let jobs = self.jobs;
-        self.print(&jobs.iter().map(job).collect::<Vec<_>>(), |_| tables::jobs(jobs))
+        let jobs: Vec<_> = self.jobs.iter().map(JobDefinition::report).collect();
+        self.print(&jobs, |jobs| tables::jobs(jobs))
     }
 
     fn graph(&mut self, job: &str, format: Option<&str>) -> Result<()> {
@@ -85,6 +84,8 @@ impl Cli<'_> {
         let limit: usize = matches.get_one("limit").copied().unwrap_or_default();
         let query = RunQuery::newest(limit.saturating_add(1))
             .before(matches.get_one("before").copied().unwrap_or(u64::MAX));
+        let status = matches.get_one::<Status>("status").copied();
+        let query = status.into_iter().fold(query, RunQuery::with_status);
         let mut runs =
             self.operator(Access::Read)?.runs(&job.into_iter().fold(query, RunQuery::of_job))?;
         if let Some(older) = runs.get(limit) {
@@ -120,16 +121,15 @@ impl Cli<'_> {
     fn list_rejects(&mut self, id: u64, step: Option<&str>) -> Result<()> {
         let (operator, mut listed) = (self.operator(Access::Read)?, 0);
         for reject in operator.rejects(id, step)? {
-            let (step, reject) = reject?;
+            let reject = RejectReport::from(reject?);
             if self.json() {
-                let raw = reject.raw.as_deref().map(String::from_utf8_lossy);
-                let object = json!({ "step": step, "phase": reject.phase, "position": reject.position, "error": reject.error, "raw": raw });
+                let object = json!(reject);
                 write!(self.out, "{}{object}", if listed == 0 { '[' } else { ',' })?;
             } else {
                 writeln!(
                     self.out,
                     "{}",
-                    printable(&format!("{step}: {}: {}", reject.position, reject.error))
+                    printable(&format!("{}: {}: {}", reject.step, reject.position, reject.error))
                 )?;
             }
             listed += 1;

@@ -12,9 +12,10 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-use super::tables::{duration, thousands};
 use crate::operator::StepReport;
+use crate::operator::words::duration;
 use crate::secret::mask;
+use crate::text::thousands;
 
 const MOST_BARS: usize = 12;
 

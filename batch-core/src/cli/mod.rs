@@ -3,7 +3,11 @@
 mod args;
 mod commands;
 mod console;
+mod queue;
 mod run;
+#[cfg(feature = "serve")]
+mod serve;
+mod signals;
 mod tables;
 
 use std::io::{self, BufWriter, Write};

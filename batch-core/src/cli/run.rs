@@ -3,18 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::os::fd::AsFd;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use batch_store::{Access, Status};
 use clap::ArgMatches;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use signal_hook::low_level::signal_name;
 
 use super::console::Bars;
-use super::{Cli, args, tables};
+use super::{Cli, args, signals, tables};
 use crate::Operator;
 use crate::operator::{OperatorError, RunHandle, RunReport};
 use crate::text::count;
@@ -41,7 +37,7 @@ impl Cli<'_> {
         if self.json() {
             self.keep_stdout_for_results()?;
         }
-        let signals = Signals::new([SIGINT, SIGTERM])?;
+        let signals = signals::catch()?;
         let handle = match start(&operator) {
             Ok(handle) => handle,
             Err(error) => {
@@ -52,7 +48,8 @@ impl Cli<'_> {
                 );
             }
         };
-        stop_on(signals, handle.clone())?;
+        let interrupted = handle.clone();
+        signals::forward(signals, move |reason| interrupted.interrupt(reason))?;
         let mut bars = Bars::new(&self.console);
         let report = loop {
             match handle.wait_timeout(REDRAW) {
@@ -111,23 +108,6 @@ impl Cli<'_> {
         self.out = Box::new(BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
         Ok(rustix::stdio::dup2_stdout(io::stderr())?)
     }
-}
-
-fn stop_on(mut signals: Signals, handle: RunHandle) -> io::Result<()> {
-    let watch = move || {
-        let mut signals = signals.forever();
-        if let Some(name) = signals.next().and_then(signal_name) {
-            handle.interrupt(&format!("received {name}"));
-            tracing::warn!(
-                run = handle.id(),
-                "{name}: stopping at the next step or chunk; a second signal exits at once"
-            );
-        }
-        if let Some(second) = signals.next() {
-            signal_hook::low_level::exit(128 + second);
-        }
-    };
-    thread::Builder::new().name("batch-signals".into()).spawn(watch).map(drop)
 }
 
 /// What happened, and what to do next.

@@ -1,19 +1,18 @@
 //! Runs and jobs as text for people.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
 use batch_store::{Counts, Status};
 use comfy_table::{CellAlignment, Table, presets};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
-use super::args::summary;
-use crate::JobDefinition;
 use crate::graph::blank_keys;
-use crate::job::{Kind, ParameterSpec, flag_name};
-use crate::operator::{ExecutionReport, RunReport, StepReport};
+use crate::job::flag_name;
+use crate::operator::words::{local_time, plain, spent, summary};
+use crate::operator::{
+    ExecutionReport, JobReport, ParameterReport, RequestReport, RunReport, StepReport,
+};
+use crate::text::{cut, thousands};
 
 /// A loop with more steps than this is summed up; `--json` still has them all.
 const MOST_KEYS: usize = 20;
@@ -34,19 +33,47 @@ fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String
     table.trim_fmt() + "\n"
 }
 
-pub fn jobs(jobs: &[JobDefinition]) -> String {
-    let usage = |spec: &ParameterSpec| {
-        let name = match spec.source.0 {
-            Kind::Given { .. } => format!("--{}", flag_name(spec.name)),
-            Kind::Secret { .. } => format!("${}", spec.env),
+pub fn jobs(jobs: &[JobReport]) -> String {
+    let usage = |parameter: &ParameterReport| {
+        let name = match parameter.env {
+            None => format!("--{}", flag_name(parameter.name)),
+            Some(variable) => format!("${variable}"),
         };
-        if spec.is_required() { name } else { format!("[{name}]") }
+        if parameter.required { name } else { format!("[{name}]") }
     };
-    let row = |job: &JobDefinition| {
-        let parameters: Vec<String> = (job.parameters)().iter().map(usage).collect();
-        vec![job.graph.name.into(), summary(job.graph.doc), parameters.join(" ")]
+    let row = |job: &JobReport| {
+        let parameters: Vec<String> = job.parameters.iter().map(usage).collect();
+        let schedule = job.schedule.map(|schedule| format!("; at {schedule}")).unwrap_or_default();
+        vec![job.name.into(), summary(job.help) + &schedule, parameters.join(" ")]
     };
     table(&["JOB", "DOES", "PARAMETERS"], jobs.iter().map(row))
+}
+
+fn params(params: &BTreeMap<String, Json>) -> String {
+    let given = params.iter().filter(|(_, value)| !value.is_null());
+    let pairs: Vec<_> = given.map(|(name, value)| format!("{name}={}", plain(value))).collect();
+    pairs.join(" ").replace('\n', " ")
+}
+
+pub fn requests(requests: &[RequestReport]) -> String {
+    if requests.is_empty() {
+        return "no requests yet".into();
+    }
+    let number = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
+    let row = |request: &RequestReport| {
+        vec![
+            request.number.to_string(),
+            request.job.clone(),
+            request.state.to_string(),
+            number(request.run),
+            number(request.exit_code.map(Into::into)),
+            local_time(request.submitted),
+            params(&request.params),
+            cut(request.reason.as_deref().unwrap_or_default(), 200),
+        ]
+    };
+    let titles = [">NUMBER", "JOB", "STATE", ">RUN", ">EXIT", "SUBMITTED", "PARAMETERS", "REASON"];
+    table(&titles, requests.iter().map(row))
 }
 
 pub fn runs(runs: &[RunReport]) -> String {
@@ -55,21 +82,15 @@ pub fn runs(runs: &[RunReport]) -> String {
     }
     let row = |run: &RunReport| {
         let counts: Counts = run.steps.iter().map(|step| &step.counts).sum();
-        let params: Vec<_> = run
-            .params
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| format!("{name}={}", plain(value)))
-            .collect();
         let mut row = vec![
             run.id.to_string(),
             run.job.clone(),
             status(run),
-            time(run.started),
+            local_time(run.started),
             spent(&run.executions),
         ];
         row.extend([counts.read, counts.written, counts.skipped].map(thousands));
-        row.push(params.join(" ").replace('\n', " "));
+        row.push(params(&run.params));
         row
     };
     table(
@@ -108,14 +129,14 @@ pub fn run_in_full(run: &RunReport) -> String {
         text += &format!("  --{} {}\n", flag_name(name), plain(value));
     }
     if let Some(value) = run.value.as_ref().filter(|value| !value.is_null()) {
-        text += &format!("  returned {}\n", brief(value));
+        text += &format!("  returned {}\n", cut(&value.to_string(), 200));
     }
     let execution = |execution: &ExecutionReport| {
         let ExecutionReport { number, status, started, error, .. } = execution;
         vec![
             number.to_string(),
             status.to_string(),
-            time(*started),
+            local_time(*started),
             spent(std::slice::from_ref(execution)),
             error.clone().unwrap_or_default(),
         ]
@@ -133,7 +154,7 @@ pub fn run_in_full(run: &RunReport) -> String {
         (None, Some(value))
             if !value.is_null() && value.get("rollbacks").is_none() && !step.name.contains('[') =>
         {
-            Some(format!("{} returned {}\n", step.name, brief(value)))
+            Some(format!("{} returned {}\n", step.name, cut(&value.to_string(), 200)))
         }
         _ => None,
     });
@@ -141,7 +162,7 @@ pub fn run_in_full(run: &RunReport) -> String {
     text.extend(
         run.interventions
             .iter()
-            .map(|change| format!("{} by an operator: {}\n", time(change.at), change.action)),
+            .map(|change| format!("{} by an operator: {}\n", local_time(change.at), change.action)),
     );
     text
 }
@@ -200,49 +221,4 @@ fn status(run: &RunReport) -> String {
         status if status == run.exit_status => status,
         status => format!("{status} ({})", run.exit_status),
     }
-}
-
-/// Crashed executions have no known length.
-fn spent<'a>(executions: impl IntoIterator<Item = &'a ExecutionReport>) -> String {
-    let length = |execution: &ExecutionReport| {
-        let end = execution.ended.or_else(|| execution.status.is_running().then(Timestamp::now))?;
-        Duration::try_from(end.duration_since(execution.started)).ok()
-    };
-    executions.into_iter().filter_map(length).reduce(|a, b| a + b).map(duration).unwrap_or_default()
-}
-
-fn time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
-}
-
-pub fn duration(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => format!("{} ms", duration.as_millis()),
-        1..60 => format!("{:.1} s", duration.as_secs_f64()),
-        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
-
-pub fn thousands(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
-    }
-}
-
-/// A parameter as it is typed.
-pub fn plain(value: &Json) -> String {
-    match value {
-        Json::String(text) => text.clone(),
-        Json::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(" "),
-        other => other.to_string(),
-    }
-}
-
-fn brief(value: &Json) -> String {
-    let text = value.to_string();
-    text.char_indices()
-        .nth(200)
-        .map_or_else(|| text.clone(), |(cut, _)| format!("{}…", &text[..cut]))
 }

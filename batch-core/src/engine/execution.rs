@@ -173,3 +173,7 @@ fn pauses(instance: &Instance, steps: &[Step]) -> Vec<Range<Time>> {
         .map(|(end, start)| end..start)
         .collect()
 }
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}

@@ -32,7 +32,7 @@ pub use self::context::StepContext;
 pub(crate) use self::context::Tally;
 pub(crate) use self::error::{Halt, Refusal};
 pub use self::error::{MarkTransient, StepError, Stopped, Transient, has_cause};
-pub(crate) use self::execution::Execution;
+pub(crate) use self::execution::{Execution, host_name};
 pub(crate) use self::frame::Frame;
 pub use self::frame::{handler, label};
 pub(crate) use self::inputs::trusted_stamp;

@@ -3,6 +3,7 @@
 #[allow(missing_docs, reason = "public only for the macros")]
 mod parameter;
 mod params;
+mod schedule;
 
 use std::fmt;
 
@@ -11,7 +12,8 @@ use anyhow::Result;
 pub(crate) use self::parameter::Kind;
 pub use self::parameter::{Launch, Parameter, ParameterSpec, default_value};
 pub use self::params::Params;
-pub(crate) use self::params::{Resolved, flag_name};
+pub(crate) use self::params::{Resolved, check_secrets, flag_name};
+pub use self::schedule::{Missed, Schedule};
 use crate::graph::Graph;
 
 /// Implemented by `#[job]`, for a type of the same name as the function.
@@ -31,6 +33,8 @@ pub trait Job {
 pub struct JobDefinition {
     /// What the job runs.
     pub graph: &'static Graph,
+    /// When a daemon starts it.
+    pub schedule: Option<Schedule>,
     #[doc(hidden)]
     pub repeatable: bool,
     #[doc(hidden)]

@@ -37,6 +37,14 @@ impl Params {
     }
 }
 
+impl<N: AsRef<str>, V: Serialize> FromIterator<(N, V)> for Params {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        pairs
+            .into_iter()
+            .fold(Self::new(), |params, (name, value)| params.with(name.as_ref(), value))
+    }
+}
+
 /// A value as it would be given on the command line.
 fn texts(value: Json) -> Vec<String> {
     let text = |value: Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -112,7 +120,16 @@ fn fingerprint_of(spec: &ParameterSpec, value: &Value) -> Result<u64> {
     }
 }
 
-/// `None` for a secret, which is only checked.
+/// Whether this process has the secrets that `job` needs.
+pub(crate) fn check_secrets(job: &JobDefinition) -> Result<()> {
+    (job.parameters)().iter().try_for_each(|spec| match spec.source.0 {
+        Kind::Secret { optional: true } => optional_secret(spec.env).map(drop),
+        Kind::Secret { optional: false } => required_secret(spec.env).map(drop),
+        Kind::Given { .. } => Ok(()),
+    })
+}
+
+/// `None` for a secret.
 fn resolve(
     spec: &ParameterSpec,
     given: Option<&Result<Vec<String>, String>>,
@@ -121,18 +138,14 @@ fn resolve(
     let flag = format!("--{}", flag_name(spec.name));
     let (shape, parse) = match spec.source.0 {
         Kind::Given { shape, parse, .. } => (shape, parse),
-        Kind::Secret { optional } => {
+        Kind::Secret { .. } => {
             ensure!(
                 given.is_none(),
                 "{} is a secret, and comes only from the environment variable {}",
                 spec.name,
                 spec.env
             );
-            return if optional {
-                optional_secret(spec.env).map(|_| None)
-            } else {
-                required_secret(spec.env).map(|_| None)
-            };
+            return Ok(None);
         }
     };
     let given = given

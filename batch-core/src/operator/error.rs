@@ -8,6 +8,12 @@ pub enum OperatorError {
     /// No run has this id.
     #[error("{0}")]
     UnknownRun(String),
+    /// No request has this number.
+    #[error("{0}")]
+    UnknownRequest(String),
+    /// The queue has this many open requests, which is its limit.
+    #[error("the queue has {0} open requests, which is its limit; is a daemon running?")]
+    QueueFull(usize),
     /// A parameter, option, step name or value is missing or wrong.
     #[error("{0}")]
     Invalid(String),
@@ -47,8 +53,11 @@ impl OperatorError {
     /// The command line's exit code for it.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Store(_) | Self::Thread(_) => 1,
-            Self::UnknownJob(_) | Self::UnknownRun(_) | Self::Invalid(_) => 2,
+            Self::Store(_) | Self::Thread(_) | Self::QueueFull(_) => 1,
+            Self::UnknownJob(_)
+            | Self::UnknownRun(_)
+            | Self::UnknownRequest(_)
+            | Self::Invalid(_) => 2,
             Self::AlreadyRunning { .. } => 4,
             Self::AlreadyCompleted { .. } => 5,
             Self::Refused { .. } => 6,

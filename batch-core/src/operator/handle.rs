@@ -71,7 +71,7 @@ impl RunHandle {
     /// The steps that are running now, without a visit to the store.
     pub fn active_steps(&self) -> Vec<StepReport> {
         let steps = self.run.upgrade().map(|run| run.active_steps()).unwrap_or_default();
-        steps.into_iter().map(|step| StepReport::new(step, |_| true)).collect()
+        steps.into_iter().map(|step| StepReport::new(step, &[], |_| true)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use batch_store::{Instance, Reject, Step, Time};
+use batch_store::{Instance, Reject, Status, Step, Time};
 
 use super::{Operator, OperatorError, Result, RunReport};
 use crate::graph::matches_step;
@@ -19,19 +19,31 @@ const PAGE: usize = 1000;
 #[must_use]
 pub struct RunQuery {
     job: Option<String>,
+    status: Option<Status>,
     before: u64,
     limit: usize,
+    steps: bool,
 }
 
 impl RunQuery {
     /// The newest runs, at most `limit`.
     pub fn newest(limit: usize) -> Self {
-        Self { job: None, before: u64::MAX, limit }
+        Self { job: None, status: None, before: u64::MAX, limit, steps: true }
     }
 
     /// Only those of one job.
     pub fn of_job(self, job: impl Into<String>) -> Self {
         Self { job: Some(job.into()), ..self }
+    }
+
+    /// Only those that have this status now.
+    pub fn with_status(self, status: Status) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    /// Leaves their steps out, which is quicker if they have many.
+    pub fn without_steps(self) -> Self {
+        Self { steps: false, ..self }
     }
 
     /// Only those older than this run: the last of the previous page.
@@ -57,12 +69,19 @@ impl Operator {
 
     /// Runs, newest first.
     pub fn runs(&self, query: &RunQuery) -> Result<Vec<RunReport>> {
-        let instances =
-            self.repository.instances(query.job.as_deref(), query.before, query.limit)?;
+        let (job, &RunQuery { before, limit, .. }) = (query.job.as_deref(), query);
+        let instances = match query.status {
+            Some(status) => self.repository.instances_with(status, job, before, limit)?,
+            None => self.repository.instances(job, before, limit)?,
+        };
         if let Some(job) = query.job.as_ref().filter(|_| instances.is_empty()) {
             self.job(job)?;
         }
-        instances.into_iter().map(|instance| self.report(instance)).collect()
+        let report = |instance| match query.steps {
+            true => self.report(instance),
+            false => Ok(RunReport::new(instance, Vec::new())),
+        };
+        instances.into_iter().map(report).collect()
     }
 
     pub(super) fn report(&self, instance: Instance) -> Result<RunReport> {
@@ -77,9 +96,20 @@ impl Operator {
         id: u64,
         step: Option<&str>,
     ) -> Result<impl Iterator<Item = Result<(String, Reject)>> + use<'_>> {
-        let pages = self.steps_with_rejects(id, step)?.into_iter().flat_map(|step| {
-            let skipped = step.counts.skipped;
-            (0..skipped)
+        self.rejects_from(id, step, 0)
+    }
+
+    /// Leaves out the first `offset`.
+    pub(crate) fn rejects_from(
+        &self,
+        id: u64,
+        step: Option<&str>,
+        mut offset: u64,
+    ) -> Result<impl Iterator<Item = Result<(String, Reject)>> + use<'_>> {
+        let pages = self.steps_with_rejects(id, step)?.into_iter().flat_map(move |step| {
+            let (skipped, first) = (step.counts.skipped, offset);
+            offset = offset.saturating_sub(skipped);
+            (first..skipped)
                 .step_by(PAGE)
                 .map(move |from| (step.path.clone(), from, PAGE.min((skipped - from) as usize)))
         });
@@ -168,7 +198,7 @@ impl Operator {
         Ok(steps)
     }
 
-    /// Removes old runs, compacts the store, and returns how many went.
+    /// Removes old runs and requests, compacts the store, and returns how many runs went.
     ///
     /// A run that can be resumed always stays, and a completed one is still not run twice.
     pub fn purge(&self, keep: Retention) -> Result<usize> {
@@ -186,6 +216,18 @@ impl Operator {
                 *newer > keep.count && ended.is_none_or(|ended| ended <= cutoff)
             });
             removed += self.repository.purge(&page)?.len();
+        }
+        (seen, before) = (HashMap::new(), u64::MAX);
+        while let mut page = self.repository.requests(before, PAGE)?
+            && let Some(oldest) = page.last()
+        {
+            before = oldest.number;
+            page.retain(|request| {
+                let newer = seen.entry(request.job.clone()).or_default();
+                *newer += usize::from(!request.state.is_open());
+                *newer > keep.count && request.ended.is_some_and(|ended| ended <= cutoff)
+            });
+            self.repository.purge_requests(&page)?;
         }
         self.repository.compact()?;
         Ok(removed)

@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use batch_store::{Instance, Latest, Owner, Status, Tuning};
+use batch_store::{Flags, Instance, Latest, Owner, Status, Tuning, Value};
 
 use super::{Operator, OperatorError, Result, RunHandle};
 use crate::engine::{Execution, Resumption, Settings};
-use crate::job::{Launch, Resolved};
+use crate::job::{Launch, Resolved, check_secrets};
 use crate::secret::describe;
 use crate::value::random_id;
+use crate::work::catch;
 use crate::{JobDefinition, Params};
 
 /// How to run, beyond the job's own parameters. These are the flags of `run` and `resume`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct RunOptions {
-    pub(crate) again: bool,
-    pub(crate) force: bool,
-    pub(crate) until: Option<String>,
-    pub(crate) tuning: Tuning,
+    pub(crate) flags: Flags,
+    /// The request that the execution is for.
+    pub(crate) request: Option<u64>,
 }
 
 impl RunOptions {
@@ -28,35 +28,38 @@ impl RunOptions {
     }
 
     /// Starts a new instance, whatever became of the last one with these parameters.
-    pub fn again(self) -> Self {
-        Self { again: true, ..self }
+    pub fn again(mut self) -> Self {
+        self.flags.again = true;
+        self
     }
 
     /// Resumes although steps' arguments, files that were read or the destination have changed.
-    pub fn force(self) -> Self {
-        Self { force: true, ..self }
+    pub fn force(mut self) -> Self {
+        self.flags.force = true;
+        self
     }
 
     /// Stops once this step is done.
-    pub fn until(self, step: impl Into<String>) -> Self {
-        Self { until: Some(step.into()), ..self }
+    pub fn until(mut self, step: impl Into<String>) -> Self {
+        self.flags.until = Some(step.into());
+        self
     }
 
     /// Overrides the chunk size of every chunk step.
     pub fn chunk_size(mut self, records: usize) -> Self {
-        self.tuning.chunk_size = Some(records.max(1));
+        self.flags.tuning.chunk_size = Some(records.max(1));
         self
     }
 
     /// Processes items on this many threads, instead of one per core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.tuning.threads = Some(threads.max(1));
+        self.flags.tuning.threads = Some(threads.max(1));
         self
     }
 
     /// Overrides the skip limit of every chunk step.
     pub fn skip_limit(mut self, records: u64) -> Self {
-        self.tuning.skip_limit = Some(records);
+        self.flags.tuning.skip_limit = Some(records);
         self
     }
 }
@@ -65,23 +68,60 @@ impl Operator {
     /// Starts the instance that `job` and `params` identify, or resumes it after a failure, a
     /// signal or a crash. It returns as soon as the start is recorded.
     pub fn start(&self, job: &str, params: &Params, options: &RunOptions) -> Result<RunHandle> {
+        self.start_with(job, params, &BTreeMap::new(), options)
+    }
+
+    /// Takes the parameters that are not `given` from those that were `stored`.
+    pub(crate) fn start_with(
+        &self,
+        job: &str,
+        given: &Params,
+        stored: &BTreeMap<String, Value>,
+        options: &RunOptions,
+    ) -> Result<RunHandle> {
         let job = self.job(job)?;
-        let params = Resolved::new(job, params, &BTreeMap::new())
-            .map_err(|error| OperatorError::Invalid(describe(&error)))?;
+        let params = self.resolve(job, given, stored)?;
         self.spawn(job, Launch(params.values.clone()), self.begin(job, &params, options)?)
     }
 
     /// Resumes a run with its own parameters and overrides, also past `stop!` or an operator's stop.
     pub fn resume(&self, id: u64, options: &RunOptions) -> Result<RunHandle> {
+        self.restart(id, options, true)
+    }
+
+    /// `confirmed` is as for [`reopen`](Self::reopen).
+    pub(crate) fn restart(
+        &self,
+        id: u64,
+        options: &RunOptions,
+        confirmed: bool,
+    ) -> Result<RunHandle> {
         let instance = self.instance(id)?;
         let job = self.job(&instance.job)?;
-        let params = Resolved::new(job, &Params::new(), &instance.params)
-            .map_err(|error| OperatorError::Invalid(describe(&error)))?;
-        self.spawn(
-            job,
-            Launch(params.values.clone()),
-            self.reopen(job, id, &params, options, true)?,
-        )
+        let params = self.resolve(job, &Params::new(), &instance.params)?;
+        let execution = self.reopen(job, id, &params, options, confirmed)?;
+        self.spawn(job, Launch(params.values), execution)
+    }
+
+    fn resolve(
+        &self,
+        job: &JobDefinition,
+        given: &Params,
+        stored: &BTreeMap<String, Value>,
+    ) -> Result<Resolved> {
+        // Secrets first, so that they are masked in what is said of the parameters.
+        self.check_secrets(job)?;
+        catch(|| Resolved::new(job, given, stored))
+            .map_err(|error| OperatorError::Invalid(describe(&error)))
+    }
+
+    pub(crate) fn check_secrets(&self, job: &JobDefinition) -> Result<()> {
+        check_secrets(job).map_err(|error| OperatorError::Invalid(describe(&error)))
+    }
+
+    pub(super) fn check_options(&self, job: &JobDefinition, options: &RunOptions) -> Result<()> {
+        let mut until = options.flags.until.iter();
+        until.try_for_each(|step| job.graph.check_step(step)).map_err(OperatorError::Invalid)
     }
 
     fn spawn(
@@ -106,12 +146,18 @@ impl Operator {
             job.repeatable || params.anonymous,
         );
         loop {
+            if let Some(id) =
+                options.request.map(|number| self.repository.run_of(number)).transpose()?.flatten()
+            {
+                let message = format!("another daemon has started run {id} for this request");
+                return Err(OperatorError::AlreadyRunning { id, message });
+            }
             let latest = self.repository.latest(&params.identity)?;
             if let Some(Latest { id, instance }) = &latest {
                 let status =
                     instance.as_ref().map_or(Status::Completed, |instance| instance.status);
-                let start_anew =
-                    (options.again && !status.is_running()) || (repeatable && status.is_final());
+                let start_anew = (options.flags.again && !status.is_running())
+                    || (repeatable && status.is_final());
                 match status {
                     _ if start_anew => {}
                     Status::Completed => return Err(completed(*id)),
@@ -122,11 +168,11 @@ impl Operator {
                 job: job.graph.name.into(),
                 identity: params.identity.clone(),
                 nonce: random_id(),
-                successor: options.again || latest.is_some(),
+                successor: options.flags.again || latest.is_some(),
                 repeatable,
                 ..Instance::default()
             };
-            self.add_execution(&mut instance, params, &settings);
+            self.add_execution(&mut instance, params, &settings, options);
             if let Some(owner) =
                 self.repository.create(&mut instance, latest.map(|latest| latest.id))?
             {
@@ -173,7 +219,11 @@ impl Operator {
         let settings = self.settings_for(
             job,
             options,
-            if confirmed { last.tuning } else { Tuning::default() },
+            if confirmed || (last.request.is_some() && last.request == options.request) {
+                last.tuning
+            } else {
+                Tuning::default()
+            },
         )?;
         let resumption = Resumption::plan(
             &instance,
@@ -186,7 +236,7 @@ impl Operator {
             id,
             message: format!("cannot resume run {id}: {why}"),
         })?;
-        self.add_execution(&mut instance, params, &settings);
+        self.add_execution(&mut instance, params, &settings, options);
         resumption.commit(&owner, &instance, &*settings.disk)?;
         tracing::info!(
             run = id,
@@ -212,13 +262,21 @@ impl Operator {
         )
     }
 
-    fn add_execution(&self, instance: &mut Instance, params: &Resolved, settings: &Settings) {
+    fn add_execution(
+        &self,
+        instance: &mut Instance,
+        params: &Resolved,
+        settings: &Settings,
+        options: &RunOptions,
+    ) {
         (instance.status, instance.held, instance.params) =
             (Status::Started, false, params.values.clone());
         instance.executions.push(batch_store::Execution {
             started: self.clock.now().into(),
             params: params.non_identifying.clone(),
             tuning: settings.tuning,
+            host: Some(crate::engine::host_name()),
+            request: options.request,
             ..Default::default()
         });
     }
@@ -229,12 +287,8 @@ impl Operator {
         options: &RunOptions,
         earlier: Tuning,
     ) -> Result<Settings> {
-        options
-            .until
-            .iter()
-            .try_for_each(|step| job.graph.check_step(step))
-            .map_err(OperatorError::Invalid)?;
-        let Tuning { chunk_size, threads, skip_limit } = options.tuning;
+        self.check_options(job, options)?;
+        let Tuning { chunk_size, threads, skip_limit } = options.flags.tuning;
         let tuning = Tuning {
             chunk_size: chunk_size.or(earlier.chunk_size),
             threads: threads.or(earlier.threads),
@@ -242,8 +296,8 @@ impl Operator {
         };
         Ok(Settings {
             tuning,
-            until: options.until.clone(),
-            force: options.force,
+            until: options.flags.until.clone(),
+            force: options.flags.force,
             ..self.settings.clone()
         })
     }

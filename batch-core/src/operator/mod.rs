@@ -26,23 +26,33 @@ mod amend;
 mod error;
 mod handle;
 mod history;
+mod jobs;
 mod launch;
 mod report;
+mod requests;
+pub(crate) mod words;
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use batch_store::RequestState;
 use batch_store::{Access, Instance, Owner, RedbStore, Repository, Status, Store};
 
 pub use self::amend::{Amendment, Redo};
 pub use self::error::OperatorError;
 pub use self::handle::RunHandle;
 pub use self::history::{Retention, RunQuery};
+pub use self::jobs::{JobReport, ParameterReport};
 pub use self::launch::RunOptions;
-pub use self::report::{ExecutionReport, InterventionReport, RunReport, StepReport};
+#[cfg(feature = "serve")]
+pub(crate) use self::report::timestamp;
+pub use self::report::{ExecutionReport, InterventionReport, RejectReport, RunReport, StepReport};
+pub use self::requests::RequestReport;
+pub(crate) use self::requests::STOP;
 use crate::JobDefinition;
 use crate::engine::Settings;
+pub use crate::job::{Missed, Schedule};
 use crate::text::quoted;
 use crate::work::Clock;
 
@@ -52,7 +62,7 @@ type Result<T> = std::result::Result<T, OperatorError>;
 #[derive(Clone)]
 pub struct Operator {
     jobs: Arc<[JobDefinition]>,
-    repository: Repository,
+    pub(crate) repository: Repository,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
 }
@@ -73,6 +83,11 @@ impl Operator {
         })
     }
 
+    /// Where its store is.
+    pub fn location(&self) -> String {
+        self.repository.location()
+    }
+
     /// The jobs that it can start.
     pub fn jobs(&self) -> &[JobDefinition] {
         &self.jobs
@@ -90,7 +105,7 @@ impl Operator {
         }
     }
 
-    fn job(&self, name: &str) -> Result<&JobDefinition> {
+    pub(crate) fn job(&self, name: &str) -> Result<&JobDefinition> {
         self.jobs.iter().find(|job| job.graph.name == name).ok_or_else(|| {
             let known: Vec<_> = self.jobs.iter().map(|job| job.graph.name).collect();
             OperatorError::UnknownJob(format!(
@@ -101,7 +116,7 @@ impl Operator {
         })
     }
 
-    fn instance(&self, id: u64) -> Result<Instance> {
+    pub(crate) fn instance(&self, id: u64) -> Result<Instance> {
         self.repository.instance(id)?.ok_or_else(|| {
             let (store, status) = (self.repository.location(), self.settings.command("status"));
             OperatorError::UnknownRun(format!(

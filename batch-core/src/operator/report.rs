@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use batch_store::{Counts, Instance, Kind, Progress, Status, Step, Time, Value};
+use batch_store::{Counts, Instance, Kind, Phase, Progress, Reject, Status, Step, Time, Value};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -57,6 +57,8 @@ pub struct ExecutionReport {
     pub ended: Option<Timestamp>,
     /// Why it failed or stopped.
     pub error: Option<String>,
+    /// The machine that it ran on.
+    pub host: Option<String>,
     /// The job's non-identifying parameters in this execution.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub params: BTreeMap<String, Json>,
@@ -93,6 +95,34 @@ pub struct InterventionReport {
     pub action: String,
 }
 
+/// A skipped record, as text.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RejectReport {
+    /// The path of its step.
+    pub step: String,
+    /// Where in the pipeline it failed.
+    pub phase: Phase,
+    /// Where in the input it is.
+    pub position: String,
+    /// What was wrong with it.
+    pub error: String,
+    /// Its text, read as UTF-8, if that was kept.
+    pub raw: Option<String>,
+}
+
+impl From<(String, Reject)> for RejectReport {
+    fn from((step, Reject { phase, position, error, raw, .. }): (String, Reject)) -> Self {
+        Self {
+            step,
+            phase,
+            position,
+            error,
+            raw: raw.map(|raw| String::from_utf8_lossy(&raw).into()),
+        }
+    }
+}
+
 impl RunReport {
     pub(super) fn new(instance: Instance, steps: Vec<Step>) -> Self {
         let Instance { id, job, status, held, exit, .. } = instance;
@@ -113,6 +143,7 @@ impl RunReport {
                 started: timestamp(execution.started),
                 ended: execution.ended.map(timestamp),
                 error: execution.error.clone(),
+                host: execution.host.clone(),
                 params: json_map(&execution.params),
             })
             .collect();
@@ -133,7 +164,7 @@ impl RunReport {
             steps: steps
                 .into_iter()
                 .filter(|step| step.kind == Kind::Step)
-                .map(|step| StepReport::new(step, is_live))
+                .map(|step| StepReport::new(step, &executions, is_live))
                 .collect(),
             executions,
             interventions: (instance.interventions.into_iter())
@@ -152,8 +183,12 @@ impl RunReport {
 }
 
 impl StepReport {
-    /// `is_live` says whether the job's execution with a given number is still running.
-    pub(super) fn new(step: Step, is_live: impl Fn(usize) -> bool) -> Self {
+    /// `job` has the executions of the run, and `is_live` says whether the job's execution with a given number is still running.
+    pub(super) fn new(
+        step: Step,
+        job: &[ExecutionReport],
+        is_live: impl Fn(usize) -> bool,
+    ) -> Self {
         let executions: Vec<_> = (step.executions.into_iter())
             .map(|attempt| {
                 let crashed = attempt.status == Status::Crashed
@@ -165,6 +200,9 @@ impl StepReport {
                     ended: (!crashed && !attempt.status.is_running())
                         .then(|| timestamp(attempt.updated)),
                     error: (!attempt.error.is_empty()).then(|| attempt.error.join(": ")),
+                    host: attempt
+                        .host
+                        .or_else(|| job.get(attempt.execution.wrapping_sub(1))?.host.clone()),
                     params: BTreeMap::new(),
                 }
             })
@@ -182,10 +220,10 @@ impl StepReport {
     }
 }
 
-fn timestamp(time: Time) -> Timestamp {
+pub(crate) fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_microsecond(time.0 as i64).unwrap_or(Timestamp::MAX)
 }
 
-fn json_map(values: &BTreeMap<String, Value>) -> BTreeMap<String, Json> {
+pub(super) fn json_map(values: &BTreeMap<String, Value>) -> BTreeMap<String, Json> {
     values.iter().map(|(name, value)| (name.clone(), to_json(value))).collect()
 }

@@ -39,7 +39,15 @@ impl<'a> Field<'a> {
 
     /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.
     pub fn digits(self) -> Result<Cow<'a, str>, TextError> {
-        exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(expected)
+        exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(|what| self.unfit(what))
+    }
+
+    /// Advice on a reader's options is of no use to a parameter or a database's value.
+    #[cold]
+    fn unfit(self, mut what: String) -> TextError {
+        let advice = what.rfind(" (").filter(|&start| what[start..].contains("add `."));
+        what.truncate(advice.filter(|_| std::ptr::eq(self.1, &super::USUAL)).unwrap_or(what.len()));
+        expected(what)
     }
 
     #[cold]
@@ -48,7 +56,7 @@ impl<'a> Field<'a> {
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
             .unwrap_or(DecimalMark::Doubtful);
-        let number = exact_number(self.0, mark, "a whole number").map_err(expected)?;
+        let number = exact_number(self.0, mark, "a whole number").map_err(|what| self.unfit(what))?;
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
             return Err(expected("a whole number"));
@@ -66,7 +74,7 @@ impl<'a> Field<'a> {
         let (mantissa, exponent) =
             text.split_at(text.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(text.len()));
         let mut number =
-            plain_number(mantissa, self.1.decimal_mark, "a number").map_err(expected)?;
+            plain_number(mantissa, self.1.decimal_mark, "a number").map_err(|what| self.unfit(what))?;
         if !exponent.is_empty() {
             *number.to_mut() += exponent;
         }
@@ -101,7 +109,7 @@ impl<'a> Field<'a> {
         {
             return Ok(self.0.into());
         }
-        match parse_date(self.0, &self.1.dates).map_err(expected)? {
+        match parse_date(self.0, &self.1.dates).map_err(|what| self.unfit(what))? {
             (date, time) if with_time => {
                 Ok(date.to_datetime(time.unwrap_or_default()).to_string().into())
             }

@@ -122,6 +122,20 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
+pub(crate) fn thousands(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
+/// `text`, or its first `most` characters and an ellipsis.
+pub(crate) fn cut(text: &str, most: usize) -> String {
+    text.char_indices()
+        .nth(most)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
 /// `1 row`, `2 rows`.
 pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {

@@ -43,7 +43,10 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
     function.item.attrs.push(parse_quote!(#[allow(unused_labels, unused_braces)]));
 
     let Function { name, doc, item, result, .. } = &function;
-    let (repeatable, restartable) = (options.repeatable, !options.not_restartable);
+    let schedule = options.schedule.emit(&params.scheduled(), errors);
+    // Without the scheduled time as a parameter, every tick has the same identity.
+    let ticks_alike = options.schedule.cron.is_some() && params.scheduled().is_empty();
+    let (repeatable, restartable) = (options.repeatable || ticks_alike, !options.not_restartable);
     let (specs, launch) = if let Some(result) = result.as_ref().filter(|_| launchable) {
         (params.specs(), params.launch(&ident, result))
     } else {
@@ -66,6 +69,7 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
                 graph: Self::GRAPH,
                 repeatable: #repeatable,
                 restartable: #restartable,
+                schedule: #schedule,
                 parameters: #specs,
                 launch: #launch,
             };

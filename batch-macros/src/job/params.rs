@@ -31,6 +31,7 @@ struct Param {
     name: String,
     doc: String,
     identifying: bool,
+    scheduled: bool,
     default: Option<Expr>,
     env: Option<LitStr>,
     from: Option<Expr>,
@@ -43,6 +44,15 @@ impl Params {
 
     fn given(&self) -> impl Iterator<Item = &Param> {
         self.0.iter().filter(|param| param.from.is_none())
+    }
+
+    /// Those that get the scheduled time, each with its name.
+    pub fn scheduled(&self) -> Vec<(&Ident, &str)> {
+        self.0
+            .iter()
+            .filter(|param| param.scheduled)
+            .map(|param| (&param.ident, &*param.name))
+            .collect()
     }
 
     pub fn specs(&self) -> TokenStream {
@@ -112,16 +122,19 @@ impl Param {
             name,
             doc: doc(attrs),
             identifying: true,
+            scheduled: false,
             default: None,
             env: None,
             from: None,
         };
-        let mut names = Names::new("#[param]", &["default", "identifying", "env", "from"]);
+        let mut names =
+            Names::new("#[param]", &["default", "identifying", "env", "from", "scheduled"]);
         for attr in attrs.iter().filter(|attr| attr.path().is_ident("param")) {
             errors.keep(attr.parse_nested_meta(|meta| {
                 match names.check(&meta)? {
                     "default" => param.default = Some(value(&meta, "10")?),
                     "identifying" => param.identifying = flag(&meta)?,
+                    "scheduled" => param.scheduled = flag(&meta)?,
                     "env" => param.env = Some(value(&meta, r#""API_TOKEN""#)?),
                     _ => param.from = Some(value(&meta, "Client::connect()?")?),
                 }
@@ -134,7 +147,12 @@ impl Param {
 
     fn validate(&self, errors: &mut Errors) {
         match &self.from {
-            Some(from) if self.default.is_some() || self.env.is_some() || !self.identifying => {
+            Some(from)
+                if self.default.is_some()
+                    || self.env.is_some()
+                    || self.scheduled
+                    || !self.identifying =>
+            {
                 errors.on(from, "a service is built anew for each execution and never stored, so `from` stands alone");
             }
             Some(_) => {}

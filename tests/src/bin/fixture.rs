@@ -54,4 +54,29 @@ fn private(input: PathBuf) -> Result<u64> {
     total(&input)
 }
 
-batch_core::main!(leaky, waiting, private);
+#[step]
+fn doze(millis: u64) -> Result<()> {
+    Ok(StepContext::current().sleep(Duration::from_millis(millis))?)
+}
+
+#[job(repeatable)]
+fn nap(millis: u64, #[param(default = "")] tag: String) -> Result<String> {
+    doze(millis / 2)?;
+    'rest: {
+        doze(millis / 2)?
+    }
+    Ok(tag)
+}
+
+#[step]
+fn die() -> Result<()> {
+    thread::sleep(Duration::from_millis(100));
+    std::process::exit(99)
+}
+
+#[job]
+fn lethal() -> Result<()> {
+    die()
+}
+
+batch_core::main!(leaky, waiting, private, nap, lethal);

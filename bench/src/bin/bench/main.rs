@@ -1,6 +1,7 @@
 //! `cargo run --release --manifest-path bench/Cargo.toml [-- SUITE..]` prints the tables of
 //! docs/benchmarks.md. With no suite named, all of them run.
 
+mod daemon;
 mod data;
 mod databases;
 mod rig;
@@ -28,6 +29,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("postgres", databases::postgres),
     ("sqlite", databases::sqlite),
     ("partitions", partitions),
+    ("daemon", daemon::queue),
     ("history", history),
     ("build", build),
 ];
@@ -174,9 +176,10 @@ fn history(rig: &Rig) -> Result<()> {
     for _ in 0..100_000 {
         operator.start("filler", &Params::new(), &Default::default())?.wait()?;
     }
+    let filling = began.elapsed();
     drop(operator);
-    let (each, size) =
-        (began.elapsed() / 100_000, fs::metadata(rig.path("history"))?.len() / 1_000_000);
+    daemon::pages(rig, "history")?;
+    let (each, size) = (filling / 100_000, fs::metadata(rig.path("history"))?.len() / 1_000_000);
     let entrants = [
         entrant("`status`", "jobs status --store history"),
         entrant("`run`", "jobs run tiny --store history"),

@@ -133,7 +133,7 @@ impl Rig {
 
     pub fn run(&self, entrant: &Entrant) -> Result<Measure> {
         let (program, arguments) = entrant.command.split_first().context("no command")?;
-        let built = Path::new(ROOT).join("bench/target/release").join(program);
+        let built = built(program);
         let mut command = Command::new(if built.exists() { built } else { program.into() });
         let log = self.path("log");
         command
@@ -151,13 +151,18 @@ impl Rig {
     }
 }
 
+pub fn built(program: &str) -> PathBuf {
+    Path::new(ROOT).join("bench/target/release").join(program)
+}
+
 pub fn cargo(folder: &Path, arguments: &[&str]) -> Result<()> {
-    let status = Command::new(env!("CARGO"))
-        .args(arguments)
-        .arg("--quiet")
-        .env_remove("CARGO_TARGET_DIR")
-        .current_dir(folder)
-        .status()?;
+    let mut command = Command::new(env!("CARGO"));
+    // What `cargo run` has set for this program would make build scripts run again.
+    let is_ours = |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_TARGET_DIR"].iter().any(|start| name.starts_with(start));
+    for (name, _) in std::env::vars().filter(|(name, _)| is_ours(name)) {
+        command.env_remove(name);
+    }
+    let status = command.args(arguments).arg("--quiet").current_dir(folder).status()?;
     ensure!(status.success(), "cargo {arguments:?} failed");
     Ok(())
 }
