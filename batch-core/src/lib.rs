@@ -43,6 +43,7 @@ mod engine;
 pub mod graph;
 pub mod io;
 mod job;
+mod launcher;
 mod macros;
 pub mod operator;
 mod pipeline;
@@ -81,6 +82,8 @@ pub use crate::value::Storable;
 
 /// The places where runs can be recorded, for [`Operator::with_store`].
 pub mod store {
+    #[cfg(feature = "postgres")]
+    pub use batch_store::postgres::PostgresStore;
     pub use batch_store::{Access, Error, MemoryStore, RedbStore, Store};
 }
 

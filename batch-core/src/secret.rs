@@ -35,8 +35,18 @@ impl Secret {
     /// Wraps `text`, and masks it from now on.
     pub fn new(text: impl AsRef<str>) -> Self {
         let text = text.as_ref();
+        Self::masking(text, [Some(text.trim()), password_in(text)])
+    }
+
+    /// A URL of which only the password is masked, since messages name the rest.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn url(text: &str) -> Self {
+        Self::masking(text, [None, password_in(text)])
+    }
+
+    fn masking(text: &str, parts: [Option<&str>; 2]) -> Self {
         let mut known = KNOWN.write();
-        for part in [Some(text.trim()), password_in(text)].into_iter().flatten() {
+        for part in parts.into_iter().flatten() {
             let decoded = percent_decode_str(part).decode_utf8_lossy().into_owned();
             let encoded = utf8_percent_encode(part, IN_URLS).to_string();
             for spelling in [

@@ -43,6 +43,10 @@ pub fn request_lock(number: u64) -> u64 {
     1 << 58 | number
 }
 
+pub fn share_lock(name: &str, worker: usize) -> u64 {
+    place_lock(xxhash_rust::xxh3::xxh3_64(name.as_bytes()), worker as u64)
+}
+
 pub fn place_lock(digest: u64, place: u64) -> u64 {
     1 << 60 | ((digest >> 5) + place)
 }
@@ -75,6 +79,26 @@ pub fn stop_request(id: u64) -> String {
 
 pub fn step(id: u64, path: &str) -> String {
     format!("{}s/{path}", run(id))
+}
+
+pub fn dispatch(id: u64, name: &str) -> String {
+    format!("{}d/{name}", run(id))
+}
+
+pub fn workers(id: u64, name: &str) -> String {
+    format!("{}w/{name}/", run(id))
+}
+
+pub fn shares(id: u64, name: &str) -> String {
+    workers(id, name) + "s/"
+}
+
+pub fn share(id: u64, name: &str, worker: usize) -> String {
+    format!("{}{worker:08x}", shares(id, name))
+}
+
+pub fn share_epoch(id: u64, name: &str, worker: usize) -> String {
+    format!("{}e/{worker:08x}", workers(id, name))
 }
 
 pub fn all_files(id: u64) -> String {

@@ -4,6 +4,7 @@
 //! [`Repository`] and [`Owner`] build the life of a run on those primitives, once for every back
 //! end.
 
+mod dispatch;
 mod error;
 mod keys;
 mod memory;
@@ -16,10 +17,11 @@ mod redb;
 mod repository;
 mod store;
 
+pub use dispatch::{Cluster, Dispatch, Launcher, Share, ShareEnd};
 pub use error::{Error, Result};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
-pub use queue::{Flags, Request, RequestState, Source, Ticks};
+pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};
 pub use record::{
     Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Phase,
     Progress, Reject, Slot, Status, Step, StepExecution, StepFile, Time, Tuning, Value, Wrapping,

@@ -46,6 +46,7 @@ impl Store for MemoryStore {
                 Change::DeleteRange(keys) => {
                     entries.extract_if(keys.clone(), |_, _| true).for_each(drop);
                 }
+                Change::Reply(_) => {}
             }
         }
         Ok(true)

@@ -5,7 +5,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
 use crate::{
-    Change, Error, Guard, Instance, Lock, Reject, Result, Slot, Status, Step, StepFile, Store, keys,
+    Change, Dispatch, Error, Guard, Instance, Lock, Reject, Result, Share, Slot, Status, Step,
+    StepFile, Store, keys,
 };
 
 /// A change to an instance.
@@ -21,9 +22,15 @@ pub enum Edit<'a> {
     Forget(&'a str),
     /// Sets the reject with this number of the step with this path.
     Reject(&'a str, u64, &'a Reject),
+    /// Hands some of a partition's keys to workers.
+    Dispatch(&'a Dispatch),
+    /// Removes the dispatch with this name, and shuts its workers out.
+    Withdraw(&'a str),
+    /// Sets what a worker of the dispatch with this name says of itself.
+    Share(&'a str, &'a Share),
 }
 
-/// The right to change one instance. While it exists, the instance counts as alive.
+/// The right to change one instance, or a worker's share of one. While it exists, the instance counts as alive.
 ///
 /// Edits reach the store in the order given, and threads that commit at the same time share one
 /// transaction. After one failed commit nothing more is written, because what the store holds is
@@ -49,12 +56,11 @@ struct Queue {
 }
 
 impl Owner {
-    pub(crate) fn new(store: Arc<dyn Store>, id: u64, epoch: u64, lock: Lock) -> Self {
-        let epoch = [Guard { key: keys::epoch(id), value: Some(encode(&epoch)) }];
+    pub(crate) fn new(store: Arc<dyn Store>, id: u64, epoch: Guard, lock: Lock) -> Self {
         Self {
             store,
             id,
-            epoch,
+            epoch: [epoch],
             queue: Mutex::default(),
             committed: Condvar::new(),
             lock: Mutex::new(Some(lock)),
@@ -81,6 +87,16 @@ impl Owner {
                 Edit::File(path, slot, file) => {
                     changes
                         .push(Change::Put(keys::file(id, path, slot), encode(&(path, slot, file))));
+                }
+                Edit::Dispatch(dispatch) => {
+                    changes.push(Change::Put(keys::dispatch(id, &dispatch.name), encode(dispatch)));
+                }
+                Edit::Withdraw(name) => changes.extend([
+                    Change::Delete(keys::dispatch(id, name)),
+                    Change::DeleteRange(keys::under(&keys::workers(id, name))),
+                ]),
+                Edit::Share(name, share) => {
+                    changes.push(Change::Put(keys::share(id, name, share.worker), encode(share)));
                 }
                 Edit::Forget(path) => {
                     let prefixes = [keys::files(id, path), keys::rejects(id, path)];

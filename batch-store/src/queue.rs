@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{encode, is_default};
 use crate::repository::guard;
-use crate::{Change, Guard, Lock, Order, Repository, Result, Time, Tuning, Value, keys};
+use crate::{Change, Guard, Launcher, Lock, Order, Repository, Result, Time, Tuning, Value, keys};
 
 /// Where a request stands.
 #[derive(
@@ -70,6 +70,9 @@ pub struct Request {
     /// The tick of the schedule that made it.
     #[serde(skip_serializing_if = "is_default")]
     pub tick: Option<Time>,
+    /// The id of the letter that it was made of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub letter: Option<i64>,
     /// Where it stands.
     pub state: RequestState,
     /// The instance that it ran, or that it was refused because of.
@@ -101,6 +104,28 @@ pub struct Flags {
     pub until: Option<String>,
     /// The overrides of chunk steps.
     pub tuning: Tuning,
+    /// Where the partitions go.
+    pub launcher: Option<Launcher>,
+}
+
+/// A request as another system has left it in the store, unchecked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Letter {
+    /// Its id in the sender's table.
+    pub id: i64,
+    /// The job's name.
+    pub job: String,
+    /// A JSON object, or nothing. It is cut off just beyond [`Self::LONGEST_PARAMS`].
+    pub params: String,
+    /// Whether it asks for a new instance in any case.
+    pub again: bool,
+    /// When it was sent.
+    pub submitted: Time,
+}
+
+impl Letter {
+    /// In bytes.
+    pub const LONGEST_PARAMS: usize = 64 << 10;
 }
 
 /// How far one job's schedule has been followed.
@@ -122,7 +147,7 @@ pub struct Ticks {
 /// What a submission is committed together with.
 #[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
-    /// Nothing.
+    /// Nothing but the reply to its letter, if it has one.
     Caller,
     /// The job's schedule, going from the first state to the second.
     Schedule(&'a Ticks, &'a Ticks),
@@ -168,6 +193,16 @@ impl Repository {
         self.list(keys::OPEN_REQUESTS, &keys::open_request(from), limit)
     }
 
+    /// Whether a request or a letter may have come since this was last asked.
+    pub fn has_news(&self) -> bool {
+        self.store.has_news()
+    }
+
+    /// The oldest letters that have not been made requests yet.
+    pub fn letters(&self, limit: usize) -> Result<Vec<Letter>> {
+        self.store.letters(limit)
+    }
+
     /// The number that the next request will get.
     pub fn next_request(&self) -> Result<u64> {
         Ok(self.get(keys::NEXT_REQUEST)?.unwrap_or(1))
@@ -176,12 +211,6 @@ impl Repository {
     /// Takes the right to carry a request out, unless a live process has it.
     pub fn claim(&self, number: u64) -> Result<Option<Lock>> {
         self.store.try_lock(keys::request_lock(number))
-    }
-
-    /// Takes one of `limit` places that all processes share under a digest, if one is free.
-    pub fn take_place(&self, digest: u64, limit: usize) -> Result<Option<Lock>> {
-        let lock = |place| self.store.try_lock(keys::place_lock(digest, place)).transpose();
-        (0..limit as u64).find_map(lock).transpose()
     }
 
     /// The instance that an execution was started for on behalf of a request, if any.
@@ -221,11 +250,13 @@ fn ticks_guard(job: &str, ticks: Option<&Ticks>) -> Guard {
 
 fn request_changes(request: &Request) -> Vec<Change> {
     let open = keys::open_request(request.number);
-    vec![
+    let mut changes = vec![
         Change::Put(keys::request(request.number), encode(request)),
         match request.state.is_open() {
             true => Change::Put(open, encode(&request.number)),
             false => Change::Delete(open),
         },
-    ]
+    ];
+    changes.extend(request.letter.map(|_| Change::Reply(Box::new(request.clone()))));
+    changes
 }

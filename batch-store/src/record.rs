@@ -167,6 +167,9 @@ pub struct Execution {
     /// The operator's overrides.
     #[serde(skip_serializing_if = "is_default")]
     pub tuning: Tuning,
+    /// Where its partitions go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launcher: Option<crate::Launcher>,
     /// Why it failed or stopped.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
@@ -264,6 +267,13 @@ pub struct Step {
     pub executions: Vec<StepExecution>,
 }
 
+impl Step {
+    /// Whether a worker ran its last attempt.
+    pub fn is_remote(&self) -> bool {
+        self.executions.last().is_some_and(|last| last.host.is_some())
+    }
+}
+
 /// One attempt to run a step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -276,7 +286,7 @@ pub struct StepExecution {
     pub started: Time,
     /// When it ended or, if it has not, when it was last recorded.
     pub updated: Time,
-    /// The machine that it ran on, if that is not the execution's.
+    /// The machine that it ran on, if a worker ran it.
     #[serde(skip_serializing_if = "is_default")]
     pub host: Option<String>,
     /// The messages of its error, outermost first.

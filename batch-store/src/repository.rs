@@ -49,6 +49,17 @@ impl Repository {
         self.store.location()
     }
 
+    /// Whether other machines can reach the store. A process may then lose a lock and live on.
+    pub fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
+    /// Takes one of `limit` places that all processes share under a digest, if one is free.
+    pub fn take_place(&self, digest: u64, limit: usize) -> Result<Option<Lock>> {
+        let lock = |place| self.store.try_lock(keys::place_lock(digest, place)).transpose();
+        (0..limit as u64).find_map(lock).transpose()
+    }
+
     /// An instance as it stands now: crashed, if its owner has died.
     pub fn instance(&self, id: u64) -> Result<Option<Instance>> {
         self.get(&keys::instance(id))?.map(|stored| self.with_live_status(stored)).transpose()
@@ -172,7 +183,12 @@ impl Repository {
             ];
             changes.extend(instance_changes(instance));
             if self.store.commit(&guards, &changes)? {
-                return Ok(Some(Owner::new(self.store.clone(), id, 1, lock)));
+                return Ok(Some(Owner::new(
+                    self.store.clone(),
+                    id,
+                    guard(&keys::epoch(id), Some(1)),
+                    lock,
+                )));
             }
         }
         Ok(None)
@@ -194,7 +210,10 @@ impl Repository {
         // Only now can the record no longer change under us.
         Ok(self.get::<Instance>(&keys::instance(id))?.map(|mut instance| {
             instance.orphan();
-            (Owner::new(self.store.clone(), id, epoch + 1, lock), instance)
+            (
+                Owner::new(self.store.clone(), id, guard(&keys::epoch(id), Some(epoch + 1)), lock),
+                instance,
+            )
         }))
     }
 

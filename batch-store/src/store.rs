@@ -1,7 +1,7 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use crate::Result;
+use crate::{Letter, Request, Result};
 
 /// The primitives that a back end provides.
 pub trait Store: Debug + Send + Sync {
@@ -25,6 +25,21 @@ pub trait Store: Debug + Send + Sync {
 
     /// Whether lock number `id` is held. Asking never makes [`Store::try_lock`] fail.
     fn is_locked(&self, id: u64) -> Result<bool>;
+
+    /// Whether other machines can reach it. A process may then lose a lock and live on.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Whether a request or a letter may have come since this was last asked.
+    fn has_news(&self) -> bool {
+        true
+    }
+
+    /// The oldest letters that no [`Change::Reply`] has answered yet.
+    fn letters(&self, _limit: usize) -> Result<Vec<Letter>> {
+        Ok(Vec::new())
+    }
 
     /// Gives unused space back to the system, if the store is idle enough.
     fn compact(&self) -> Result<()> {
@@ -72,6 +87,9 @@ pub enum Change {
     Delete(String),
     /// Removes every key in a range.
     DeleteRange(Range<String>),
+    /// Shows a request's state to the sender of its letter. If the request is new, this is also a
+    /// guard: that no other request has been made of the letter.
+    Reply(Box<Request>),
 }
 
 /// A held lock, released when dropped.

@@ -9,6 +9,7 @@ use clap_complete::Shell;
 use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 
+use super::worker;
 use crate::job::{Kind, ParameterSpec, flag_name};
 use crate::operator::words::{plain, summary};
 use crate::operator::{RunOptions, STOP};
@@ -53,7 +54,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
                     .chain(tuning())
                     .map(|arg| arg.global(true).help_heading("Run options")),
             )
-            .subcommands(jobs.iter().map(job_command))
+            .subcommands(jobs.iter().map(|job| job_command(job).args(worker::flags())))
     };
     let paging = |before, help| {
         let limit = option("limit", "N", "How many").value_parser(value_parser!(usize));
@@ -64,7 +65,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
         .arg_required_else_help(true)
         .after_help(EXIT_CODES)
         .args([
-            option("store", "PATH", "The store's file [default: in the user's state folder]")
+            option("store", "PATH|URL", "The store's file or postgres:// URL [default: in the user's state folder]")
                 .env("BATCH_STORE")
                 .hide_env_values(true)
                 .value_parser(value_parser!(PathBuf)),
@@ -85,7 +86,8 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             on_run("stop", "Ask a run to stop at its next step or chunk"),
             on_run("resume", "Resume a run, also past a stop")
                 .arg(flag("force", "Go on although arguments, files that were read or the destination have changed"))
-                .args(tuning()),
+                .args(tuning())
+                .args(worker::flags()),
             on_run("abandon", "Give a run up for good"),
             on_run("redo", "Forget a step and those after it, so that they run afresh").args([
                 step(),
@@ -121,6 +123,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             ),
             #[cfg(feature = "serve")]
             super::serve::command(),
+            worker::command(),
             Command::new("completions")
                 .about("Print a shell's completion script")
                 .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell))),
@@ -151,7 +154,7 @@ fn status(text: &str) -> Result<Status, String> {
     Status::deserialize(Field::plain(text)).map_err(|error| error.to_string())
 }
 
-fn age(text: &str) -> Result<std::time::Duration, String> {
+pub fn age(text: &str) -> Result<std::time::Duration, String> {
     let duration =
         text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     duration
@@ -228,6 +231,7 @@ pub fn run_options(matches: &ArgMatches) -> RunOptions {
         ok_if_completed: is_set(matches, "ok-if-completed"),
         force: is_set(matches, "force"),
         until: matches.get_one("until").cloned(),
+        launcher: worker::launcher(matches).map(|launcher| launcher.0),
         tuning: Tuning {
             chunk_size: matches.get_one("chunk-size").copied(),
             threads: matches.get_one("threads").copied(),

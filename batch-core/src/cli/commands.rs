@@ -9,6 +9,7 @@ use serde_json::json;
 use super::console::printable;
 use super::{Cli, args, tables};
 use crate::graph::Format;
+use crate::launcher::WORKER;
 use crate::operator::{Amendment, Redo, RejectReport, Retention, RunQuery};
 use crate::text::count;
 use crate::{JobDefinition, Operator};
@@ -23,6 +24,7 @@ impl Cli<'_> {
             "run" => return self.run(matches),
             "resume" => return self.resume(id, matches),
             "submit" => return self.submit(matches),
+            WORKER => return self.work(id, text("dispatch").unwrap_or_default()),
             "requests" => self.requests(matches),
             "cancel" => self.cancel(matches),
             #[cfg(feature = "serve")]

@@ -123,9 +123,11 @@ impl Bar {
         };
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let host = step.executions.last().and_then(|last| last.host.as_ref());
+        let prefix = host.map_or(step.name.clone(), |host| format!("{} on {host}", step.name));
         let bar = console
             .0
-            .add(ProgressBar::no_length().with_style(style).with_prefix(printable(&step.name)));
+            .add(ProgressBar::no_length().with_style(style).with_prefix(printable(&prefix)));
         Self {
             bar,
             since: Instant::now(),

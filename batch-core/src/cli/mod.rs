@@ -9,6 +9,7 @@ mod run;
 mod serve;
 mod signals;
 mod tables;
+mod worker;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use batch_store::{Access, RedbStore};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
@@ -66,11 +67,29 @@ impl Cli<'_> {
     fn operator(&self, access: Access) -> Result<Operator> {
         let given = self.matches.get_one::<PathBuf>("store");
         let path = given.cloned().map_or_else(|| self.default_store(), Ok)?;
-        let mut operator =
-            Operator::with_store(Arc::new(RedbStore::open(&path, access)?), self.jobs)?;
+        let (mut operator, spelling) = match path.to_str().filter(|text| text.contains("://")) {
+            #[cfg(feature = "postgres")]
+            Some(url) => {
+                let operator = Operator::connect(&crate::Secret::url(url), self.jobs)?;
+                let spelling = if crate::secret::password_in(url).is_some() {
+                    operator.location()
+                } else {
+                    url.into()
+                };
+                (operator, spelling)
+            }
+            #[cfg(not(feature = "postgres"))]
+            Some(_) => bail!(OperatorError::Invalid(
+                "a store in PostgreSQL needs a build with the feature `postgres`".into()
+            )),
+            None => {
+                let store = Arc::new(RedbStore::open(&path, access)?);
+                (Operator::with_store(store, self.jobs)?, path.display().to_string())
+            }
+        };
         operator.settings.program = match self.matches.value_source("store") {
             Some(ValueSource::CommandLine) => {
-                format!("{} --store {}", self.program, shell_word(&path.to_string_lossy()))
+                format!("{} --store {}", self.program, shell_word(&spelling))
             }
             _ => self.program.into(),
         };
@@ -78,6 +97,13 @@ impl Cli<'_> {
     }
 
     fn default_store(&self) -> Result<PathBuf> {
+        if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            bail!(OperatorError::Invalid(
+                "in Kubernetes the default store would vanish with the pod; set BATCH_STORE to a \
+                 postgres:// URL, or to a file on a persistent volume"
+                    .into()
+            ));
+        }
         let state = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
         let state = state.context(
             "there is no home folder for the store; name one with --store or BATCH_STORE",

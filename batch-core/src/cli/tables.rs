@@ -1,6 +1,6 @@
 //! Runs and jobs as text for people.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use batch_store::{Counts, Status};
 use comfy_table::{CellAlignment, Table, presets};
@@ -12,7 +12,7 @@ use crate::operator::words::{local_time, plain, spent, summary};
 use crate::operator::{
     ExecutionReport, JobReport, ParameterReport, RequestReport, RunReport, StepReport,
 };
-use crate::text::{cut, thousands};
+use crate::text::{cut, list, thousands};
 
 /// A loop with more steps than this is summed up; `--json` still has them all.
 const MOST_KEYS: usize = 20;
@@ -111,16 +111,9 @@ pub fn runs(runs: &[RunReport]) -> String {
 
 pub fn run_summary(run: &RunReport) -> String {
     let last = &run.executions[run.executions.len().saturating_sub(1)..];
-    format!(
-        "{}\nrun {} of {}: {} after {}",
-        steps(&run.steps),
-        run.id,
-        run.job,
-        status(run),
-        spent(last)
-    )
-    .trim_start()
-    .into()
+    format!("{}\nrun {} of {}: {} after {}", steps(run), run.id, run.job, status(run), spent(last))
+        .trim_start()
+        .into()
 }
 
 pub fn run_in_full(run: &RunReport) -> String {
@@ -147,7 +140,7 @@ pub fn run_in_full(run: &RunReport) -> String {
             &[">EXECUTION", "STATUS", "STARTED", ">TIME", "REASON"],
             run.executions.iter().map(execution)
         ),
-        steps(&run.steps)
+        steps(run)
     );
     let details = run.steps.iter().filter_map(|step| match (&step.error, &step.value) {
         (Some(error), _) => Some(format!("{} failed: {error}\n", step.name)),
@@ -167,7 +160,7 @@ pub fn run_in_full(run: &RunReport) -> String {
     text
 }
 
-fn steps(steps: &[StepReport]) -> String {
+fn steps(RunReport { steps, executions, .. }: &RunReport) -> String {
     if steps.is_empty() {
         return String::new();
     }
@@ -187,10 +180,10 @@ fn steps(steps: &[StepReport]) -> String {
         groups[index].push(step);
     }
     let titles = ["STEP", "STATUS", ">READ", ">WRITTEN", ">FILTERED", ">SKIPPED", ">TIME", ""];
-    table(&titles, groups.iter().map(|group| step_row(group)))
+    table(&titles, groups.iter().map(|group| step_row(group, executions)))
 }
 
-fn step_row(group: &[&StepReport]) -> Vec<String> {
+fn step_row(group: &[&StepReport], executions: &[ExecutionReport]) -> Vec<String> {
     let (first, counts) = (group[0], group.iter().map(|step| &step.counts).sum::<Counts>());
     let name = match group.len() {
         1 => first.name.clone(),
@@ -208,6 +201,11 @@ fn step_row(group: &[&StepReport]) -> Vec<String> {
     notes.extend(progress.map(|progress| {
         format!("{:.0}% done", (100.0 * progress.done as f64 / progress.total as f64).floor())
     }));
+    let hosts = group.iter().filter_map(|step| step.executions.last()?.host.as_ref());
+    let workers: BTreeSet<_> = hosts
+        .filter(|&host| executions.iter().all(|own| own.host.as_ref() != Some(host)))
+        .collect();
+    notes.extend((!workers.is_empty()).then(|| format!("on {}", list(workers))));
 
     let mut row = vec![name, first.status.to_string()];
     let cell = |number| if counts.commits > 0 { thousands(number) } else { String::new() };

@@ -9,7 +9,7 @@ use anyhow::Result;
 use batch_store::{Lock, Request, RequestState};
 
 use super::attempt::{Parting, carry_out, crashes, end};
-use super::{Daemon, ticks};
+use super::{Daemon, letters, ticks};
 use crate::operator::STOP;
 use crate::secret::describe;
 use crate::value::fingerprint;
@@ -27,6 +27,8 @@ struct Dispatcher<'a> {
     open: BTreeMap<u64, Open>,
     /// The lowest number that has not been looked for.
     unseen: u64,
+    /// Whether there may be requests or letters that have not been looked for.
+    is_behind: bool,
     clock: ticks::Clock,
     suspect: Option<u64>,
     /// The `STOP` request that this daemon is following.
@@ -44,7 +46,8 @@ struct Open {
 
 pub fn run(daemon: &Arc<Daemon>) {
     let (open, clock) = Default::default();
-    let mut dispatcher = Dispatcher { daemon, open, unseen: 0, clock, suspect: None, stop: None };
+    let mut dispatcher =
+        Dispatcher { daemon, open, unseen: 0, is_behind: true, clock, suspect: None, stop: None };
     thread::scope(|scope| {
         loop {
             match dispatcher.turn(scope) {
@@ -81,14 +84,23 @@ impl<'a> Dispatcher<'a> {
             return if busy.is_empty() { self.finish().map(|()| false) } else { Ok(true) };
         }
         self.clock.queue_due_ticks(&self.daemon.operator)?;
-        let repository = &self.daemon.operator.repository;
+        self.is_behind |= self.daemon.operator.repository.has_news();
+        if self.is_behind {
+            self.is_behind = self.look_for_requests()?;
+        }
+        self.start_what_fits(scope, &busy).map(|()| true)
+    }
+
+    /// Returns whether there may be more.
+    fn look_for_requests(&mut self) -> Result<bool> {
+        let (repository, more) = (&self.daemon.operator.repository, letters::take_up(self.daemon)?);
         for number in repository.open_requests(self.unseen, usize::MAX)? {
             self.open.extend(repository.request(number)?.map(|request| {
                 (number, Open { request, due: Instant::now(), is_elsewhere: false })
             }));
             self.unseen = number + 1;
         }
-        self.start_what_fits(scope, &busy).map(|()| true)
+        Ok(more)
     }
 
     /// Requests for one instance go in order, or one could resume the run of another. A `STOP`

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod dispatch;
+mod letters;
 mod ticks;
 mod web;
 

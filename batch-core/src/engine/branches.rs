@@ -1,12 +1,15 @@
 //! `split!` and `partition!`: each branch is a strand of its own, and all are waited for.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
 use super::error::{find_cause, messages};
-use super::frame::Strand;
+use super::frame::{Position, Strand};
+use super::remote::{Coordinator, Mode, Role};
 use super::{Frame, Halt, Keys, Listeners, StepError};
 use crate::text::list;
 use crate::work::{Ambient, catch, fan_out};
@@ -30,7 +33,8 @@ pub fn filled<T>(slot: Option<T>) -> Result<T> {
 pub fn split(branches: Vec<Branch<'_>>) -> Result<()> {
     let branches: Vec<_> = branches.into_iter().map(|branch| Mutex::new(Some(branch))).collect();
     let run = |index: usize| filled(branches[index].lock().take())?();
-    run_branches(Some(branches.len()), branches.len(), None, &run)
+    let (parent, _) = Frame::for_call();
+    run_branches((&parent, parent.advance()?), Some(branches.len()), branches.len(), None, &run)
 }
 
 pub fn partition<K: Send, T: Send>(
@@ -38,13 +42,63 @@ pub fn partition<K: Send, T: Send>(
     keys: Result<Keys<K>>,
     body: impl Fn(K) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let (texts, slots): (Vec<_>, Vec<_>) =
-        keys?.0.into_iter().map(|(text, key)| (text, Mutex::new((Some(key), None)))).unzip();
-    run_branches(limit, slots.len(), Some(&texts), &|index| {
+    let Keys { plan, texts, keys, copy } = keys?;
+    let (mut parent, _) = Frame::for_call();
+    let position = parent.advance()?;
+    let try_key = |mode, index: usize| {
+        let frame = branch_frame(&Frame { mode, ..parent.clone() }, &position, index);
+        let _ = run_branch(frame, Some(&texts[index]), || body(copy(&keys[index])?).map(drop));
+    };
+    if share_out(&parent, &plan, limit, keys.len(), &try_key)? {
+        parent.mode = Mode::Settled;
+    }
+    let slots: Vec<_> = keys.into_iter().map(|key| Mutex::new((Some(key), None))).collect();
+    run_branches((&parent, position), limit, slots.len(), Some(&texts), &|index| {
         let slot = &mut *slots[index].lock();
         body(filled(slot.0.take())?).map(|value| slot.1 = Some(value))
     })?;
     slots.into_iter().map(|slot| filled(slot.into_inner().1)).collect()
+}
+
+/// Plays this process's role in a partition. Returns whether workers have done its keys.
+fn share_out(
+    parent: &Frame,
+    partition: &str,
+    limit: Option<usize>,
+    count: usize,
+    try_key: &dyn Fn(Mode, usize),
+) -> Result<bool> {
+    let Some(journal) = &parent.run.journal else { return Ok(false) };
+    match (&parent.run.shared.settings.role, &parent.mode) {
+        (Role::Coordinator(launcher), Mode::Live) => {
+            let is_unfinished = |index: &usize| {
+                let unfinished = Arc::new(AtomicBool::new(false));
+                try_key(Mode::Peek(unfinished.clone()), *index);
+                unfinished.load(Relaxed)
+            };
+            let coordinator =
+                Coordinator { frame: parent, journal, launcher: &**launcher, partition, limit };
+            coordinator.settle(|| {
+                let keys = (0..count).filter(is_unfinished).collect();
+                // A halt or a stop would make any key look finished.
+                parent.check_going().map(|()| keys)
+            })?;
+            Ok(true)
+        }
+        (Role::Worker(work), Mode::Peek(_)) if work.dispatch.partition == partition => {
+            work.keys().filter(|index| *index < count).for_each(|index| try_key(Mode::Live, index));
+            work.done.store(true, Relaxed);
+            Err(parent.halt_unfinished())
+        }
+        _ => Ok(false),
+    }
+}
+
+fn branch_frame(parent: &Frame, position: &Position, index: usize) -> Frame {
+    let mut origin = position.clone();
+    origin.place.push(index as u32);
+    let strand = Arc::new(Mutex::new(Strand { origin, ..Strand::default() }));
+    Frame { strand, handler: 0, ..parent.clone() }
 }
 
 /// How the branches of one fan-out ended.
@@ -55,19 +109,15 @@ struct Ends {
 }
 
 fn run_branches(
+    (parent, position): (&Frame, Position),
     limit: Option<usize>,
     count: usize,
     keys: Option<&[String]>,
     body: &(dyn Fn(usize) -> Result<()> + Sync),
 ) -> Result<()> {
-    let (parent, _) = Frame::for_call();
-    let position = parent.advance()?;
     let ends = Mutex::new(Ends::default());
     let task = |index: usize| {
-        let mut origin = position.clone();
-        origin.place.push(index as u32);
-        let strand = Arc::new(Mutex::new(Strand { origin, ..Strand::default() }));
-        let frame = Frame { strand, handler: 0, ..parent.clone() };
+        let frame = branch_frame(parent, &position, index);
         let (result, halt) = run_branch(frame, keys.map(|keys| &*keys[index]), || body(index));
         let mut ends = ends.lock();
         match (halt, result) {
@@ -80,7 +130,7 @@ fn run_branches(
     let limit = limit.unwrap_or(shared.settings.threads().max(DEFAULT_LIMIT));
     // A step's end waits for the next commit on its thread; an idle thread has none coming.
     fan_out(&shared.branch_threads, limit, count, &task, &|| drop(parent.run.commit()));
-    join(&parent, ends.into_inner(), count, keys)
+    join(parent, ends.into_inner(), count, keys)
 }
 
 fn run_branch(

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use batch_store::{Edit, Instance, Owner, Repository, Status, Step, Time};
+use batch_store::{Edit, Instance, Owner, Repository, ShareEnd, Status, Step, Time};
 use parking_lot::Mutex;
 use tracing::Level;
 
 use super::inputs::as_file_time;
 use super::journal::Journal;
+use super::remote::{Mode, Role};
 use super::run::Shared;
 use super::{Frame, Halt, Resumption, Run, Settings};
 use crate::graph::Graph;
@@ -22,6 +24,8 @@ use crate::work::{Ambient, Clock, catch};
 
 /// How often to look for an operator's stop and to save progress.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// There may be a thousand of them.
+const WORKER_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Execution {
     pub run: Arc<Run>,
@@ -33,7 +37,7 @@ pub(crate) struct Execution {
 impl Execution {
     /// `instance` is already recorded as started, with this execution as its last.
     pub fn new(
-        (owner, instance): (Owner, Instance),
+        (owner, instance): (Arc<Owner>, Instance),
         resumption: Resumption,
         graph: &Graph,
         (settings, repository, clock): (Settings, Repository, Clock),
@@ -41,12 +45,17 @@ impl Execution {
         let span =
             tracing::span!(parent: None, Level::ERROR, "job", run = instance.id, job = graph.name);
         let ambient = Ambient { span, ..Ambient::new(clock) };
+        let mut pauses = pauses(&instance, &resumption.steps);
+        // Workers have been writing all along.
+        pauses.truncate(pauses.len().saturating_sub(resumption.attaches.into()));
         let journal = Journal {
             owner,
+            repository: repository.clone(),
+            remote: Mutex::default(),
             instance: instance.clone(),
             execution: instance.executions.len(),
             graph: graph.steps().into_iter().map(|(path, _)| path).collect(),
-            pauses: pauses(&instance, &resumption.steps),
+            pauses,
             unvisited: Mutex::new(
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),
@@ -73,26 +82,55 @@ impl Execution {
         mut self,
         body: impl FnOnce() -> Result<T>,
     ) -> batch_store::Result<(Instance, Option<T>)> {
-        let listeners = self.run.shared.settings.listeners.clone();
-        let frame = Frame { run: self.run.clone(), listeners, ..Frame::default() };
-        let _entered = frame.enter(self.ambient.clone());
-        let result = thread::scope(|scope| {
-            let (_running, ended) = mpsc::channel::<()>();
-            let this = &self;
-            let watch = move || {
-                while ended.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    this.watch();
-                }
-            };
-            self.ambient.spawn(scope, "batch-watch", watch)?;
-            catch(body)
-        });
+        let (frame, result) = self.watched(Mode::Live, WATCH_INTERVAL, body);
         let recorded = self.record_end(&frame, &result);
         // Handles and leftover work may keep the run in memory, but must not keep it alive.
         self.run.journal.iter().for_each(|journal| journal.owner.release());
         recorded?;
         let value = result.ok().filter(|_| self.instance.status == Status::Completed);
         Ok((self.instance, value))
+    }
+
+    /// Runs `body` as a worker, and says how that has ended, unless it was interrupted.
+    pub fn work(self, body: impl FnOnce() -> Result<()>) -> batch_store::Result<Option<ShareEnd>> {
+        let (_, result) = self.watched(Mode::Peek(Arc::default()), WORKER_WATCH_INTERVAL, body);
+        let is_done =
+            matches!(&self.run.shared.settings.role, Role::Worker(work) if work.done.load(Relaxed));
+        Ok(match self.run.halt.get().cloned() {
+            Some(Halt::Store(error)) => return Err(error),
+            Some(Halt::Refused(why)) => Some(ShareEnd::Refused(why)),
+            Some(Halt::Failed(why)) => Some(ShareEnd::Failed(why)),
+            _ if self.run.stop_request.get().is_some() => None,
+            _ if is_done => Some(ShareEnd::Done),
+            _ => {
+                let cause = result.err().map_or("it ended".into(), |error| describe(&error));
+                Some(ShareEnd::Failed(format!(
+                    "the job's body did not come to the partition: {cause}"
+                )))
+            }
+        })
+    }
+
+    fn watched<T>(
+        &self,
+        mode: Mode,
+        interval: Duration,
+        body: impl FnOnce() -> Result<T>,
+    ) -> (Frame, Result<T>) {
+        let listeners = self.run.shared.settings.listeners.clone();
+        let frame = Frame { run: self.run.clone(), listeners, mode, ..Frame::default() };
+        let _entered = frame.enter(self.ambient.clone());
+        let result = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            let watch = move || {
+                while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                    self.watch();
+                }
+            };
+            self.ambient.spawn(scope, "batch-watch", watch)?;
+            catch(body)
+        });
+        (frame, result)
     }
 
     fn watch(&self) {

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use batch_store::{Counts, Status, Step};
+use batch_store::{Counts, Edit, Kind, Status, Step};
 use parking_lot::Mutex;
 
 use super::branches::PartitionHooks;
 use super::error::{find_cause, messages};
+use super::remote::Mode;
 use super::{Halt, Listeners, Outcome, Run, StepError, StepRun};
 use crate::graph::Scope;
 use crate::work::{Ambient, Clock, Entered};
@@ -20,6 +21,7 @@ pub(crate) struct Frame {
     pub(super) listeners: Listeners,
     pub(super) partition: Option<Arc<PartitionHooks>>,
     pub(super) in_job: bool,
+    pub(super) mode: Mode,
     /// The number of the innermost error handler around this place; zero outside any.
     pub(super) handler: u32,
 }
@@ -109,11 +111,16 @@ impl Frame {
         self.strand.lock().halt.get_or_insert(halt).to_error()
     }
 
+    /// Fails if the job may not go on.
+    pub(super) fn check_going(&self) -> Result<()> {
+        self.halted()
+            .or_else(|| self.run.stop_request.get().cloned())
+            .map_or(Ok(()), |halt| Err(self.halt(halt)))
+    }
+
     /// Takes the next place on this strand, unless the job may not go on.
     pub(super) fn advance(&self) -> Result<Position> {
-        if let Some(halt) = self.halted().or_else(|| self.run.stop_request.get().cloned()) {
-            return Err(self.halt(halt));
-        }
+        self.check_going()?;
         let strand = &mut *self.strand.lock();
         // To go on outside a failure's handlers is to have dealt with it.
         let settled = strand.open.extract_if(.., |failure| failure.handlers_before >= self.handler);
@@ -124,6 +131,24 @@ impl Frame {
         // The failures of one fan-out run again together, so the first stands for all.
         let open = strand.open.iter().filter_map(|failure| failure.causes.first());
         Ok(Position { place, handles: strand.origin.handles.iter().chain(open).cloned().collect() })
+    }
+
+    /// The record of a loop or a `stop!` under any of `paths`. A peek ends here if there is none.
+    pub(super) fn recall(&self, paths: &[String], kind: Kind) -> Result<Option<Step>> {
+        let Some(journal) = &self.run.journal else { return Ok(None) };
+        if !self.is_peeking() {
+            return Ok(paths.iter().find_map(|path| journal.take(path, kind)));
+        }
+        paths
+            .iter()
+            .find_map(|path| journal.peek(path, kind))
+            .map(Some)
+            .ok_or_else(|| self.halt_unfinished())
+    }
+
+    /// Has the next commit save such a record.
+    pub(super) fn note(&self, record: &Step) {
+        self.run.stage((!self.is_peeking()).then_some(Edit::Step(record)));
     }
 
     /// Notes a failure that the body is about to see, and gives it its stored form.

@@ -1,10 +1,11 @@
 use std::any::Any;
 
 use anyhow::Result;
-use batch_store::{Edit, Kind, Status, Step};
+use batch_store::{Kind, Status, Step};
 use serde::{Deserialize, Serialize};
 
 use super::frame::Position;
+use super::remote::Mode;
 use super::{Frame, Halt, Listeners};
 use crate::secret::mask;
 use crate::value::{self, Storable};
@@ -59,7 +60,13 @@ pub fn job<T: Storable + 'static>(
     frame.listeners = frame.listeners.and(listeners);
     let _entered = frame.enter(ambient);
 
-    frame.insist(frame.listeners.tell(|listener| listener.before_job(name)))?;
+    // Those who hear of it are in the process that runs its steps.
+    let listeners = if matches!(frame.mode, Mode::Live) {
+        frame.listeners.clone()
+    } else {
+        Listeners::default()
+    };
+    frame.insist(listeners.tell(|listener| listener.before_job(name)))?;
     let result = match &frame.run.journal {
         None => body(),
         Some(journal) => catch(body).and_then(|value| {
@@ -72,7 +79,7 @@ pub fn job<T: Storable + 'static>(
     };
     let result = frame.conclude(result);
     let outcome = frame.outcome(&result);
-    let told = frame.listeners.tell(|listener| listener.after_job(name, &outcome));
+    let told = listeners.tell(|listener| listener.after_job(name, &outcome));
     result.and_then(|value| frame.insist(told).map(|()| value))
 }
 
@@ -81,16 +88,9 @@ pub fn stop(identity: &str, reason: &str) -> Result<()> {
     let (frame, _) = Frame::for_call();
     let Position { place, handles } = frame.advance()?;
     let path = frame.scope.path_of(&format!("stop!({identity})"));
-    let earlier = frame.run.journal.as_ref().and_then(|journal| journal.take(&path, Kind::Stop));
+    let earlier = frame.recall(std::slice::from_ref(&path), Kind::Stop)?;
     let status = earlier.map_or(Status::Stopped, |record| record.status);
-    frame.run.stage([Edit::Step(&Step {
-        path,
-        kind: Kind::Stop,
-        place,
-        handles,
-        status,
-        ..Step::default()
-    })]);
+    frame.note(&Step { path, kind: Kind::Stop, place, handles, status, ..Step::default() });
     match status {
         Status::Completed => Ok(()),
         _ => Err(frame.halt(Halt::Stopped { reason: mask(reason).into(), held: true })),

@@ -1,9 +1,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
-use batch_store::{Instance, Kind, Owner, Step, Time, Value};
+use batch_store::{Instance, Kind, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -13,7 +13,8 @@ use crate::graph::blank_keys;
 
 /// The recorded side of a run.
 pub(super) struct Journal {
-    pub owner: Owner,
+    pub owner: Arc<Owner>,
+    pub repository: Repository,
     /// As it was when this execution began.
     pub instance: Instance,
     /// The number of this execution, from 1.
@@ -23,6 +24,8 @@ pub(super) struct Journal {
     /// Records of earlier executions that the body has not come to yet.
     pub unvisited: Mutex<HashMap<String, Step>>,
     pub visited: Mutex<HashSet<u128>>,
+    /// The steps that the workers of each dispatch were last seen running.
+    pub remote: Mutex<HashMap<String, Vec<Step>>>,
     pub inputs: Inputs,
     /// The times between this instance's executions.
     pub pauses: Vec<Range<Time>>,
@@ -42,6 +45,31 @@ impl Journal {
             "the step {path} was called twice; put each call under a label of its own"
         );
         Ok(self.take(path, Kind::Step))
+    }
+
+    /// As [`take`](Self::take), but leaves the record there.
+    pub fn peek(&self, path: &str, kind: Kind) -> Option<Step> {
+        self.unvisited.lock().get(path).filter(|record| record.kind == kind).cloned()
+    }
+
+    /// Takes in what workers have recorded.
+    pub fn reload(&self) -> Result<()> {
+        for step in self.repository.steps_with_files(self.owner.id())? {
+            if !self.visited.lock().contains(&xxh3_128(step.path.as_bytes())) {
+                if step.is_remote() {
+                    step.files.values().for_each(|file| self.inputs.note(&step.path, file));
+                }
+                self.unvisited.lock().insert(step.path.clone(), step);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn watch_remote(&self, dispatch: &str) -> Result<()> {
+        let mut steps = self.repository.steps(self.owner.id())?;
+        steps.retain(|step| step.is_remote() && step.status.is_running());
+        self.remote.lock().insert(dispatch.into(), steps);
+        Ok(())
     }
 
     pub fn take(&self, path: &str, kind: Kind) -> Option<Step> {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
-use batch_store::{Edit, Kind, Status, Step};
+use batch_store::{Kind, Status, Step};
 use serde::Serialize;
 use serde_json::Value as Json;
 
@@ -16,13 +16,21 @@ use crate::value::{self, Storable, fingerprint};
 use crate::work::Entered;
 
 /// The keys to run, each with its text for step paths.
-pub struct Keys<K>(pub(super) Vec<(String, K)>);
+pub struct Keys<K> {
+    /// The path of the record that has them.
+    pub(super) plan: String,
+    pub(super) texts: Vec<String>,
+    pub(super) keys: Vec<K>,
+    /// For a body that is replayed more than once.
+    pub(super) copy: fn(&K) -> Result<K>,
+}
 
 impl<K> Keys<K> {
     /// Enters each key's scope in turn.
     pub fn each(self) -> impl Iterator<Item = (Entered, K)> {
-        self.0
+        self.texts
             .into_iter()
+            .zip(self.keys)
             .map(|(text, key)| (nest(|frame| frame.scope = frame.scope.with_key(&text)), key))
     }
 }
@@ -75,8 +83,7 @@ pub struct OwnedKeys;
 
 impl OwnedKeys {
     pub fn plan<K: Key>(self, steps: &[&str], keys: impl Iterator<Item = K>) -> Result<Keys<K>> {
-        let (texts, keys) = plan(steps, keys.collect())?;
-        Ok(Keys(texts.into_iter().zip(keys).collect()))
+        plan(steps, keys.collect())
     }
 }
 
@@ -93,7 +100,8 @@ impl BorrowedKeys {
         T::Owned: Storable + 'a,
     {
         let mut keys: Vec<&T> = keys.collect();
-        let (texts, stored) = plan(steps, keys.iter().map(|&key| key.to_owned()).collect())?;
+        let Keys { plan, texts, keys: stored, .. } =
+            plan(steps, keys.iter().map(|&key| key.to_owned()).collect())?;
         if fingerprint(&stored.iter().map(Borrow::borrow).collect::<Vec<&T>>())
             != fingerprint(&keys)
         {
@@ -101,7 +109,7 @@ impl BorrowedKeys {
             // keys. This leaks only when a restart finds that the keys have changed.
             keys = stored.leak().iter().map(Borrow::borrow).collect();
         }
-        Ok(Keys(texts.into_iter().zip(keys).collect()))
+        Ok(Keys { plan, texts, keys, copy: |key| Ok(*key) })
     }
 }
 
@@ -119,24 +127,28 @@ impl TwiceBorrowedKeys {
         T::Owned: Storable + 'b,
     {
         let given: Vec<&&T> = keys.collect();
-        let Keys(planned) = BorrowedKeys.plan(steps, given.iter().map(|&&key| key))?;
-        let lend = |(index, (text, key)): (usize, (String, &'b T))| {
+        let Keys { plan, texts, keys, .. } =
+            BorrowedKeys.plan(steps, given.iter().map(|&&key| key))?;
+        let lend = |(index, key): (usize, &'b T)| {
             let same = given.get(index).copied().filter(|&&given| std::ptr::eq(given, key));
-            (text, same.unwrap_or_else(|| Box::leak(Box::new(key))))
+            same.unwrap_or_else(|| Box::leak(Box::new(key)))
         };
-        Ok(Keys(planned.into_iter().enumerate().map(lend).collect()))
+        Ok(Keys {
+            plan,
+            texts,
+            keys: keys.into_iter().enumerate().map(lend).collect(),
+            copy: |key| Ok(*key),
+        })
     }
 }
 
 /// A loop goes by the name of any of its `steps`, so that a new build may add or remove some.
-fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<(Vec<String>, Vec<K>)> {
+fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
     let (frame, _) = Frame::for_call();
     let position = frame.advance()?;
     let paths: Vec<String> =
         steps.iter().map(|step| frame.scope.path_of(&format!("for({step})"))).collect();
-    let journal = frame.run.journal.as_ref();
-    let earlier = paths.iter().find_map(|path| journal?.take(path, Kind::Plan));
-    let mut record = match earlier {
+    let mut record = match frame.recall(&paths, Kind::Plan)? {
         Some(record) => record,
         None => Step {
             path: paths.into_iter().next().unwrap_or_default(),
@@ -147,14 +159,15 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<(Vec<String>, Vec<
         },
     };
     if position.mark(&mut record) {
-        frame.run.stage([Edit::Step(&record)]);
+        frame.note(&record);
     }
     let stored = record.value.unwrap_or_default();
     let keys = value::decode(&stored).map_err(|error| {
         let cause = format!("the stored keys of a loop no longer fit their type ({error})");
         frame.run.refuse(&Refusal::new(cause), &record.path)
     })?;
-    Ok((distinct_texts(&value::to_json(&stored)), keys))
+    let texts = distinct_texts(&value::to_json(&stored));
+    Ok(Keys { plan: record.path, texts, keys, copy: |key| value::decode(&value::encode(key)?) })
 }
 
 /// Equal keys run once each, as in any loop; later ones get their position added.

@@ -18,6 +18,7 @@ mod journal;
 mod keys;
 mod listener;
 mod order;
+pub(crate) mod remote;
 mod restart;
 mod retry;
 mod run;

@@ -16,6 +16,8 @@ use crate::text::{count, shell_word};
 pub(crate) struct Resumption {
     pub(super) steps: Vec<Step>,
     pub(super) inputs: Inputs,
+    /// Whether workers of the last execution are still at it.
+    pub(super) attaches: bool,
     forgotten: Vec<Step>,
     /// Indexes into `steps`.
     changed: Vec<usize>,
@@ -28,10 +30,14 @@ impl Resumption {
         steps: Vec<Step>,
         graph: &Graph,
         settings: &Settings,
-        confirmed: bool,
+        (confirmed, attaches): (bool, bool),
     ) -> Result<Self, String> {
         let id = instance.id;
-        let reopened = failures_to_retry(instance, &steps);
+        let mut reopened = failures_to_retry(instance, &steps);
+        // A worker may be reacting to its failure right now.
+        for step in steps.iter().filter(|step| attaches && step.is_remote()) {
+            reopened.remove(&step.path);
+        }
         let (forgotten, mut steps): (Vec<_>, Vec<_>) = steps
             .into_iter()
             .partition(|step| step.handles.iter().any(|failed| reopened.contains(failed)));
@@ -47,7 +53,7 @@ impl Resumption {
         }
 
         let known: HashMap<_, _> = graph.steps().into_iter().collect();
-        let (inputs, mut changed) = (Inputs::default(), Vec::new());
+        let mut changed = Vec::new();
         for (index, step) in steps.iter_mut().enumerate() {
             let info = known.get(&blank_keys(&step.path));
             if step.kind == Kind::Step && info.is_none() {
@@ -74,17 +80,23 @@ impl Resumption {
             if reopen || release || accept_inputs {
                 changed.push(index);
             }
-            if info.is_some_and(|info| !info.options.always_run) {
+        }
+        let until = last_signs_of_life(instance, &steps).pop().unwrap_or_default();
+        let planned = Self { attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
+        let verified = planned.inputs.verify_all(&*settings.disk, until);
+        verified.map(|()| planned).map_err(|(refusal, step)| settings.explain(&refusal, id, &step))
+    }
+
+    /// With nothing to forget, reopen or check.
+    pub fn as_recorded(steps: Vec<Step>, graph: &Graph) -> Self {
+        let (known, inputs): (HashMap<_, _>, _) =
+            (graph.steps().into_iter().collect(), Inputs::default());
+        for step in &steps {
+            if known.get(&blank_keys(&step.path)).is_some_and(|info| !info.options.always_run) {
                 step.files.values().for_each(|file| inputs.note(&step.path, file));
             }
         }
-        inputs
-            .verify_all(
-                &*settings.disk,
-                last_signs_of_life(instance, &steps).pop().unwrap_or_default(),
-            )
-            .map_err(|(refusal, step)| settings.explain(&refusal, id, &step))?;
-        Ok(Self { steps, inputs, forgotten, changed })
+        Self { steps, inputs, ..Self::default() }
     }
 
     /// Records the plan together with the start of the execution.

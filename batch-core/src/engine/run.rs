@@ -8,6 +8,7 @@ use batch_store::{Edit, Step, Tuning, Value};
 use parking_lot::Mutex;
 
 use super::journal::Journal;
+use super::remote::Role;
 use super::{Halt, Listeners, Refusal, StepRun};
 use crate::disk::{Disk, RealDisk};
 use crate::text::shell_word;
@@ -22,6 +23,7 @@ pub(crate) struct Settings {
     pub tuning: Tuning,
     pub until: Option<String>,
     pub force: bool,
+    pub role: Role,
     /// The start of the commands that messages suggest, such as `demo --store runs.redb`.
     pub program: String,
     pub disk: Arc<dyn Disk>,
@@ -37,6 +39,7 @@ impl Default for Settings {
             tuning: Tuning::default(),
             until: None,
             force: false,
+            role: Role::Alone,
             program: String::new(),
             disk: Arc::new(RealDisk),
             checkpoint_interval: Duration::from_millis(100),
@@ -103,7 +106,10 @@ impl Run {
 
     /// The steps that are running now.
     pub fn active_steps(&self) -> Vec<Step> {
-        self.active.lock().iter().map(|step| step.live_record()).collect()
+        let remote = self.journal.iter().flat_map(|journal| {
+            journal.remote.lock().values().flatten().cloned().collect::<Vec<_>>()
+        });
+        self.active.lock().iter().map(|step| step.live_record()).chain(remote).collect()
     }
 
     /// Lets no further step start, on any thread.

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
-use batch_store::{Edit, Status, Step, StepExecution, Value};
+use batch_store::{Edit, Kind, Status, Step, StepExecution, Value};
 use tracing::Level;
 
 use super::error::{find_cause, messages};
+use super::journal::Journal;
+use super::remote::{Mode, Role};
 use super::setback::rewinding;
 use super::{Arguments, Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries};
 use crate::graph::{StepInfo, matches_step};
@@ -47,6 +49,10 @@ pub fn step<T: Storable>(
     })
 }
 
+fn is_finished(record: &Step) -> bool {
+    record.status == Status::Completed || (record.status == Status::Failed && !record.reopened)
+}
+
 type Body<'a> = &'a mut dyn FnMut() -> Result<Value>;
 
 struct Call {
@@ -66,31 +72,28 @@ impl Call {
         let Some(journal) = &frame.run.journal else {
             return self.execute(Step { path: path.clone(), ..Step::default() }, body);
         };
+        if frame.is_peeking() {
+            return self.peek(journal, arguments);
+        }
         let mut record = frame
             .insist(journal.visit(path))?
             .unwrap_or_else(|| Step { path: path.clone(), ..Step::default() });
-        let always_run = self.info.options.always_run;
-        let finished = record.status == Status::Completed
-            || (record.status == Status::Failed && !record.reopened);
+        let always_run = self.info.options.always_run && matches!(frame.mode, Mode::Live);
+        let finished = is_finished(&record);
         let settings = &frame.run.shared.settings;
         if finished && always_run {
             self.check_start_limit(&record)?;
             frame.run.stage([Edit::Forget(path)]);
             record = Step { path: record.path, executions: record.executions, ..Step::default() };
-        } else if record.arguments.is_some_and(|first| Some(first) != arguments) && !settings.force
-        {
-            let cause = format!("the step {path} has other arguments than when it first ran");
-            return Err(frame.run.refuse(&Refusal::forceable(cause), path));
+        } else {
+            self.check_arguments(&record, arguments)?;
         }
         let moved = position.mark(&mut record)
             | (std::mem::replace(&mut record.arguments, arguments) != arguments);
 
         let value = if finished && !always_run {
             frame.run.stage(moved.then_some(Edit::Step(&record)));
-            match record.status {
-                Status::Completed => record.value.unwrap_or_default(),
-                _ => return Err(self.stored_failure(&record)),
-            }
+            self.replay(record)?
         } else {
             self.check_start_limit(&record)?;
             self.execute(record, body)?
@@ -102,6 +105,42 @@ impl Call {
             });
         }
         Ok(value)
+    }
+
+    fn peek(&self, journal: &Journal, arguments: Option<u64>) -> Result<Value> {
+        // A coordinator has such a step run anew in each execution.
+        let must_be_new = self.info.options.always_run
+            && matches!(self.frame.run.shared.settings.role, Role::Coordinator(_));
+        let is_new = |record: &Step| {
+            record.executions.last().is_some_and(|last| last.execution == journal.execution)
+        };
+        match journal
+            .peek(&self.path, Kind::Step)
+            .filter(|record| is_finished(record) && (!must_be_new || is_new(record)))
+        {
+            Some(record) => {
+                self.check_arguments(&record, arguments).and_then(|()| self.replay(record))
+            }
+            None => Err(self.frame.halt_unfinished()),
+        }
+    }
+
+    fn replay(&self, record: Step) -> Result<Value> {
+        match record.status {
+            Status::Completed => Ok(record.value.unwrap_or_default()),
+            _ => Err(self.stored_failure(&record)),
+        }
+    }
+
+    fn check_arguments(&self, record: &Step, arguments: Option<u64>) -> Result<()> {
+        let (run, path) = (&self.frame.run, &self.path);
+        if record.arguments.is_some_and(|first| Some(first) != arguments)
+            && !run.shared.settings.force
+        {
+            let cause = format!("the step {path} has other arguments than when it first ran");
+            return Err(run.refuse(&Refusal::forceable(cause), path));
+        }
+        Ok(())
     }
 
     fn check_start_limit(&self, record: &Step) -> Result<()> {
@@ -179,6 +218,10 @@ impl Call {
             execution,
             started: now,
             updated: now,
+            host: match &self.frame.run.shared.settings.role {
+                Role::Worker(work) => Some(work.host.clone()),
+                _ => None,
+            },
             ..StepExecution::default()
         });
         (record.status, record.reopened) = (Status::Started, false);

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use batch_store::{Counts, Edit, Progress, Reject, Slot, Step, StepFile, Time};
+use batch_store::{Counts, Edit, Progress, Reject, Repository, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +118,20 @@ impl StepRun {
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn instance(&self) -> Option<&batch_store::Instance> {
         self.run.journal.as_ref().map(|journal| &journal.instance)
+    }
+
+    /// The store, if it is one whose owners may lose their locks and live on.
+    pub fn shared_store(&self) -> Option<&Repository> {
+        self.run
+            .journal
+            .as_ref()
+            .map(|journal| &journal.repository)
+            .filter(|store| store.is_shared())
+    }
+
+    /// The number of this attempt at the step, from 1.
+    pub fn attempt(&self) -> usize {
+        self.record.lock().executions.len()
     }
 
     /// Whether this is the first thing of its `kind` in this attempt.

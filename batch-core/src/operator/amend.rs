@@ -157,6 +157,11 @@ impl Operator {
 
     fn amend(&self, id: u64) -> Result<Amendment> {
         let (owner, instance) = self.take(id)?;
+        if self.has_live_workers(id)? {
+            let stop = self.settings.command(format_args!("stop {id}"));
+            let message = format!("workers of run {id} are still running; {stop} stops them");
+            return Err(OperatorError::AlreadyRunning { id, message });
+        }
         let (description, forgotten, changed, given_up) = Default::default();
         Ok(Amendment {
             operator: self.clone(),
@@ -177,6 +182,7 @@ fn paths(records: &[Step]) -> String {
 impl Amendment {
     /// Makes the change, and records it with the run.
     pub fn apply(mut self) -> Result<()> {
+        self.operator.withdraw_workers(&self.owner, |_| false)?;
         self.instance
             .interventions
             .push(Intervention { at: self.operator.clock.now().into(), action: self.description });

@@ -1,12 +1,15 @@
 //! Starting and resuming: which instance a request means, and whether it may run.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use batch_store::{Flags, Instance, Latest, Owner, Status, Tuning, Value};
 
-use super::{Operator, OperatorError, Result, RunHandle};
+use super::{Launcher, Operator, OperatorError, Result, RunHandle};
+use crate::engine::remote::Role;
 use crate::engine::{Execution, Resumption, Settings};
 use crate::job::{Launch, Resolved, check_secrets};
+use crate::launcher::sameness;
 use crate::secret::describe;
 use crate::value::random_id;
 use crate::work::catch;
@@ -61,6 +64,25 @@ impl RunOptions {
     pub fn skip_limit(mut self, records: u64) -> Self {
         self.flags.tuning.skip_limit = Some(records);
         self
+    }
+
+    /// Sends each `partition!` to workers on a cluster. The store must be in PostgreSQL.
+    pub fn launcher(mut self, launcher: Launcher) -> Self {
+        self.flags.launcher = Some(launcher.0);
+        self
+    }
+
+    /// With whatever they leave open as it was in the `last` execution.
+    fn after(&self, last: &batch_store::Execution) -> Self {
+        let (mut options, Tuning { chunk_size, threads, skip_limit }) =
+            (self.clone(), self.flags.tuning);
+        options.flags.tuning = Tuning {
+            chunk_size: chunk_size.or(last.tuning.chunk_size),
+            threads: threads.or(last.tuning.threads),
+            skip_limit: skip_limit.or(last.tuning.skip_limit),
+        };
+        options.flags.launcher = options.flags.launcher.or_else(|| last.launcher.clone());
+        options
     }
 }
 
@@ -120,6 +142,7 @@ impl Operator {
     }
 
     pub(super) fn check_options(&self, job: &JobDefinition, options: &RunOptions) -> Result<()> {
+        options.flags.launcher.iter().try_for_each(|launcher| self.check_launcher(launcher))?;
         let mut until = options.flags.until.iter();
         until.try_for_each(|step| job.graph.check_step(step)).map_err(OperatorError::Invalid)
     }
@@ -141,10 +164,8 @@ impl Operator {
         params: &Resolved,
         options: &RunOptions,
     ) -> Result<Execution> {
-        let (settings, repeatable) = (
-            self.settings_for(job, options, Tuning::default())?,
-            job.repeatable || params.anonymous,
-        );
+        let (settings, repeatable) =
+            (self.settings_for(job, params, options)?, job.repeatable || params.anonymous);
         loop {
             if let Some(id) =
                 options.request.map(|number| self.repository.run_of(number)).transpose()?.flatten()
@@ -182,7 +203,12 @@ impl Operator {
                     instance.job,
                     self.repository.location()
                 );
-                return Ok(self.execution(job, (owner, instance), Resumption::default(), settings));
+                return Ok(self.execution(
+                    job,
+                    (owner.into(), instance),
+                    Resumption::default(),
+                    settings,
+                ));
             }
         }
     }
@@ -216,21 +242,21 @@ impl Operator {
                 message: format!("run {id} is stopped ({reason}); {resume} lets it go on"),
             });
         }
-        let settings = self.settings_for(
-            job,
-            options,
-            if confirmed || (last.request.is_some() && last.request == options.request) {
-                last.tuning
-            } else {
-                Tuning::default()
-            },
-        )?;
+        let goes_on = confirmed || (last.request.is_some() && last.request == options.request);
+        let options = &if goes_on { options.after(&last) } else { options.clone() };
+        let settings = self.settings_for(job, params, options)?;
+        let may_attach = options.flags.launcher.is_some()
+            && options.flags.launcher == last.launcher
+            && !settings.force;
+        let attaches = self.withdraw_workers(&owner, |dispatch| {
+            may_attach && sameness::build().is_ok_and(|build| build == dispatch.build)
+        })?;
         let resumption = Resumption::plan(
             &instance,
             self.repository.steps_with_files(id)?,
             job.graph,
             &settings,
-            confirmed,
+            (confirmed, attaches),
         )
         .map_err(|why| OperatorError::Refused {
             id,
@@ -244,13 +270,13 @@ impl Operator {
             instance.job,
             self.repository.location()
         );
-        Ok(self.execution(job, (owner, instance), resumption, settings))
+        Ok(self.execution(job, (owner.into(), instance), resumption, settings))
     }
 
-    fn execution(
+    pub(super) fn execution(
         &self,
         job: &JobDefinition,
-        owned: (Owner, Instance),
+        owned: (Arc<Owner>, Instance),
         resumption: Resumption,
         settings: Settings,
     ) -> Execution {
@@ -277,6 +303,7 @@ impl Operator {
             tuning: settings.tuning,
             host: Some(crate::engine::host_name()),
             request: options.request,
+            launcher: options.flags.launcher.clone(),
             ..Default::default()
         });
     }
@@ -284,22 +311,14 @@ impl Operator {
     fn settings_for(
         &self,
         job: &JobDefinition,
+        params: &Resolved,
         options: &RunOptions,
-        earlier: Tuning,
     ) -> Result<Settings> {
         self.check_options(job, options)?;
-        let Tuning { chunk_size, threads, skip_limit } = options.flags.tuning;
-        let tuning = Tuning {
-            chunk_size: chunk_size.or(earlier.chunk_size),
-            threads: threads.or(earlier.threads),
-            skip_limit: skip_limit.or(earlier.skip_limit),
-        };
-        Ok(Settings {
-            tuning,
-            until: options.flags.until.clone(),
-            force: options.flags.force,
-            ..self.settings.clone()
-        })
+        let Flags { tuning, until, force, launcher, .. } = options.flags.clone();
+        let role =
+            launcher.map_or(Ok(Role::Alone), |launcher| self.coordinator(job, params, launcher))?;
+        Ok(Settings { tuning, until, force, role, ..self.settings.clone() })
     }
 }
 

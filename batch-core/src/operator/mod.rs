@@ -23,6 +23,7 @@
 //! ```
 
 mod amend;
+mod cluster;
 mod error;
 mod handle;
 mod history;
@@ -40,6 +41,7 @@ pub use batch_store::RequestState;
 use batch_store::{Access, Instance, Owner, RedbStore, Repository, Status, Store};
 
 pub use self::amend::{Amendment, Redo};
+pub use self::cluster::Launcher;
 pub use self::error::OperatorError;
 pub use self::handle::RunHandle;
 pub use self::history::{Retention, RunQuery};
@@ -50,11 +52,11 @@ pub(crate) use self::report::timestamp;
 pub use self::report::{ExecutionReport, InterventionReport, RejectReport, RunReport, StepReport};
 pub use self::requests::RequestReport;
 pub(crate) use self::requests::STOP;
-use crate::JobDefinition;
 use crate::engine::Settings;
 pub use crate::job::{Missed, Schedule};
 use crate::text::quoted;
 use crate::work::Clock;
+use crate::{JobDefinition, Secret};
 
 type Result<T> = std::result::Result<T, OperatorError>;
 
@@ -65,12 +67,21 @@ pub struct Operator {
     pub(crate) repository: Repository,
     pub(crate) settings: Settings,
     pub(crate) clock: Clock,
+    /// For workers.
+    store_url: Option<Secret>,
 }
 
 impl Operator {
     /// Uses the store in the file at `path`, creating it if need be.
     pub fn open(path: impl AsRef<Path>, jobs: &[JobDefinition]) -> Result<Self> {
         Self::with_store(Arc::new(RedbStore::open(path.as_ref(), Access::Write)?), jobs)
+    }
+
+    /// Uses the store in the PostgreSQL database at `url`, creating its tables if need be.
+    #[cfg(feature = "postgres")]
+    pub fn connect(url: &Secret, jobs: &[JobDefinition]) -> Result<Self> {
+        let store = batch_store::postgres::PostgresStore::connect(url.expose())?;
+        Ok(Self { store_url: Some(url.clone()), ..Self::with_store(Arc::new(store), jobs)? })
     }
 
     /// Uses any [store](crate::store).
@@ -80,6 +91,7 @@ impl Operator {
             repository: Repository::open(store)?,
             settings: Settings::default(),
             clock: Clock::default(),
+            store_url: None,
         })
     }
 
@@ -97,7 +109,9 @@ impl Operator {
     /// [`resume`](Self::resume) starts it again.
     pub fn stop(&self, id: u64) -> Result<()> {
         match self.instance(id)?.status {
-            status if status.is_running() => Ok(self.repository.request_stop(id)?),
+            status if status.is_running() || !self.repository.dispatches(id)?.is_empty() => {
+                Ok(self.repository.request_stop(id)?)
+            }
             status => Err(OperatorError::Refused {
                 id,
                 message: format!("run {id} is not running; it is {status}"),

@@ -191,8 +191,10 @@ impl StepReport {
     ) -> Self {
         let executions: Vec<_> = (step.executions.into_iter())
             .map(|attempt| {
+                // A worker goes on under the execution that attaches to it.
+                let under = if attempt.host.is_some() { job.len() } else { attempt.execution };
                 let crashed = attempt.status == Status::Crashed
-                    || (attempt.status.is_running() && !is_live(attempt.execution));
+                    || (attempt.status.is_running() && !is_live(under));
                 ExecutionReport {
                     number: attempt.execution,
                     status: if crashed { Status::Crashed } else { attempt.status },

@@ -62,7 +62,7 @@ impl Claim {
         let mut ours = Entry {
             instance: format!("{:032x}", instance.nonce),
             step_key: format!("{:032x}", step.key),
-            epoch: step.edit(|record| record.executions.len() as u64),
+            epoch: step.attempt() as u64,
             since: instance.executions.last().map_or(0, |last| last.started.0),
             sequence: 0,
             finished: false,

@@ -39,7 +39,8 @@ impl<'a> Field<'a> {
 
     /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.
     pub fn digits(self) -> Result<Cow<'a, str>, TextError> {
-        exact_number(self.0, self.1.decimal_mark, "a decimal number").map_err(|what| self.unfit(what))
+        exact_number(self.0, self.1.decimal_mark, "a decimal number")
+            .map_err(|what| self.unfit(what))
     }
 
     /// Advice on a reader's options is of no use to a parameter or a database's value.
@@ -56,7 +57,8 @@ impl<'a> Field<'a> {
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
             .unwrap_or(DecimalMark::Doubtful);
-        let number = exact_number(self.0, mark, "a whole number").map_err(|what| self.unfit(what))?;
+        let number =
+            exact_number(self.0, mark, "a whole number").map_err(|what| self.unfit(what))?;
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
             return Err(expected("a whole number"));
@@ -73,8 +75,8 @@ impl<'a> Field<'a> {
         }
         let (mantissa, exponent) =
             text.split_at(text.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(text.len()));
-        let mut number =
-            plain_number(mantissa, self.1.decimal_mark, "a number").map_err(|what| self.unfit(what))?;
+        let mut number = plain_number(mantissa, self.1.decimal_mark, "a number")
+            .map_err(|what| self.unfit(what))?;
         if !exponent.is_empty() {
             *number.to_mut() += exponent;
         }

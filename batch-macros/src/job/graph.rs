@@ -78,7 +78,13 @@ impl Emitter<'_> {
                 if !self.seen.insert((scope.into(), format!("stop!{}", reason.value()))) {
                     self.errors.on(reason, "a restart knows a `stop!` by its reason, and an earlier one has the same; reword one");
                 }
-                quote!(Stop(#reason))
+                // Its arguments are not known yet.
+                let text = reason.value();
+                let parts = text.split('{').map(|part| {
+                    part.split_once('}').map_or(part.into(), |(_, rest)| format!("…{rest}"))
+                });
+                let shown: String = parts.collect();
+                quote!(Stop(#shown))
             }
             Node::End => quote!(End),
             Node::Fail => quote!(Fail),

@@ -11,13 +11,18 @@ use crate::function::{Argument, doc, option};
 use crate::options::{Names, flag, value};
 
 /// The flags that `run` takes beside a job's own.
-const BUILT_IN: [&str; 9] = [
+const BUILT_IN: [&str; 14] = [
     "again",
     "ok_if_completed",
     "chunk_size",
     "threads",
     "skip_limit",
     "until",
+    "launcher",
+    "launcher_option",
+    "launcher_pod",
+    "launcher_workers",
+    "launcher_timeout",
     "store",
     "json",
     "help",

@@ -172,6 +172,7 @@ fn apply(database: &Database, guards: &[Guard], changes: &[Change]) -> Result<bo
             Change::DeleteRange(keys) => {
                 table.retain_in(keys.start.as_bytes()..keys.end.as_bytes(), |_, _| false)?;
             }
+            Change::Reply(_) => {}
         }
     }
     drop(table);

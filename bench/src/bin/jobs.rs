@@ -1,7 +1,6 @@
 //! Jobs that each put weight on one part of the engine.
 
 use std::collections::HashMap;
-use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -21,6 +20,18 @@ fn partitions(count: u64) -> Result<u64> {
     })?
     .iter()
     .sum())
+}
+
+#[step]
+fn wait(seconds: u64) -> Result<()> {
+    Ok(StepContext::current().sleep(Duration::from_secs(seconds))?)
+}
+
+#[job]
+fn waits(count: u64, seconds: u64) -> Result<Vec<()>> {
+    partition!(for _key in 0..count {
+        wait(seconds)
+    })
 }
 
 #[job(repeatable)]
@@ -50,9 +61,7 @@ fn calls(items: u64) -> Result<u64> {
 #[chunk]
 fn hash_rows(input: &Path, output: &Path) -> Result<Counts> {
     let grind = |payment: Payment| {
-        (0..2000).fold(payment.cents as u64, |hash, n| {
-            black_box(hash.rotate_left(5) ^ n).wrapping_mul(31)
-        })
+        (0..2000).fold(payment.cents as u64, |hash, n| (hash.rotate_left(5) ^ n).wrapping_mul(31))
     };
     Csv::read(input).map(grind).write(Csv::create(output))
 }
@@ -72,6 +81,44 @@ fn total_by_payer(input: &Path) -> Result<HashMap<String, i64>> {
 #[job]
 fn totals(input: PathBuf) -> Result<usize> {
     Ok(total_by_payer(&input)?.len())
+}
+
+#[chunk]
+fn gather_files(input: &Path, output: &Path) -> Result<Counts> {
+    Csv::read_glob(input.join("*.csv")).map(convert).write(Csv::create(output))
+}
+
+#[job]
+fn gather(input: PathBuf, output: PathBuf) -> Result<Counts> {
+    gather_files(&input, &output)
+}
+
+#[derive(serde::Deserialize)]
+struct Movement {
+    day: String,
+    branch: String,
+    _customer: String,
+    yen: u64,
+}
+
+#[chunk]
+fn total_by_branch(input: &Path, output: &Path) -> Result<Counts> {
+    let texts = [("day", 8), ("branch", 12), ("_customer", 20)]
+        .map(|(name, width)| Column::text(name, width));
+    FixedWidth::read(input, Layout::new(texts.into_iter().chain([Column::text("yen", 9).right()])))
+        .encoding("Shift_JIS")
+        .group_by(
+            |movement: &Movement| (movement.day.clone(), movement.branch.clone()),
+            (0u64, 0),
+            |total, movement| *total = (total.0 + 1, total.1 + movement.yen),
+        )
+        .map(|group| (group.key, group.total))
+        .write(Csv::create(output).encoding("Shift_JIS"))
+}
+
+#[job]
+fn report(input: PathBuf, output: PathBuf) -> Result<Counts> {
+    total_by_branch(&input, &output)
 }
 
 fn layout(fields: usize) -> Layout {
@@ -158,4 +205,6 @@ fn export(output: PathBuf) -> Result<Counts> {
     fetch_payments(&output)
 }
 
-batch_core::main!(import, export, formats, prepare, partitions, tiny, calls, heavy, totals);
+batch_core::main!(
+    gather, report, waits, import, export, formats, prepare, partitions, tiny, calls, heavy, totals
+);

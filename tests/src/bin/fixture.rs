@@ -1,5 +1,7 @@
 //! Jobs that misbehave, for the tests of the command line.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -79,4 +81,49 @@ fn lethal() -> Result<()> {
     die()
 }
 
-batch_core::main!(leaky, waiting, private, nap, lethal);
+/// Leaves a line in `log` each time that it runs.
+fn mark(log: &Path, word: &str) -> Result<()> {
+    let place = if std::env::var_os("SLURM_JOB_ID").is_some() { "worker" } else { "coordinator" };
+    let line = format!("{place} {word} {}\n", StepContext::current().path());
+    Ok(File::options().append(true).create(true).open(log)?.write_all(line.as_bytes())?)
+}
+
+#[step(always_run)]
+fn warm_up(log: &Path) -> Result<u64> {
+    mark(log, "ran").map(|()| 10)
+}
+
+#[step]
+fn scale(log: &Path, n: u64, factor: u64) -> Result<u64> {
+    if n == 2 && !log.with_extension("fixed").exists() {
+        mark(log, "failed")?;
+        bail!("two is out of order");
+    }
+    mark(log, "ran").map(|()| n * factor)
+}
+
+#[job]
+fn intricate(log: PathBuf) -> Result<u64> {
+    let factor = warm_up(&log)?;
+    let (scaled, aside) = split!(
+        partition!(for n in 1..=3 {
+            let inner = partition!(for m in [4, 5] {
+                'inner: { scale(&log, m, n) }
+            })?;
+            Ok(scale(&log, n, factor)? + inner.iter().sum::<u64>())
+        }),
+        'aside: { scale(&log, 7, 1) }
+    )?;
+    let last = partition!(
+        limit = 1,
+        for n in &scaled {
+            if *n == 38 {
+                stop!("look at {n}");
+            }
+            'last: { scale(&log, *n, aside) }
+        }
+    )?;
+    Ok(last.iter().sum())
+}
+
+batch_core::main!(leaky, waiting, private, nap, lethal, intricate);

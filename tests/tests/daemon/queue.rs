@@ -49,7 +49,10 @@ fn requests_wait_for_a_daemon_and_mean_what_run_means() {
         expected.iter().map(|&(state, code)| (state.into(), code.into())).collect();
     expected.extend([("CANCELLED".into(), Value::Null), ("COMPLETED".into(), 0.into())]);
     assert_eq!(states(&demo), expected);
-    assert_eq!((list(&demo, "status").len(), demo.read("good.csv").matches("Globex").count()), (3, 8));
+    assert_eq!(
+        (list(&demo, "status").len(), demo.read("good.csv").matches("Globex").count()),
+        (3, 8)
+    );
     demo.expect(0, "requests").says(&["REFUSED", "already completed", "bad.csv, line"]);
     demo.expect(6, "cancel 1").says(&["has ended"]);
     demo.expect(0, "purge --keep 1");

@@ -136,7 +136,10 @@ impl From<Options> for RunOptions {
         let (chunk_size, threads) =
             (chunk_size.map(Into::into), threads.map(|threads| threads.get().into()));
         let tuning = Tuning { chunk_size, threads, skip_limit };
-        Self { flags: Flags { again, ok_if_completed, force, until, tuning }, ..Self::default() }
+        Self {
+            flags: Flags { again, ok_if_completed, force, until, tuning, launcher: None },
+            ..Self::default()
+        }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Names {
     around_number: Option<(Vec<u8>, Vec<u8>)>,
     /// What cannot resume needs no name of its own, and so leaves no litter after a crash.
     key: Option<u64>,
+    /// With a shared store an earlier attempt may live on, so each has files of its own.
+    pub attempt: Option<usize>,
 }
 
 impl Names {
@@ -30,7 +32,11 @@ impl Names {
             let stem = uncompressed_name(&path).file_stem().unwrap_or_default().as_bytes();
             ([stem, b"-"].concat(), file_name(&path)[stem.len()..].to_vec())
         });
-        Ok(Self { path, around_number, key: step.is_recorded().then_some((step.key >> 80) as u64) })
+        let (key, attempt) = (
+            step.is_recorded().then_some((step.key >> 80) as u64),
+            step.shared_store().map(|_| step.attempt()),
+        );
+        Ok(Self { path, around_number, key, attempt })
     }
 
     /// The final name of the file with this index.
@@ -44,7 +50,12 @@ impl Names {
     }
 
     pub fn temporary(&self, index: u32) -> PathBuf {
-        let key = self.key.map(|key| format!("{key:012x}.")).unwrap_or_default();
+        self.temporary_of(self.attempt, index)
+    }
+
+    pub fn temporary_of(&self, attempt: Option<usize>, index: u32) -> PathBuf {
+        let attempt = attempt.map(|attempt| format!("-{attempt}")).unwrap_or_default();
+        let key = self.key.map(|key| format!("{key:012x}{attempt}.")).unwrap_or_default();
         self.hidden(&if index == 0 { format!("{key}tmp") } else { format!("{key}{index}.tmp") })
     }
 

@@ -1,10 +1,10 @@
 //! Output files that nobody sees until all are whole, and that can be cut back to a checkpoint.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use batch_store::{FileStamp, FileWritten, Lock, StepFile};
 use parking_lot::Mutex;
 
@@ -12,6 +12,7 @@ use super::names::Names;
 use crate::disk::{Disk, DiskFile, checksum, extend_checksum};
 use crate::engine::{Refusal, StepRun};
 use crate::pipeline::parts::{Files, Opening, Part, Syncer};
+use crate::value::fingerprint;
 
 /// The files of one writer. Only the last is open.
 pub struct Staged {
@@ -22,6 +23,8 @@ pub struct Staged {
     /// How many have been recorded as they are now, apart from the growth of the last.
     recorded: usize,
     open: Arc<Mutex<Option<Arc<dyn DiskFile>>>>,
+    /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
+    superseded: Option<u32>,
     _lock: Lock,
 }
 
@@ -33,7 +36,13 @@ impl Staged {
         saved: Option<(u32, FileWritten)>,
     ) -> Result<Self> {
         let (step, part) = (opening.step().clone(), opening.number(Part::Destination));
-        let lock = step.settings().disk.try_lock(&names.lock()).map_err(Into::into);
+        let lock: Result<_> = match step.shared_store() {
+            // A paused process would keep a file's lock, and keep its successor out.
+            Some(store) => store
+                .take_place(fingerprint(names.lock().as_os_str().as_encoded_bytes()), 1)
+                .map_err(Into::into),
+            None => step.settings().disk.try_lock(&names.lock()).map_err(Into::into),
+        };
         let lock = lock
             .and_then(|lock| lock.context("another step or process is writing it"))
             .with_context(|| cannot_write(&names.destination(0)))?;
@@ -44,6 +53,7 @@ impl Staged {
             files: Vec::new(),
             recorded: 0,
             open: Arc::default(),
+            superseded: Some(saved.as_ref().map_or(0, |saved| saved.0)).filter(|_| !opening.sealed),
             _lock: lock,
         };
         let Some((index, last)) = saved else {
@@ -77,9 +87,52 @@ impl Staged {
         (staged.files, staged.recorded) = (files, index as usize + 1);
         if !opening.sealed {
             staged.remove_temporaries_from(index + 1)?;
-            staged.reopen()?;
+            if staged.position().1.temporary == staged.names.temporary(index) {
+                staged.reopen()?;
+            } else {
+                staged.move_to_own_file()?;
+            }
         }
         Ok(staged)
+    }
+
+    /// Goes on in a copy of the last file, which whoever still has that open cannot reach.
+    fn move_to_own_file(&mut self) -> Result<()> {
+        let Some(theirs) = self.files.pop() else { return Ok(()) };
+        let temporary = self.names.temporary(self.files.len() as u32);
+        self.recorded = self.files.len();
+        self.files.push(FileWritten { temporary, len: 0, checksum: 0, ..theirs.clone() });
+        self.reopen()?;
+        if theirs.len > 0 {
+            let mut source = BufReader::with_capacity(
+                1 << 20,
+                self.disk().open(&theirs.temporary)?.take(theirs.len),
+            );
+            while let bytes @ [_, ..] = source.fill_buf()? {
+                let len = bytes.len();
+                self.write(bytes)?;
+                source.consume(len);
+            }
+        }
+        ensure!(
+            self.position().1.checksum == theirs.checksum,
+            "{} has changed",
+            theirs.temporary.display()
+        );
+        Ok(())
+    }
+
+    /// Nothing is appended or published before the first checkpoint, which names our own file.
+    fn remove_superseded(&mut self) -> Result<()> {
+        let Some((index, ours)) = self.superseded.take().zip(self.names.attempt) else {
+            return Ok(());
+        };
+        (1..ours).try_for_each(|attempt| {
+            self.remove_series(
+                (index..).map(|index| self.names.temporary_of(Some(attempt), index)),
+                |_| Ok(()),
+            )
+        })
     }
 
     fn disk(&self) -> &dyn Disk {
@@ -194,6 +247,10 @@ impl Staged {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.remove_superseded().and_then(|()| self.write(bytes))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let (file, written) =
             self.open.lock().clone().zip(self.files.last_mut()).context("the file is sealed")?;
         file.append(bytes).with_context(|| cannot_write(&written.path))?;
@@ -218,6 +275,7 @@ impl Staged {
     }
 
     pub fn publish(&mut self, rolling: bool) -> Result<()> {
+        self.remove_superseded()?;
         let mut unpublished = Vec::new();
         for file in &self.files {
             if self.disk().stamp(&file.temporary)?.is_some() {

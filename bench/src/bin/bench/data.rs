@@ -1,5 +1,8 @@
 //! Seeded input files.
 
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -42,22 +45,45 @@ pub fn payment(rng: &mut Rng, id: u64, style: Style) -> Payment {
 }
 
 pub fn write_payments(path: &Path, rows: u64, style: Style) -> Result<()> {
-    let (mut rng, mut writer) = (Rng::with_seed(rows), csv::Writer::from_path(path)?);
-    for id in 0..rows {
-        let payment = payment(&mut rng, id, style);
-        if style == Style::Dirty && id % 100 == 50 {
-            writer.write_record([
-                &payment.id,
-                "n/a",
-                &payment.currency,
-                &payment.at,
-                &payment.payer,
-                &payment.payee,
-                &payment.status,
-            ])?;
+    write_rows(path, &mut Rng::with_seed(rows), 0..rows, style)
+}
+
+/// The rows of [`write_payments`], dealt in order to the `files` of a new folder.
+pub fn write_shards(folder: &Path, files: u64, rows: u64, style: Style) -> Result<()> {
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir(folder)?;
+    let mut rng = Rng::with_seed(rows);
+    (0..files).try_for_each(|file| {
+        let ids = file * rows / files..(file + 1) * rows / files;
+        write_rows(&folder.join(format!("{file:04}.csv")), &mut rng, ids, style)
+    })
+}
+
+fn write_rows(path: &Path, rng: &mut Rng, ids: Range<u64>, style: Style) -> Result<()> {
+    let mut writer = csv::Writer::from_path(path)?;
+    for number in ids {
+        let payment = payment(rng, number, style);
+        if style == Style::Dirty && number % 100 == 50 {
+            let Payment { id, currency, at, payer, payee, status, .. } = &payment;
+            writer.write_record([id, "n/a", currency, at, payer, payee, status])?;
         } else {
             writer.serialize(payment)?;
         }
     }
-    Ok(writer.into_inner()?.sync_all()?)
+    Ok(writer.flush()?)
+}
+
+/// A day, a branch, a customer and yen in 49 bytes of Shift_JIS, in groups of about a hundred.
+pub fn write_movements(path: &Path, rows: u64) -> Result<()> {
+    let (mut rng, mut out, mut group) =
+        (Rng::with_seed(rows), BufWriter::new(File::create(path)?), 0);
+    for _ in 0..rows {
+        group += u32::from(rng.u8(..100) == 0);
+        let name = ["佐藤", "鈴木", "高橋", "田中"][rng.usize(..4)];
+        let (day, branch, customer, yen) =
+            (20_270_101 + group / 5000, group % 5000, rng.u32(..100_000), rng.u32(..1_000_000));
+        let line = format!("{day}東京支店{branch:04}{name}商事{customer:<12}{yen:>9}\n");
+        out.write_all(&encoding_rs::SHIFT_JIS.encode(&line).0)?;
+    }
+    Ok(out.flush()?)
 }

@@ -7,7 +7,8 @@ use crate::data::{Style, write_payments};
 use crate::rig::{Rig, entrant};
 
 const ROWS: u64 = 1_000_000;
-const CREATE: &str = "CREATE TABLE payments (id TEXT PRIMARY KEY, cents BIGINT, currency TEXT, \
+pub const DIGEST: &str = "SELECT sum(hashtext(payments::text)) FROM payments";
+pub const CREATE: &str = "CREATE TABLE payments (id TEXT PRIMARY KEY, cents BIGINT, currency TEXT, \
                       at TEXT, payer TEXT, payee TEXT, status TEXT, eur_cents BIGINT)";
 
 pub fn postgres(rig: &Rig) -> Result<()> {
@@ -23,11 +24,10 @@ pub fn postgres(rig: &Rig) -> Result<()> {
         server.run("CHECKPOINT");
         Ok(())
     };
-    let digest = || Ok(server.number("SELECT sum(hashtext(payments::text)) FROM payments"));
+    let digest = || Ok(server.number(DIGEST));
     let entrants = [
         connected("batch-core", "demo run load --input in.csv --table payments"),
         connected("batch-core, `upsert`", "jobs run import --input in.csv --upsert"),
-        connected("spring-batch-rs", "spring-batch-rs in.csv payments"),
         psql("\\copy payments FROM converted.csv CSV HEADER"),
     ];
     rig.race_into("1 million rows into PostgreSQL", 3, (&reset, &digest), &entrants)?;

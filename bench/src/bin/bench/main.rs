@@ -1,9 +1,11 @@
 //! `cargo run --release --manifest-path bench/Cargo.toml [-- SUITE..]` prints the tables of
 //! docs/benchmarks.md. With no suite named, all of them run.
 
+mod cluster;
 mod daemon;
 mod data;
 mod databases;
+mod race;
 mod rig;
 
 use std::fs;
@@ -21,15 +23,16 @@ const CONVERT: &str = "demo run convert --input in.csv --output out";
 type Suite = fn(&Rig) -> Result<()>;
 
 const SUITES: &[(&str, Suite)] = &[
+    ("race", race::race),
+    ("large", race::large),
     ("convert", convert),
-    ("shapes", shapes),
-    ("large", large),
     ("formats", formats),
     ("stages", stages),
     ("postgres", databases::postgres),
     ("sqlite", databases::sqlite),
     ("partitions", partitions),
     ("daemon", daemon::queue),
+    ("cluster", cluster::cluster),
     ("history", history),
     ("build", build),
 ];
@@ -49,42 +52,15 @@ fn main() -> Result<()> {
         .try_for_each(|(_, suite)| suite(&rig))
 }
 
-fn race_convert(
-    rig: &Rig,
-    title: &str,
-    (rows, style): (u64, Style),
-    rounds: usize,
-    small_chunks: bool,
-) -> Result<()> {
-    write_payments(&rig.path("in.csv"), rows, style)?;
-    let mut entrants = vec![entrant("batch-core", CONVERT)];
-    entrants.extend(
-        small_chunks.then(|| {
-            entrant("batch-core, `--chunk-size 10`", &format!("{CONVERT} --chunk-size 10"))
-        }),
-    );
-    entrants.extend([
+fn convert(rig: &Rig) -> Result<()> {
+    write_payments(&rig.path("in.csv"), 3_000_000, Style::Plain)?;
+    let entrants = [
+        entrant("batch-core", CONVERT),
+        entrant("batch-core, `--chunk-size 10`", &format!("{CONVERT} --chunk-size 10")),
         entrant("bare loop", "bare in.csv out"),
         entrant("spring-batch-rs", "spring-batch-rs in.csv out"),
-    ]);
-    let megabytes = fs::metadata(rig.path("in.csv"))?.len() as f64 / 1e6;
-    rig.race(&format!("`convert`, {title} ({megabytes:.1} MB)"), rounds, true, &entrants).map(drop)
-}
-
-fn convert(rig: &Rig) -> Result<()> {
-    race_convert(rig, "3 million rows", (3_000_000, Style::Plain), 7, true)?;
-    rig.race("Start-up, with a new store", 21, false, &[entrant("`run hello`", "demo run hello")])
-        .map(drop)
-}
-
-fn shapes(rig: &Rig) -> Result<()> {
-    race_convert(rig, "1,000 rows", (1000, Style::Plain), 21, false)?;
-    race_convert(rig, "1 million heavily quoted rows", (1_000_000, Style::Quoted), 5, false)?;
-    race_convert(rig, "200,000 wide rows", (200_000, Style::Wide), 5, false)
-}
-
-fn large(rig: &Rig) -> Result<()> {
-    race_convert(rig, "30 million rows", (30_000_000, Style::Plain), 1, false)
+    ];
+    rig.race("`convert`, 3 million rows", 7, true, &entrants).map(drop)
 }
 
 fn formats(rig: &Rig) -> Result<()> {

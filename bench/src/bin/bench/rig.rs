@@ -69,6 +69,7 @@ impl Rig {
     ) -> Result<Vec<Measure>> {
         let out = output.unwrap_or("out");
         let mut samples = vec![Vec::new(); entrants.len()];
+        self.remove(&[]);
         for round in 0..rounds {
             for (index, entrant) in entrants.iter().enumerate() {
                 samples[index].push(self.run(entrant)?);
@@ -125,7 +126,8 @@ impl Rig {
 
     pub fn remove(&self, names: &[&str]) {
         for name in names {
-            let _ = fs::remove_file(self.path(name));
+            let _ =
+                fs::remove_file(self.path(name)).or_else(|_| fs::remove_dir_all(self.path(name)));
         }
         // Or the next program's sync would pay for this one's leftovers.
         let _ = Command::new("sync").status();
@@ -158,7 +160,11 @@ pub fn built(program: &str) -> PathBuf {
 pub fn cargo(folder: &Path, arguments: &[&str]) -> Result<()> {
     let mut command = Command::new(env!("CARGO"));
     // What `cargo run` has set for this program would make build scripts run again.
-    let is_ours = |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_TARGET_DIR"].iter().any(|start| name.starts_with(start));
+    let is_ours = |name: &str| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_TARGET_DIR"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
     for (name, _) in std::env::vars().filter(|(name, _)| is_ours(name)) {
         command.env_remove(name);
     }
@@ -180,7 +186,7 @@ fn print_table(title: &str, entrants: &[Entrant], measures: &[Measure]) {
     }
 }
 
-fn summarise(mut samples: Vec<Measure>) -> Measure {
+pub fn summarise(mut samples: Vec<Measure>) -> Measure {
     samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let megabytes = samples.iter().map(|sample| sample.megabytes).fold(0.0, f64::max);
     Measure { seconds: samples[samples.len() / 2].seconds, megabytes }

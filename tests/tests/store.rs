@@ -10,6 +10,11 @@ fn on_every_store(test: impl Fn(Arc<dyn Store>)) {
     test(Arc::new(MemoryStore::default()));
     test(Arc::new(RedbStore::open(&folder.path().join("store.redb"), Access::Write).unwrap()));
     test(Arc::new(RedbStore::with_backend(redb::backends::InMemoryBackend::new()).unwrap()));
+    #[cfg(feature = "postgres")]
+    {
+        let server = batch_tests::postgres::Server::default();
+        test(Arc::new(postgres::PostgresStore::connect(&server.url()).unwrap()));
+    }
 }
 
 fn put(key: &str) -> Change {
@@ -90,6 +95,63 @@ fn purging_keeps_what_can_resume_and_what_must_be_refused() {
             runs.create(&mut instance("new", Status::Started), None).unwrap().unwrap().id(),
             4
         );
+    });
+}
+
+#[test]
+fn of_those_who_race_for_a_key_one_wins() {
+    on_every_store(|store| {
+        let add_one = || loop {
+            let value = store.get("count").unwrap();
+            let next = vec![value.as_ref().map_or(1, |count| count[0] + 1)];
+            if store
+                .commit(
+                    &[Guard { key: "count".into(), value }],
+                    &[Change::Put("count".into(), next)],
+                )
+                .unwrap()
+            {
+                break;
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| drop(scope.spawn(|| (0..20).for_each(|_| add_one()))))
+        });
+        assert_eq!(store.get("count").unwrap(), Some(vec![80]));
+    });
+}
+
+#[test]
+fn a_withdrawn_worker_cannot_write() {
+    on_every_store(|store| {
+        let runs = Repository::open(store).unwrap();
+        let owner = runs.create(&mut instance("a", Status::Started), None).unwrap().unwrap();
+        let (name, partition, keys, landmarks) = ("x".into(), String::new(), vec![0], Vec::new());
+        let dispatch = Dispatch {
+            name,
+            partition,
+            keys,
+            workers: 1,
+            build: 0,
+            execution: 1,
+            force: false,
+            landmarks,
+        };
+        let write = |owner: &Owner, edit| {
+            owner.stage([edit]);
+            owner.commit()
+        };
+        write(&owner, Edit::Dispatch(&dispatch)).unwrap();
+        let (worker, step) = (runs.take_share(1, &dispatch, 0).unwrap().unwrap(), Step::default());
+        assert!(
+            runs.is_working("x", 0).unwrap() && runs.take_share(1, &dispatch, 0).unwrap().is_none()
+        );
+        write(&worker, Edit::Step(&step)).unwrap();
+
+        write(&owner, Edit::Withdraw("x")).unwrap();
+        assert!(matches!(write(&worker, Edit::Step(&step)), Err(Error::Fenced(1))));
+        drop(worker);
+        assert!(runs.take_share(1, &dispatch, 0).unwrap().is_none());
     });
 }
 

@@ -1,0 +1,54 @@
+//! Taking up the rows that other systems insert into the store's table of requests.
+
+use anyhow::{Context, Result, ensure};
+use batch_store::{Flags, Letter, Request, Source};
+use serde_json::Value as Json;
+
+use super::Daemon;
+use super::attempt::{refuse, report_end};
+use crate::Params;
+use crate::operator::{OperatorError, RunOptions};
+use crate::secret::{describe, mask};
+
+const AT_ONCE: usize = 50;
+
+/// Returns whether more may be waiting.
+pub fn take_up(daemon: &Daemon) -> Result<bool> {
+    let (operator, repository) = (&daemon.operator, &daemon.operator.repository);
+    let letters = repository.letters(AT_ONCE)?;
+    for letter in &letters {
+        if operator.is_queue_full()? {
+            return Ok(true);
+        }
+        let options =
+            RunOptions { flags: Flags { again: letter.again, ..Flags::default() }, request: None };
+        let params = params(letter).map_err(|error| OperatorError::Invalid(describe(&error)));
+        let draft = params.and_then(|params| operator.draft(&letter.job, &params, &options));
+        let draft = draft.unwrap_or_else(|error| {
+            let ended = Some(operator.clock.now().into());
+            let mut refused =
+                Request { job: mask(&letter.job).into(), ended, ..Request::default() };
+            refuse(&mut refused, &error);
+            refused
+        });
+        let mut request = Request { letter: Some(letter.id), submitted: letter.submitted, ..draft };
+        if repository.submit(&mut request, Source::Caller)? && !request.state.is_open() {
+            report_end(daemon, &request);
+        }
+    }
+    Ok(letters.len() == AT_ONCE)
+}
+
+fn params(Letter { params, .. }: &Letter) -> Result<Params> {
+    const ADVICE: &str = r#"`params` must be a JSON object, such as {"day": "2027-01-31"}"#;
+    ensure!(
+        params.len() <= Letter::LONGEST_PARAMS,
+        "`params` is longer than {} bytes",
+        Letter::LONGEST_PARAMS
+    );
+    if params.trim().is_empty() {
+        return Ok(Params::new());
+    }
+    let json: Json = serde_json::from_str(params).context(ADVICE)?;
+    Ok(json.as_object().context(ADVICE)?.iter().collect())
+}

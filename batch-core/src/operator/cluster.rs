@@ -1,0 +1,204 @@
+//! A run's workers: asking for them, shutting them out, and being one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use batch_store::{Cluster, Dispatch, Edit, Instance, Owner, Share, ShareEnd};
+
+use super::{Operator, OperatorError, Result};
+use crate::engine::remote::{Assignment, Role, is_any_working};
+use crate::engine::{Execution, Resumption, Run, Settings};
+use crate::job::{Launch, Resolved};
+use crate::launcher::{self, sameness};
+use crate::secret::{describe, is_in, password_in};
+use crate::value::to_json;
+use crate::work::catch;
+use crate::{JobDefinition, Params};
+
+/// A worker waits this long for its predecessor's lock, which a dead host keeps for half a minute.
+const WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(90);
+
+/// A cluster for a run's partitions, for [`RunOptions::launcher`](super::RunOptions::launcher).
+///
+/// The workers are this executable, so it must have the command line of [`main!`](crate::main).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Launcher(pub(crate) batch_store::Launcher);
+
+impl Launcher {
+    /// A Slurm job array for each `partition!`.
+    pub fn slurm() -> Self {
+        Self::of(Cluster::Slurm)
+    }
+
+    /// A Kubernetes Indexed Job of the Pod in this file for each `partition!`.
+    pub fn kubernetes(pod_template: impl Into<PathBuf>) -> Self {
+        let file = pod_template.into();
+        Self::of(Cluster::Kubernetes(std::path::absolute(&file).unwrap_or(file)))
+    }
+
+    fn of(cluster: Cluster) -> Self {
+        Self(batch_store::Launcher { cluster, options: Vec::new(), workers: 50, patience: 3600 })
+    }
+
+    /// Adds an argument for `sbatch` or `kubectl`.
+    pub fn option(mut self, argument: impl Into<String>) -> Self {
+        self.0.options.push(argument.into());
+        self
+    }
+
+    /// Sets the most workers for one `partition!`; 50 by default.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.0.workers = workers.max(1);
+        self
+    }
+
+    /// Sets how long to wait while no worker runs; an hour by default.
+    pub fn start_timeout(mut self, timeout: Duration) -> Self {
+        self.0.patience = timeout.as_secs();
+        self
+    }
+}
+
+impl Operator {
+    pub(super) fn check_launcher(&self, launcher: &batch_store::Launcher) -> Result<()> {
+        let has_secret = |option: &String| {
+            password_in(option).is_some()
+                || is_in(option.as_bytes())
+                || option.starts_with("--token")
+        };
+        let problem = match () {
+            () if !self.repository.is_shared() => {
+                "a launcher needs a store that its workers can reach: --store postgres://.."
+            }
+            () if launcher.options.iter().any(has_secret) => {
+                "a launcher's options are stored and shown, so they cannot hold a secret"
+            }
+            () => return Ok(()),
+        };
+        Err(OperatorError::Invalid(problem.into()))
+    }
+
+    pub(super) fn coordinator(
+        &self,
+        job: &JobDefinition,
+        params: &Resolved,
+        asked: batch_store::Launcher,
+    ) -> Result<Role> {
+        let parameters =
+            job.report().parameters.into_iter().filter(|parameter| parameter.kind == "path");
+        let values =
+            parameters.filter_map(|parameter| params.values.get(parameter.name)).map(to_json);
+        let values =
+            values.flat_map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value]));
+        let paths = values.filter_map(|value| value.as_str().map(PathBuf::from)).collect();
+        let launcher = launcher::Launcher::new(asked, self.store_url.clone(), paths);
+        Ok(Role::Coordinator(Arc::new(
+            launcher.map_err(|error| OperatorError::Invalid(describe(&error)))?,
+        )))
+    }
+
+    /// Shuts out the workers that a crash has left, but for those that are `kept`. Returns whether
+    /// any are.
+    pub(super) fn withdraw_workers(
+        &self,
+        owner: &Owner,
+        kept: impl Fn(&Dispatch) -> bool,
+    ) -> Result<bool> {
+        let (kept, withdrawn): (Vec<_>, Vec<_>) =
+            self.repository.dispatches(owner.id())?.into_iter().partition(kept);
+        owner.stage(withdrawn.iter().map(|dispatch| Edit::Withdraw(&dispatch.name)));
+        owner.commit()?;
+        withdrawn.iter().for_each(sameness::take_down_landmarks);
+        Ok(!kept.is_empty())
+    }
+
+    /// Workers outlive a coordinator that crashes.
+    pub(super) fn has_live_workers(&self, id: u64) -> Result<bool> {
+        let dispatches = self.repository.dispatches(id)?;
+        let live = dispatches.iter().map(|dispatch| is_any_working(&self.repository, id, dispatch));
+        Ok(live.collect::<batch_store::Result<Vec<_>>>()?.contains(&true))
+    }
+
+    /// Does one worker's share of a dispatch. `started` gets the run, to interrupt it.
+    ///
+    /// Returns how it has ended, or `None` if it was interrupted or is not wanted any more.
+    pub(crate) fn work(
+        &self,
+        id: u64,
+        name: &str,
+        mut share: Share,
+        started: impl FnOnce(Arc<Run>),
+    ) -> Result<Option<ShareEnd>> {
+        let Some((owner, dispatch)) = self.take_share(id, name, share.worker)? else {
+            tracing::info!(run = id, "{name} has been withdrawn");
+            return Ok(Some(ShareEnd::Done));
+        };
+        let owner = Arc::new(owner);
+        let report = |share: &Share| {
+            owner.stage([Edit::Share(name, share)]);
+            owner.commit()
+        };
+        report(&share)?;
+        let mut instance = self.instance(id)?;
+        instance.executions.truncate(dispatch.execution);
+        let assignment = Assignment {
+            dispatch,
+            worker: share.worker,
+            host: share.host.clone(),
+            done: AtomicBool::new(false),
+        };
+        share.end = match self.prepare_work(owner.clone(), instance, assignment) {
+            Ok((execution, body)) => {
+                started(execution.run.clone());
+                execution.work(body)?
+            }
+            Err(error) => Some(ShareEnd::Failed(describe(&error))),
+        };
+        report(&share)?;
+        Ok(share.end)
+    }
+
+    fn take_share(&self, id: u64, name: &str, worker: usize) -> Result<Option<(Owner, Dispatch)>> {
+        let began = Instant::now();
+        while let Some(dispatch) =
+            self.repository.dispatches(id)?.into_iter().find(|found| found.name == name)
+        {
+            if worker >= dispatch.workers {
+                return Err(OperatorError::Invalid(format!("{name} has no worker {worker}")));
+            } else if let Some(owner) = self.repository.take_share(id, &dispatch, worker)? {
+                return Ok(Some((owner, dispatch)));
+            } else if began.elapsed() > WAIT_FOR_PREDECESSOR {
+                let message = format!("another process is worker {worker} of {name}");
+                return Err(OperatorError::AlreadyRunning { id, message });
+            }
+            thread::sleep(Duration::from_millis(250));
+        }
+        Ok(None)
+    }
+
+    fn prepare_work(
+        &self,
+        owner: Arc<Owner>,
+        instance: Instance,
+        assignment: Assignment,
+    ) -> anyhow::Result<(Execution, impl FnOnce() -> anyhow::Result<()> + use<>)> {
+        sameness::check(&assignment.dispatch)?;
+        let job = self.job(&instance.job)?;
+        self.check_secrets(job)?;
+        let launch = Launch(catch(|| Resolved::new(job, &Params::new(), &instance.params))?.values);
+        let settings = Settings {
+            tuning: instance.executions.last().map(|last| last.tuning).unwrap_or_default(),
+            force: assignment.dispatch.force,
+            role: Role::Worker(Arc::new(assignment)),
+            ..self.settings.clone()
+        };
+        let resumption =
+            Resumption::as_recorded(self.repository.steps_with_files(instance.id)?, job.graph);
+        let body = job.launch;
+        Ok((self.execution(job, (owner, instance), resumption, settings), move || body(&launch)))
+    }
+}

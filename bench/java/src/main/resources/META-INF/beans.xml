@@ -1,0 +1,1 @@
+<beans xmlns="https://jakarta.ee/xml/ns/jakartaee" bean-discovery-mode="all"/>
