@@ -79,7 +79,7 @@ impl Owner {
             match edit {
                 Edit::Instance(instance) => changes.extend(instance_changes(instance)),
                 Edit::Step(step) => {
-                    changes.push(Change::Put(keys::step(id, &step.path), encode(step)))
+                    changes.push(Change::Put(keys::step(id, &step.path), encode(step)));
                 }
                 Edit::Reject(path, number, reject) => {
                     changes.push(Change::Put(keys::reject(id, path, number), encode(reject)));

@@ -132,8 +132,10 @@ impl Letter {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ticks {
-    /// The schedule, in words.
-    pub schedule: String,
+    /// The cron expression that all daemons follow.
+    pub cron: String,
+    /// The name of its time zone, if that has one.
+    pub timezone: Option<String>,
     /// Every tick up to this time has been queued or counted as missed.
     pub through: Time,
     /// The request of the last tick that was queued.

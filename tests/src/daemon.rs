@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Request, Response};
@@ -81,10 +82,9 @@ impl Daemon {
         eventually(|| Some(self.get(&path)).filter(|request| !request["ended"].is_null()))
     }
 
-    /// A browser's cookie.
-    pub fn sign_in(&self) -> String {
-        let signed_in = self.send("POST", "/sign-in", &[FORM], &format!("token={}", self.token));
-        signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().into()
+    /// A browser's `Authorization` header.
+    pub fn password(&self) -> String {
+        format!("Basic {}", BASE64_STANDARD.encode(format!("anybody:{}", self.token)))
     }
 }
 

@@ -115,7 +115,9 @@ fn of_those_who_race_for_a_key_one_wins() {
             }
         };
         std::thread::scope(|scope| {
-            (0..4).for_each(|_| drop(scope.spawn(|| (0..20).for_each(|_| add_one()))))
+            for _ in 0..4 {
+                scope.spawn(|| (0..20).for_each(|_| add_one()));
+            }
         });
         assert_eq!(store.get("count").unwrap(), Some(vec![80]));
     });

@@ -12,6 +12,11 @@ fn nightly(
     store: String,
     json: bool,
     help: bool,
+    launcher: String,
+    launcher_option: String,
+    launcher_pod: String,
+    launcher_workers: u32,
+    launcher_timeout: String,
 ) -> Result<()> {
     Ok(())
 }

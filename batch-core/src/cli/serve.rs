@@ -78,7 +78,7 @@ impl Cli<'_> {
         let made_up = given.is_none().then(|| format!("{:032x}", random_id()));
         self.print(&json!({ "url": format!("http://{address}"), "token": made_up }), |_| {
             format!(
-                "console: http://{address}\ntoken:   {}",
+                "console: http://{address}\ntoken:   {} (the password, with any user name)",
                 made_up.as_deref().unwrap_or("as in BATCH_TOKEN")
             )
         })?;

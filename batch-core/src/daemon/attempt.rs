@@ -32,6 +32,10 @@ pub fn carry_out(daemon: &Daemon, mut request: Request) -> Parting {
         Err(error @ (OperatorError::Store(_) | OperatorError::Thread(_))) => Err(error),
         Err(error) => {
             refuse(&mut request, &error);
+            if let Ok(Some(id)) = daemon.operator.repository.run_of(number) {
+                // Part of it has run.
+                (request.state, request.run) = (RequestState::Failed, Some(id));
+            }
             end(daemon, request)
         }
     };
@@ -62,6 +66,13 @@ fn attempt(daemon: &Daemon, request: &mut Request) -> Result<bool> {
             let crashes = crashes(&instance, request.number);
             match instance.status {
                 status if status.is_running() => return Ok(false),
+                Status::Crashed if operator.repository.stop_requested(id)? => {
+                    (request.state, request.run, request.exit_code) =
+                        (RequestState::Stopped, Some(id), Some(3));
+                    request.reason =
+                        Some("its daemon died after an operator had asked it to stop".into());
+                    return Ok(true);
+                }
                 Status::Crashed | Status::Stopped
                     if is_ours && !instance.held && crashes < MOST_CRASHES =>
                 {

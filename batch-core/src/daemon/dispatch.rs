@@ -83,24 +83,29 @@ impl<'a> Dispatcher<'a> {
         if interrupted || self.stop.is_some() {
             return if busy.is_empty() { self.finish().map(|()| false) } else { Ok(true) };
         }
-        self.clock.queue_due_ticks(&self.daemon.operator)?;
-        self.is_behind |= self.daemon.operator.repository.has_news();
-        if self.is_behind {
-            self.is_behind = self.look_for_requests()?;
-        }
-        self.start_what_fits(scope, &busy).map(|()| true)
+        // What goes wrong with one source of requests must not hold up the others.
+        let ticked = self.clock.queue_due_ticks(&self.daemon.operator);
+        let looked = self.look_for_requests();
+        self.start_what_fits(scope, &busy)
+            .and(ticked.map_err(Into::into))
+            .and(looked)
+            .map(|()| true)
     }
 
-    /// Returns whether there may be more.
-    fn look_for_requests(&mut self) -> Result<bool> {
-        let (repository, more) = (&self.daemon.operator.repository, letters::take_up(self.daemon)?);
+    fn look_for_requests(&mut self) -> Result<()> {
+        let repository = &self.daemon.operator.repository;
+        self.is_behind |= repository.has_news();
+        if !self.is_behind {
+            return Ok(());
+        }
+        let more = letters::take_up(self.daemon);
         for number in repository.open_requests(self.unseen, usize::MAX)? {
-            self.open.extend(repository.request(number)?.map(|request| {
-                (number, Open { request, due: Instant::now(), is_elsewhere: false })
-            }));
+            let open =
+                |request| (number, Open { request, due: Instant::now(), is_elsewhere: false });
+            self.open.extend(repository.request(number)?.map(open));
             self.unseen = number + 1;
         }
-        Ok(more)
+        more.map(|more| self.is_behind = more)
     }
 
     /// Requests for one instance go in order, or one could resume the run of another. A `STOP`

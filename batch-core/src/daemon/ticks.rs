@@ -6,9 +6,11 @@
 use std::collections::HashMap;
 
 use batch_store::{Request, Source, Ticks, Time};
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use serde::Serialize;
 
+use crate::job::schedule::ticks_after;
 use crate::operator::{Missed, OperatorError, RunOptions, Schedule, timestamp};
 use crate::{JobDefinition, Operator, Params};
 
@@ -16,6 +18,7 @@ type Result<T> = std::result::Result<T, OperatorError>;
 
 /// With `missed = "skip"`, a tick may be this late.
 const GRACE: SignedDuration = SignedDuration::from_mins(1);
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(10);
 const WAIT_FOR_LAST: SignedDuration = SignedDuration::from_millis(250);
 /// So that a long outage of a quick schedule does not hold the dispatcher up.
 const MOST_AT_ONCE: usize = 10_000;
@@ -32,30 +35,69 @@ pub struct Standing {
 pub fn standing(operator: &Operator, job: &JobDefinition) -> Result<Option<Standing>> {
     let Some(schedule) = job.schedule else { return Ok(None) };
     let stored = operator.repository.ticks(job.graph.name)?;
-    let through = stored.as_ref().map_or_else(Timestamp::now, |ticks| timestamp(ticks.through));
+    let next = stored.as_ref().map_or_else(
+        || schedule.ticks_after(Timestamp::now()).next(),
+        |ticks| upcoming(ticks).next(),
+    );
     let ticks = stored.unwrap_or_default();
     Ok(Some(Standing {
-        next: schedule.ticks_after(through).next().map(|tick| tick.timestamp()),
+        next: next.map(|tick| tick.timestamp()),
         missed: ticks.missed,
         last_missed: ticks.last_missed.map(timestamp),
         last_request: ticks.request,
     }))
 }
 
+fn upcoming(ticks: &Ticks) -> impl Iterator<Item = ZonedDateTime> + use<> {
+    ticks_after(&ticks.cron, ticks.timezone.as_deref(), timestamp(ticks.through))
+}
+
 /// Finds out at once, rather than at night, if a tick could not start the job.
 pub fn check(operator: &Operator, job: &JobDefinition) -> Result<()> {
     let Some(schedule) = job.schedule else { return Ok(()) };
-    let Some(tick) = schedule.ticks_after(Timestamp::now()).next() else {
-        tracing::warn!("the schedule of {} has no more ticks", job.graph.name);
-        return Ok(());
+    let unfit = |why: String| {
+        OperatorError::Invalid(format!("the schedule of {} cannot start it: {why}", job.graph.name))
     };
-    let checked = draft(operator, job, schedule, &tick).and_then(|_| operator.check_secrets(job));
-    checked.map_err(|error| {
-        OperatorError::Invalid(format!(
-            "the schedule of {} cannot start it: {error}",
-            job.graph.name
-        ))
-    })
+    let ticks = schedule.ticks_after(Timestamp::now()).take(3);
+    let drafts =
+        ticks.map(|tick| draft(operator, job, schedule, &tick)).collect::<Result<Vec<_>>>();
+    let drafts =
+        operator.check_secrets(job).and(drafts).map_err(|error| unfit(error.to_string()))?;
+    if !job.repeatable && drafts.array_windows().any(|[a, b]| a.identity == b.identity) {
+        return Err(unfit(
+            "its parameter does not tell one tick from the next; make it a `Timestamp`".into(),
+        ));
+    }
+    Ok(())
+}
+
+/// Makes this the schedule that all daemons follow. A new schedule has missed nothing.
+fn register(operator: &Operator, job: &str, schedule: Schedule) -> Result<()> {
+    let timezone = schedule
+        .timezone
+        .map(String::from)
+        .or_else(|| TimeZone::system().iana_name().map(String::from));
+    loop {
+        let stored = operator.repository.ticks(job)?;
+        let ours = Ticks {
+            cron: schedule.cron.into(),
+            timezone: timezone.clone(),
+            ..stored.clone().unwrap_or_default()
+        };
+        match &stored {
+            Some(same) if *same == ours => return Ok(()),
+            Some(old) => tracing::warn!(
+                "the schedule of {job} was {} in {}, and is {schedule} from now on",
+                old.cron,
+                old.timezone.as_deref().unwrap_or("local time")
+            ),
+            None => {}
+        }
+        let begun = Ticks { through: ours.through.max(time(Timestamp::now())), ..ours };
+        if operator.repository.update_ticks(job, stored.as_ref(), &begun)? {
+            return Ok(());
+        }
+    }
 }
 
 /// The tick goes to the job in the first of these spellings that its parameter's type takes.
@@ -83,8 +125,14 @@ impl Clock {
         let now = Timestamp::now();
         for job in operator.jobs() {
             let (name, Some(schedule)) = (job.graph.name, job.schedule) else { continue };
-            if self.0.get(name).is_none_or(|due| *due <= now) {
-                self.0.insert(name, follow(operator, job, schedule, now)?);
+            if !self.0.contains_key(name) {
+                register(operator, name, schedule)?;
+            }
+            let due = self.0.entry(name).or_insert(now);
+            if *due <= now {
+                // Another daemon may change the schedule, and an error must not stop the other jobs'.
+                *due = now + LOOK_AGAIN;
+                *due = follow(operator, job, schedule, now)?.min(*due);
             }
         }
         Ok(())
@@ -99,17 +147,10 @@ fn follow(
     now: Timestamp,
 ) -> Result<Timestamp> {
     let (repository, name) = (&operator.repository, job.graph.name);
-    let before = match repository.ticks(name)? {
-        Some(ticks) if ticks.schedule == schedule.to_string() => ticks,
-        // A new schedule has missed nothing.
-        other => {
-            let earlier = other.clone().unwrap_or_default();
-            let through = earlier.through.max(time(now));
-            let begun = Ticks { schedule: schedule.to_string(), through, ..earlier };
-            return Ok(repository.update_ticks(name, other.as_ref(), &begun).map(|_| now)?);
-        }
+    let Some(before) = repository.ticks(name)? else {
+        return register(operator, name, schedule).map(|()| now);
     };
-    let mut ticks = schedule.ticks_after(timestamp(before.through)).peekable();
+    let mut ticks = upcoming(&before).peekable();
     let Some(mut tick) = ticks.next() else { return Ok(Timestamp::MAX) };
     if tick.timestamp() > now {
         return Ok(tick.timestamp());

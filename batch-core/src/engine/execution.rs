@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -52,6 +53,7 @@ impl Execution {
             owner,
             repository: repository.clone(),
             remote: Mutex::default(),
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
             instance: instance.clone(),
             execution: instance.executions.len(),
             graph: graph.steps().into_iter().map(|(path, _)| path).collect(),
@@ -93,7 +95,8 @@ impl Execution {
 
     /// Runs `body` as a worker, and says how that has ended, unless it was interrupted.
     pub fn work(self, body: impl FnOnce() -> Result<()>) -> batch_store::Result<Option<ShareEnd>> {
-        let (_, result) = self.watched(Mode::Peek(Arc::default()), WORKER_WATCH_INTERVAL, body);
+        let is_early = Arc::new(AtomicBool::new(false));
+        let (_, result) = self.watched(Mode::Peek(is_early.clone()), WORKER_WATCH_INTERVAL, body);
         let is_done =
             matches!(&self.run.shared.settings.role, Role::Worker(work) if work.done.load(Relaxed));
         Ok(match self.run.halt.get().cloned() {
@@ -102,6 +105,11 @@ impl Execution {
             Some(Halt::Failed(why)) => Some(ShareEnd::Failed(why)),
             _ if self.run.stop_request.get().is_some() => None,
             _ if is_done => Some(ShareEnd::Done),
+            // A coordinator that has been restarted is running an `always_run` step again.
+            _ if is_early.load(Relaxed) => {
+                tracing::warn!("a step before the partition is unfinished");
+                None
+            }
             _ => {
                 let cause = result.err().map_or("it ended".into(), |error| describe(&error));
                 Some(ShareEnd::Failed(format!(

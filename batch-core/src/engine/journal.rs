@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
-use batch_store::{Instance, Kind, Owner, Repository, Step, Time, Value};
+use batch_store::{Kind, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -16,7 +16,8 @@ pub(super) struct Journal {
     pub owner: Arc<Owner>,
     pub repository: Repository,
     /// As it was when this execution began.
-    pub instance: Instance,
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub instance: batch_store::Instance,
     /// The number of this execution, from 1.
     pub execution: usize,
     /// The paths of the graph's steps, with blank keys.

@@ -129,6 +129,11 @@ impl StepRun {
             .filter(|store| store.is_shared())
     }
 
+    /// Whether this is a plain call from inside a step that is recorded.
+    pub fn has_recorded_host(&self) -> bool {
+        self.run.host.as_ref().is_some_and(|host| host.is_recorded())
+    }
+
     /// The number of this attempt at the step, from 1.
     pub fn attempt(&self) -> usize {
         self.record.lock().executions.len()

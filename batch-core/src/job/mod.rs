@@ -3,7 +3,7 @@
 #[allow(missing_docs, reason = "public only for the macros")]
 mod parameter;
 mod params;
-mod schedule;
+pub(crate) mod schedule;
 
 use std::fmt;
 

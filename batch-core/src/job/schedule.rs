@@ -37,20 +37,28 @@ impl Schedule {
         &self,
         time: jiff::Timestamp,
     ) -> impl Iterator<Item = jiff::ZonedDateTime> + use<> {
-        use croner::parser::{CronParser, FixedTimeRule};
-        use jiff::tz::TimeZone;
-
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let zone = self.timezone.map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
-        let parts = parser.parse(self.cron).ok().zip(zone.ok());
-        // A fraction of a second would carry over into the ticks.
-        let time = jiff::Timestamp::from_second(time.as_second()).unwrap_or(time);
-        parts.into_iter().flat_map(move |(cron, zone)| {
-            let next =
-                move |last: &jiff::ZonedDateTime| cron.find_next_occurrence(last, false).ok();
-            std::iter::successors(Some(time.to_zoned_datetime(zone)), next).skip(1)
-        })
+        ticks_after(self.cron, self.timezone, time)
     }
+}
+
+#[cfg(feature = "serve")]
+pub(crate) fn ticks_after(
+    cron: &str,
+    timezone: Option<&str>,
+    time: jiff::Timestamp,
+) -> impl Iterator<Item = jiff::ZonedDateTime> + use<> {
+    use croner::parser::{CronParser, FixedTimeRule};
+    use jiff::tz::TimeZone;
+
+    let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+    let zone = timezone.map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
+    let parts = parser.parse(cron).ok().zip(zone.ok());
+    // A fraction of a second would carry over into the ticks.
+    let time = jiff::Timestamp::from_second(time.as_second()).unwrap_or(time);
+    parts.into_iter().flat_map(move |(cron, zone)| {
+        let next = move |last: &jiff::ZonedDateTime| cron.find_next_occurrence(last, false).ok();
+        std::iter::successors(Some(time.to_zoned_datetime(zone)), next).skip(1)
+    })
 }
 
 impl std::fmt::Display for Schedule {

@@ -12,6 +12,7 @@ use crate::engine::remote::Sighting;
 use crate::secret::{self, password_in};
 
 const RETRIES_PER_WORKER: u32 = 3;
+const IN_PLAIN_TEXT: &str = "it has a secret in plain text; use `secretKeyRef`";
 const KEPT_SECONDS: u32 = 3600;
 
 pub struct Kubernetes {
@@ -48,10 +49,7 @@ impl Kubernetes {
 
     fn read_pod(&self, file: &Path, store: Option<&Secret>) -> Result<Value> {
         let text = std::fs::read_to_string(file)?;
-        ensure!(
-            !secret::is_in(text.as_bytes()),
-            "it has a secret in plain text; use `secretKeyRef`"
-        );
+        ensure!(!secret::is_in(text.as_bytes()), IN_PLAIN_TEXT);
         // kubectl reads YAML for us.
         let read =
             ["create", "--dry-run=client", "--validate=false", "--output=json", "--filename=-"];
@@ -62,6 +60,8 @@ impl Kubernetes {
             pod.pointer_mut("/spec/containers/0").filter(|container| container.is_object());
         let container = container.context("it has no container")?;
         let mut variables = container["env"].as_array().cloned().unwrap_or_default();
+        let mut values = variables.iter().filter_map(|variable| variable["value"].as_str());
+        ensure!(values.all(|value| password_in(value).is_none()), IN_PLAIN_TEXT);
         let has_store = variables.iter().any(|variable| variable["name"] == "BATCH_STORE");
         match store.map(Secret::expose) {
             _ if has_store || !container["envFrom"].is_null() => {}

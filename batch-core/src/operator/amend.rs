@@ -156,12 +156,9 @@ impl Operator {
     }
 
     fn amend(&self, id: u64) -> Result<Amendment> {
+        // First, since taking a run withdraws a request to stop it.
+        self.check_no_live_workers(id)?;
         let (owner, instance) = self.take(id)?;
-        if self.has_live_workers(id)? {
-            let stop = self.settings.command(format_args!("stop {id}"));
-            let message = format!("workers of run {id} are still running; {stop} stops them");
-            return Err(OperatorError::AlreadyRunning { id, message });
-        }
         let (description, forgotten, changed, given_up) = Default::default();
         Ok(Amendment {
             operator: self.clone(),

@@ -11,6 +11,7 @@ use batch_store::{Cluster, Dispatch, Edit, Instance, Owner, Share, ShareEnd};
 use super::{Operator, OperatorError, Result};
 use crate::engine::remote::{Assignment, Role, is_any_working};
 use crate::engine::{Execution, Resumption, Run, Settings};
+use crate::graph::{blank_keys, matches_step};
 use crate::job::{Launch, Resolved};
 use crate::launcher::{self, sameness};
 use crate::secret::{describe, is_in, password_in};
@@ -64,7 +65,20 @@ impl Launcher {
 }
 
 impl Operator {
-    pub(super) fn check_launcher(&self, launcher: &batch_store::Launcher) -> Result<()> {
+    pub(super) fn check_launcher(
+        &self,
+        job: &JobDefinition,
+        launcher: &batch_store::Launcher,
+        until: Option<&str>,
+    ) -> Result<()> {
+        // Those that this process has are recognised from now on.
+        let _ = self.check_secrets(job);
+        let is_in_loop = |name| {
+            job.graph
+                .steps()
+                .iter()
+                .any(|(path, _)| path.contains('[') && matches_step(&blank_keys(name), path))
+        };
         let has_secret = |option: &String| {
             password_in(option).is_some()
                 || is_in(option.as_bytes())
@@ -76,6 +90,9 @@ impl Operator {
             }
             () if launcher.options.iter().any(has_secret) => {
                 "a launcher's options are stored and shown, so they cannot hold a secret"
+            }
+            () if until.is_some_and(is_in_loop) => {
+                "with a launcher, --until cannot name a step inside a loop or partition"
             }
             () => return Ok(()),
         };
@@ -117,10 +134,24 @@ impl Operator {
     }
 
     /// Workers outlive a coordinator that crashes.
-    pub(super) fn has_live_workers(&self, id: u64) -> Result<bool> {
-        let dispatches = self.repository.dispatches(id)?;
-        let live = dispatches.iter().map(|dispatch| is_any_working(&self.repository, id, dispatch));
-        Ok(live.collect::<batch_store::Result<Vec<_>>>()?.contains(&true))
+    pub(super) fn check_no_live_workers(&self, id: u64) -> Result<()> {
+        for dispatch in self.repository.dispatches(id)? {
+            if is_any_working(&self.repository, id, &dispatch)? {
+                let stop = self.settings.command(format_args!("stop {id}"));
+                let message = format!("workers of run {id} are still running; {stop} stops them");
+                return Err(OperatorError::AlreadyRunning { id, message });
+            }
+        }
+        Ok(())
+    }
+
+    /// Before a new instance takes this one's place.
+    pub(super) fn dismiss_workers(&self, id: u64) -> Result<()> {
+        self.check_no_live_workers(id)?;
+        if !self.repository.dispatches(id)?.is_empty() {
+            self.withdraw_workers(&self.take(id)?.0, |_| false)?;
+        }
+        Ok(())
     }
 
     /// Does one worker's share of a dispatch. `started` gets the run, to interrupt it.

@@ -131,10 +131,11 @@ impl Operator {
         given: &Params,
         stored: &BTreeMap<String, Value>,
     ) -> Result<Resolved> {
-        // Secrets first, so that they are masked in what is said of the parameters.
-        self.check_secrets(job)?;
-        catch(|| Resolved::new(job, given, stored))
-            .map_err(|error| OperatorError::Invalid(describe(&error)))
+        // Read first, so that they are masked in what is said of the parameters.
+        let secrets = self.check_secrets(job);
+        let resolved = catch(|| Resolved::new(job, given, stored))
+            .map_err(|error| OperatorError::Invalid(describe(&error)))?;
+        secrets.map(|()| resolved)
     }
 
     pub(crate) fn check_secrets(&self, job: &JobDefinition) -> Result<()> {
@@ -142,7 +143,9 @@ impl Operator {
     }
 
     pub(super) fn check_options(&self, job: &JobDefinition, options: &RunOptions) -> Result<()> {
-        options.flags.launcher.iter().try_for_each(|launcher| self.check_launcher(launcher))?;
+        options.flags.launcher.iter().try_for_each(|launcher| {
+            self.check_launcher(job, launcher, options.flags.until.as_deref())
+        })?;
         let mut until = options.flags.until.iter();
         until.try_for_each(|step| job.graph.check_step(step)).map_err(OperatorError::Invalid)
     }
@@ -180,7 +183,7 @@ impl Operator {
                 let start_anew = (options.flags.again && !status.is_running())
                     || (repeatable && status.is_final());
                 match status {
-                    _ if start_anew => {}
+                    _ if start_anew => self.dismiss_workers(*id)?,
                     Status::Completed => return Err(completed(*id)),
                     _ => return self.reopen(job, *id, params, options, false),
                 }

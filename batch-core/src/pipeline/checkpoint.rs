@@ -134,8 +134,13 @@ impl<'a> Checkpointer<'a> {
 
     /// Keeps a transaction from being committed while more is written to it, until the next offer.
     /// Returns whether it was level.
-    pub fn hold(&self) -> bool {
-        !self.is_transactional() || mem::replace(&mut self.gate.lock().level, false)
+    pub fn hold(&self) -> Result<bool> {
+        if !self.is_transactional() {
+            return Ok(true);
+        }
+        let mut gate = self.gate.lock();
+        ensure!(!gate.failed, Interrupted);
+        Ok(mem::replace(&mut gate.level, false))
     }
 
     pub fn set_level(&self, level: bool) {

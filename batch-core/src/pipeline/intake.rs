@@ -15,6 +15,8 @@ use crate::work::catch;
 /// Blocks grow while they take less than this, and shrink at several times as much: long enough
 /// to make turn-taking free, short enough to spread slow work over the workers.
 const BLOCK_TIME: Duration = Duration::from_millis(2);
+/// The same for a database, where each block costs some round trips.
+const DATABASE_BLOCK_TIME: Duration = Duration::from_millis(25);
 const MOST_RECORDS: usize = 16_384;
 /// A state this small is saved after every chunk.
 const SMALL_STATE_BYTES: usize = 256;
@@ -24,16 +26,24 @@ const STATE_WAIT_PER_BYTE: Duration = Duration::from_nanos(400);
 /// What the workers learn about how to cut the next blocks.
 #[derive(Default)]
 pub struct Pace {
+    block_time: Duration,
     chunks: AtomicUsize,
     fewest_chunks: AtomicUsize,
     state_bytes: AtomicUsize,
 }
 
 impl Pace {
+    pub(super) fn new(to_database: bool) -> Self {
+        Self {
+            block_time: if to_database { DATABASE_BLOCK_TIME } else { BLOCK_TIME },
+            ..Self::default()
+        }
+    }
+
     pub(super) fn took(&self, chunks: usize, time: Duration) {
-        if time < BLOCK_TIME {
+        if time < self.block_time {
             self.chunks.store(chunks * 2, Relaxed);
-        } else if time > BLOCK_TIME * 4 {
+        } else if time > self.block_time * 4 {
             self.chunks.store(chunks / 2, Relaxed);
         }
     }

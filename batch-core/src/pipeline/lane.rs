@@ -7,7 +7,6 @@ use anyhow::{Error, Result};
 use batch_store::{Counts, Phase, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::BadRecord;
 use super::intake::Pace;
 use super::parts::{Policy, Records};
 use crate::engine::Tally;
@@ -147,10 +146,8 @@ impl<'a> Lane<'a> {
 
     /// Skips the item at hand, or returns `error` if the step does not skip that kind.
     #[cold]
-    pub(super) fn reject(&mut self, phase: Phase, mut error: Error) -> Result<()> {
-        if !self.policy.keep_text {
-            error.downcast_mut().map(BadRecord::forget_text);
-        }
+    pub(super) fn reject(&mut self, phase: Phase, error: Error) -> Result<()> {
+        let error = self.policy.redact(error);
         if !self.policy.skips(&error) {
             self.phase = phase;
             return Err(error);

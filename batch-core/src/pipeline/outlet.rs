@@ -100,7 +100,7 @@ impl<T: Target> Outlet<'_, T> {
             step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
         }
         delivery.lane.at.chunk = last;
-        let (was_level, mut counted) = (self.checkpointer.hold(), Counts::default());
+        let (was_level, mut counted) = (self.checkpointer.hold()?, Counts::default());
         let write = || catch(|| self.target.write(batch, delivery));
         if let Err(error) = Tally::collect(&mut counted.counters, write) {
             let attempt = delivery.lane.markers.get(last).map(|marker| marker.counts.clone());

@@ -20,7 +20,7 @@ use crate::value::{self, Storable};
 pub struct Opening {
     pub policy: Policy,
     /// The source's position. A source may set it, to have it in the first checkpoint.
-    pub(super) source: Option<Value>,
+    pub(crate) source: Option<Value>,
     pub(super) states: Vec<Value>,
     pub(super) stages_with_state: usize,
     /// Workers that the pipeline needs however few cores there are, because they mostly wait.

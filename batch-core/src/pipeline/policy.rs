@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Error;
 
-use super::Unskippable;
+use super::{BadRecord, Unskippable};
 use crate::engine::{StepRun, Transient, has_cause, is_fatal};
 use crate::graph::ErrorFilter;
 
@@ -48,6 +48,14 @@ impl Policy {
             && !has_cause::<Transient>(error)
             && !has_cause::<Unskippable>(error)
             && self.skip_on.is_none_or(|on| on(error))
+    }
+
+    /// Takes the record's text out of `error`, if the step does not keep that.
+    pub(crate) fn redact(&self, mut error: Error) -> Error {
+        if !self.keep_text {
+            error.downcast_mut().map(BadRecord::forget_text);
+        }
+        error
     }
 
     pub(crate) fn over_limit(&self, error: Error) -> Error {

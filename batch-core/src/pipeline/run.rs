@@ -90,6 +90,11 @@ fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<
         "a pipeline can have one database writer, since two could not commit as one; write to \
          several tables with `each`, or use a step for each database"
     );
+    ensure!(
+        !opening.step().has_recorded_host(),
+        "a restart would write these rows again; write to a database in a `#[chunk]` function that \
+         the job itself calls"
+    );
     if opening.step().is_recorded() {
         ensure!(
             recovery != Recovery::Forgets,
@@ -143,6 +148,7 @@ where
             ticket: 0,
             ended: false,
         };
+        let to_database = outlet.checkpointer.is_transactional();
         Self {
             intake: Mutex::new(intake),
             flow,
@@ -151,7 +157,7 @@ where
             checkpointer: outlet.checkpointer,
             outlet: Turnstile::new(outlet),
             waiting_workers: opening.waiting_workers,
-            pace: Pace::default(),
+            pace: Pace::new(to_database),
             workers: AtomicUsize::new(1),
             error: Mutex::new(None),
         }

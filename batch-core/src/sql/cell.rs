@@ -30,8 +30,28 @@ impl Cell<'_> {
         Self::Float(value.to_string().parse().unwrap_or(value.into()))
     }
 
+    /// As a JSON document, which plain text is taken to be already.
+    pub fn document(&self) -> Result<Cow<'_, str>, TextError> {
+        if let Self::Json(text) = self { Ok(Cow::Borrowed(text)) } else { self.text() }
+    }
+
+    /// Fails if `float` has not kept all digits of an exact number.
+    pub fn check_kept_by(&self, float: impl ToString) -> Result<(), TextError> {
+        let digits = |text: &str| text.replace('.', "").trim_matches(['-', '0']).to_owned();
+        if matches!(self, Self::Int(_) | Self::Decimal(_))
+            && digits(&self.text()?) != digits(&float.to_string())
+        {
+            return Err(expected("no more digits than a float keeps (round it first)"));
+        }
+        Ok(())
+    }
+
+    #[inline]
     pub fn text(&self) -> Result<Cow<'_, str>, TextError> {
         Ok(match self {
+            Self::Json(text) if text.starts_with('"') => serde_json::from_str::<String>(text)
+                .map_err(<TextError as ser::Error>::custom)?
+                .into(),
             Self::Null => return Err(expected("a value, not NULL (an `Option` takes either)")),
             Self::Bool(value) => value.to_string().into(),
             Self::Int(value) => value.to_string().into(),
@@ -47,7 +67,7 @@ impl Cell<'_> {
         use_it: impl FnOnce(Field) -> Result<T, TextError>,
     ) -> Result<T, TextError> {
         let text = self.text()?;
-        use_it(if matches!(self, Self::Text(_)) {
+        use_it(if matches!(self, Self::Text(_) | Self::Json(_)) {
             Field::plain(&text)
         } else {
             Field::exact(&text)
@@ -157,12 +177,10 @@ fn plain<T: Serialize + ?Sized, F: FnMut(&Cell) -> Result<(), TextError>>(
     out: &mut F,
 ) -> Result<(), Stop> {
     let name = type_name::<T>().trim_start_matches('&');
-    if name == "serde_json::value::Value" {
-        return Ok(out(&json(value)?)?);
-    }
     value.serialize(Plain {
         out,
         is_decimal: name == "rust_decimal::decimal::Decimal",
+        is_json: name == "serde_json::value::Value",
         is_bytes: name == "alloc::vec::Vec<u8>" || name == "[u8]",
     })
 }
@@ -184,6 +202,7 @@ impl ser::Error for Stop {
 struct Plain<'a, F> {
     out: &'a mut F,
     is_decimal: bool,
+    is_json: bool,
     is_bytes: bool,
 }
 
@@ -248,6 +267,9 @@ impl<'a, F: FnMut(&Cell) -> Result<(), TextError>> Serializer for Plain<'a, F> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<(), Stop> {
+        if self.is_json {
+            return Ok((self.out)(&json(text)?)?);
+        }
         let cell = if self.is_decimal { Cell::Decimal } else { Cell::Text };
         Ok((self.out)(&cell(text.into()))?)
     }

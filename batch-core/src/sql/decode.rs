@@ -21,6 +21,8 @@ pub struct Decoder {
     names: Vec<String>,
     /// Whether the type takes a column's value, rather than the row.
     takes_cell: bool,
+    /// Whether the columns are a struct's fields in their order, so that names need no matching.
+    in_order: bool,
 }
 
 impl Decoder {
@@ -46,7 +48,8 @@ impl Decoder {
             )));
         }
         let name = |column: &String| find_name(column, fields).unwrap_or(column).into();
-        Ok(Self { names: columns.iter().map(name).collect(), takes_cell: width.is_none() })
+        let names: Vec<String> = columns.iter().map(name).collect();
+        Ok(Self { in_order: names == fields, names, takes_cell: width.is_none() })
     }
 
     #[inline]
@@ -122,7 +125,7 @@ impl<'de> Deserializer<'de> for Row<'_> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        visitor.visit_map(self)
+        if self.decoder.in_order { visitor.visit_seq(self) } else { visitor.visit_map(self) }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
@@ -182,6 +185,7 @@ impl<'de> MapAccess<'de> for Row<'_> {
 impl<'de> SeqAccess<'de> for Row<'_> {
     type Error = TextError;
 
+    #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -198,7 +202,7 @@ impl Cell<'_> {
         &self,
         read: impl FnOnce(&mut JsonText) -> serde_json::Result<T>,
     ) -> Result<T, TextError> {
-        let text = self.text()?;
+        let text = self.document()?;
         let mut json = serde_json::Deserializer::from_reader(text.as_bytes());
         read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(de::Error::custom)
     }
@@ -251,7 +255,6 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        let wants_json = type_name::<V>().contains("serde_json::value::");
         match &self {
             Self::Null if !type_name::<V>().starts_with("rust_decimal::") => visitor.visit_unit(),
             Self::Bool(value) => visitor.visit_bool(*value),
@@ -260,11 +263,6 @@ impl<'de> Deserializer<'de> for Cell<'_> {
                 visitor.visit_f64(*value)
             }
             Self::Json(_) => self.as_json(|json| json.deserialize_any(visitor)),
-            Self::Text(text)
-                if wants_json && serde_json::from_str::<de::IgnoredAny>(text).is_ok() =>
-            {
-                self.as_json(|json| json.deserialize_any(visitor))
-            }
             _ => self.deserialize_str(visitor),
         }
     }

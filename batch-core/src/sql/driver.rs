@@ -42,6 +42,9 @@ pub trait Connection: Send {
 
     fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
+    /// As [`query`](Self::query), outside any transaction, and refusing to change anything.
+    fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
+
     fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure>;
 
     /// `key` indexes the shape's columns. Returns how many of the rows were updates.
@@ -94,9 +97,9 @@ impl Shape {
         &self,
         indexes: impl IntoIterator<Item = usize>,
         separator: &str,
-        spell: impl Fn(usize, &str) -> String,
+        spell: impl Fn(&str) -> String,
     ) -> String {
-        let spelt = indexes.into_iter().map(|index| spell(index, &self.columns[index]));
+        let spelt = indexes.into_iter().map(|index| spell(&self.columns[index]));
         spelt.collect::<Vec<_>>().join(separator)
     }
 

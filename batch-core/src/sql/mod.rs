@@ -83,13 +83,14 @@ impl Database {
         Query::new(self.0.clone(), sql, &parameters)
     }
 
-    /// All rows of a query at once, for a lookup table or a check.
+    /// All rows of a query at once, for a lookup table or a check. It may not change anything.
     pub fn query<T: DeserializeOwned>(
         &self,
         sql: &str,
         parameters: impl Serialize,
     ) -> Result<Vec<T>> {
-        self.0.with(|connection| Tx::lend(connection, |tx| tx.query(sql, &parameters)))
+        let cells = cell::parameters(&parameters)?;
+        tx::decode_all(&*self.0.with(|connection| connection.look(sql, &cells))?)
     }
 
     /// Adds each item to `table`, or `schema.table`, as a row. Fields go to the columns of their

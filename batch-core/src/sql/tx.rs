@@ -11,7 +11,7 @@ use super::decode::Decoder;
 use super::driver::{Connection, Rows, setback};
 use crate::engine::has_cause;
 use crate::engine::setback::Setback;
-use crate::pipeline::Unskippable;
+use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::count;
 
 /// Statements that would part the rows from their checkpoint.
@@ -24,8 +24,29 @@ const TRANSACTION_CONTROL: [&str; 8] =
 /// or a tuple. After a statement has failed, the closure must fail too.
 pub struct Tx<'a> {
     connection: &'a mut dyn Connection,
-    /// What to fail with if the closure goes on after a failed statement.
-    spoilt: Option<Error>,
+    /// How a statement has failed, if one has.
+    failure: Option<Failure>,
+}
+
+enum Failure {
+    Setback(String),
+    Unskippable(String),
+    BadRecord,
+}
+
+impl Failure {
+    fn to_error(&self) -> Error {
+        match self {
+            Self::Setback(cause) => setback(cause.clone(), false),
+            Self::Unskippable(cause) => Unskippable(cause.clone()).into(),
+            Self::BadRecord => Unskippable(
+                "the closure went on after a statement had failed, which ends a transaction; \
+                 return that error, or avoid it with `ON CONFLICT`"
+                    .into(),
+            )
+            .into(),
+        }
+    }
 }
 
 impl Tx<'_> {
@@ -33,9 +54,15 @@ impl Tx<'_> {
         connection: &mut dyn Connection,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut tx = Tx { connection, spoilt: None };
-        let value = work(&mut tx)?;
-        tx.spoilt.map_or(Ok(value), Err)
+        let mut tx = Tx { connection, failure: None };
+        match (work(&mut tx), tx.failure) {
+            (result, None) | (result @ Err(_), Some(Failure::BadRecord)) => result,
+            (Err(error), _) if has_cause::<Setback>(&error) || has_cause::<Unskippable>(&error) => {
+                Err(error)
+            }
+            // The closure has hidden what happened, and its own error might be skipped.
+            (_, Some(failure)) => Err(failure.to_error()),
+        }
     }
 
     /// Runs one statement, and returns how many rows it has changed.
@@ -72,7 +99,7 @@ impl Tx<'_> {
         values: &impl Serialize,
         run: impl FnOnce(&mut dyn Connection, &[Cell]) -> Result<T>,
     ) -> Result<T> {
-        self.spoilt.take().map_or(Ok(()), Err).inspect_err(|error| self.spoil(error))?;
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.to_error()))?;
         let verb = first_word(sql);
         ensure!(
             !TRANSACTION_CONTROL.iter().any(|word| word.eq_ignore_ascii_case(verb)),
@@ -81,21 +108,14 @@ impl Tx<'_> {
             ))
         );
         let cells = parameters(values)?;
-        run(self.connection, &cells).inspect_err(|error| self.spoil(error))
-    }
-
-    fn spoil(&mut self, error: &Error) {
-        let cause = error.root_cause().to_string();
-        self.spoilt = Some(match error {
-            _ if has_cause::<Setback>(error) => setback(cause, false),
-            _ if has_cause::<Unskippable>(error) => Unskippable(cause).into(),
-            _ => Unskippable(
-                "the closure went on after a statement had failed, which ends a transaction; \
-                 return that error, or avoid it with `ON CONFLICT`"
-                    .into(),
-            )
-            .into(),
-        });
+        run(self.connection, &cells).inspect_err(|error| {
+            let cause = error.root_cause().to_string();
+            self.failure = Some(match error {
+                _ if has_cause::<Setback>(error) => Failure::Setback(cause),
+                _ if has_cause::<BadRecord>(error) => Failure::BadRecord,
+                _ => Failure::Unskippable(cause),
+            });
+        })
     }
 }
 

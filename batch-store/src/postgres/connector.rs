@@ -1,4 +1,5 @@
 use std::error::Error as _;
+use std::time::Duration;
 use std::{env, fmt, io, iter};
 
 use percent_encoding::percent_decode_str;
@@ -48,13 +49,16 @@ impl Connector {
             certificate: take("sslcert"),
             key: take("sslkey"),
         };
-        let defaults = "application_name=batch&connect_timeout=10&tcp_user_timeout=30\
+        let defaults = "application_name=batch&connect_timeout=10\
                         &keepalives_idle=10&keepalives_interval=5&keepalives_retries=4";
         let query = iter::once(defaults).chain(pairs).collect::<Vec<_>>().join("&");
         let mut config: Config =
             format!("{address}?{query}").parse().map_err(|error| UrlError(describe(&error)))?;
         if let (None, Ok(password)) = (config.get_password(), env::var("PGPASSWORD")) {
             config.password(password);
+        }
+        if config.get_tcp_user_timeout().is_none() {
+            config.tcp_user_timeout(Duration::from_secs(30));
         }
         let (mode, client) = tls.resolve()?;
         config.ssl_mode(mode);

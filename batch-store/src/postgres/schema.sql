@@ -30,10 +30,12 @@ CREATE INDEX batch_requests_new ON batch_requests (id) WHERE request IS NULL;
 
 CREATE FUNCTION batch_announce() RETURNS TRIGGER LANGUAGE plpgsql AS $$
 BEGIN
+    NEW.state := 'QUEUED';
+    NEW.request := NULL;
     NOTIFY batch_requests;
-    RETURN NULL;
+    RETURN NEW;
 END $$;
-CREATE TRIGGER batch_announce AFTER INSERT ON batch_requests EXECUTE FUNCTION batch_announce();
+CREATE TRIGGER batch_announce BEFORE INSERT ON batch_requests FOR EACH ROW EXECUTE FUNCTION batch_announce();
 
 -- One statement, so that a client that is paused or cut off never holds a row.
 -- A change sets its key to its value or, without one, removes the keys from it up to its end.
@@ -66,6 +68,8 @@ BEGIN
         EXIT WHEN NOT holds;
     END LOOP;
     IF holds AND reply.request IS NOT NULL THEN
+        -- Waiting for a sender's transaction would hold up every run of this process.
+        PERFORM FROM batch_requests WHERE id = reply.id FOR UPDATE NOWAIT;
         UPDATE batch_requests
             SET (request, state, exit_code, reason, run, started, ended) =
                 (reply.request, reply.state, reply.exit_code, reply.reason, reply.run, reply.started, reply.ended)

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::ToSql;
 use postgres::{Client, Row, Statement};
@@ -113,6 +114,9 @@ impl Session {
                 Err(error) => error,
             };
             let waited = failed.get_or_insert_with(Instant::now).elapsed();
+            if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) {
+                return Err(self.explain(&error));
+            }
             // After a deadlock the connection is sound, and has our locks.
             if is_passing(&error) && error.code().is_none_or(|code| !code.code().starts_with("40"))
             {

@@ -85,7 +85,7 @@ fn totals(input: PathBuf) -> Result<usize> {
 
 #[chunk]
 fn gather_files(input: &Path, output: &Path) -> Result<Counts> {
-    Csv::read_glob(input.join("*.csv")).map(convert).write(Csv::create(output))
+    Csv::read(input.join("*.csv")).glob().map(convert).write(Csv::create(output))
 }
 
 #[job]

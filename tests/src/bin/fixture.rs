@@ -65,7 +65,7 @@ fn doze(millis: u64) -> Result<()> {
 fn nap(millis: u64, #[param(default = "")] tag: String) -> Result<String> {
     doze(millis / 2)?;
     'rest: {
-        doze(millis / 2)?
+        doze(millis / 2)?;
     }
     Ok(tag)
 }

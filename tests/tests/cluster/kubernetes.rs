@@ -54,7 +54,11 @@ impl Cluster {
         ];
         let mut cluster = Self { servers, folder };
         eventually(|| {
-            assert!(!cluster.servers.iter_mut().any(Running::has_ended), "{}", cluster.folder.read("log"));
+            assert!(
+                !cluster.servers.iter_mut().any(Running::has_ended),
+                "{}",
+                cluster.folder.read("log")
+            );
             cluster.kubectl(&["get", "namespace", "default"])
         });
         let manager = "--kubeconfig config --secure-port 0 --leader-elect=false --controllers job,garbagecollector";

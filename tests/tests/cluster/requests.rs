@@ -50,7 +50,14 @@ fn rows_are_carried_out_or_end_with_a_reason() {
     assert_eq!(rows[9], "COMPLETED 0 1 t");
     assert!(!fixture.read("log").contains("hunter2"));
 
-    server.run("INSERT INTO batch_requests (job, params) VALUES ('nap', '{\"millis\": 500}'); INSERT INTO batch_requests (job) VALUES ('STOP')");
+    // A sender can neither take a request's number nor hold the daemon up.
+    server.run(r#"INSERT INTO batch_requests (job, params, request) VALUES ('nap', '{"millis": 500}', 12)"#);
+    eventually(|| (server.number("SELECT count(started) FROM batch_requests") == 2).then_some(()));
+    let mut sender = server.client();
+    sender.batch_execute("BEGIN; DELETE FROM batch_requests").unwrap();
+    fixture.expect(0, "submit --wait nap --millis 900");
+    drop(sender);
+    server.run("INSERT INTO batch_requests (job) VALUES ('STOP')");
     assert_eq!(daemon.process.end().code, Some(0));
     assert_eq!(server.number("SELECT count(*) FROM batch_requests WHERE state = 'COMPLETED'"), 3);
 }

@@ -136,7 +136,9 @@ fn the_coordinator_is_killed() {
     slurm.signal("STOP");
     running.signal(Signal::KILL);
     running.end();
-    shards.demo.expect(4, "abandon 1").says(&["workers of run 1 are still running"]);
+    for command in ["abandon 1", &format!("{command} --again")] {
+        shards.demo.expect(4, command).says(&["workers of run 1 are still running"]);
+    }
     let running = shards.demo.start(&command);
     shards
         .demo
@@ -236,6 +238,7 @@ fn workers_run_their_partitions_and_nothing_else() {
         lines
     };
     let run = "run intricate --log log --launcher slurm";
+    fixture.expect(2, &format!("{run} --until last")).says(&["inside a loop"]);
     fixture.expect(1, run).says(&["the partition 2 failed: two is out of order"]);
     let first = news();
     assert_eq!(

@@ -127,7 +127,7 @@ fn every_operation_works_as_its_document_says() {
     assert_eq!(ended(sleeping), "STOPPED");
 
     assert_eq!(get("get /api/requests?limit=2&cursor=4")["next"], 2);
-    assert_mentions(get("get /api/jobs"), &["Asia/Tokyo", "\"kind\":\"path\""]);
+    assert_mentions(get("get /api/jobs"), &["Asia/Tokyo", "\"kind\": \"path\""]);
     assert_mentions(get("get /api/jobs/{job}/graph daily"), &["flowchart", "digraph"]);
     assert_mentions(
         api.daemon.get("/metrics"),

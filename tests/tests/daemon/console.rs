@@ -9,9 +9,9 @@ use crate::browser::{Browser, ENTER, TAB};
 
 fn signed_in(daemon: &Daemon, path: &str) -> Browser {
     let browser = Browser::start();
+    // WebDriver cannot fill in the browser's own dialogue.
+    browser.open(&daemon.url.replace("://", &format!("://operator:{}@", daemon.token)));
     browser.open(&format!("{}{path}", daemon.url));
-    browser.look("sign-in");
-    browser.fill("Token", &format!("{}{ENTER}", daemon.token));
     browser.wait_for("Queue");
     browser
 }
@@ -33,7 +33,8 @@ fn an_operator_launches_a_job_reads_its_error_and_resumes_it() {
     demo.edit("in.csv", "n/a", "125");
     let focused = || browser.evaluate("document.activeElement.textContent");
     eventually(|| {
-        (focused() == "Resume").then_some(()).or_else(|| Some(browser.press(TAB)).and(None))
+        browser.press(TAB);
+        (focused() == "Resume").then_some(())
     });
     browser.press(ENTER);
     browser.wait_for("exit code 0");

@@ -18,11 +18,11 @@ fn nothing_happens_without_the_token_or_from_another_site() {
     let status = |method, path, headers: &[_], body| {
         daemon.send(method, path, headers, body).status().as_u16()
     };
-    let (bearer, cookie) = (format!("Bearer {}", daemon.token), daemon.sign_in());
-    let (bearer, cookie) = (("authorization", &*bearer), ("cookie", &*cookie));
+    let (bearer, browser) = (format!("Bearer {}", daemon.token), daemon.password());
+    let (bearer, browser) = (("authorization", &*bearer), ("authorization", &*browser));
 
     for wrong in
-        [&[][..], &[("authorization", "Bearer ")], &[("authorization", "Bearer guess")], &[cookie]]
+        [&[][..], &[("authorization", "Bearer ")], &[("authorization", "Bearer guess")], &[browser]]
     {
         assert_eq!(status("POST", "/api/requests", wrong, HELLO), 401);
         assert_eq!(
@@ -33,7 +33,7 @@ fn nothing_happens_without_the_token_or_from_another_site() {
     }
     assert_eq!(status("GET", "/runs", &[], ""), 401);
     assert_eq!(status("POST", "/jobs/hello", &[FORM, ("origin", &daemon.url)], ""), 401);
-    assert_eq!(status("POST", "/sign-in", &[FORM], "token=guess"), 401);
+    assert_eq!(status("GET", "/runs", &[("authorization", "Basic YTpndWVzcw==")], ""), 401);
     assert_eq!(status("GET", "/healthz", &[], ""), 200);
 
     for foreign in [
@@ -43,29 +43,23 @@ fn nothing_happens_without_the_token_or_from_another_site() {
         ("sec-fetch-site", "same-site"),
     ] {
         assert_eq!(status("POST", "/api/requests", &[bearer, foreign], HELLO), 403);
-        assert_eq!(status("POST", "/jobs/hello", &[cookie, FORM, foreign], ""), 403);
+        assert_eq!(status("POST", "/jobs/hello", &[browser, FORM, foreign], ""), 403);
     }
-    assert_eq!(status("POST", "/jobs/hello", &[cookie, FORM], ""), 403);
+    assert_eq!(status("POST", "/jobs/hello", &[browser, FORM], ""), 403);
     assert_eq!(
-        ["/runs/1/stop", "/runs/1/abandon"].map(|path| status("GET", path, &[cookie], "")),
+        ["/runs/1/stop", "/runs/1/abandon"].map(|path| status("GET", path, &[browser], "")),
         [405; 2]
     );
 
     let padded = format!("{HELLO}{}", " ".repeat(70_000));
     assert_eq!(status("POST", "/api/requests", &[bearer], &padded), 413);
-    assert_eq!(status("POST", "/sign-in", &[FORM], &padded), 413);
+    assert_eq!(
+        status("POST", "/jobs/hello", &[browser, FORM, ("origin", &daemon.url)], &padded),
+        413
+    );
     assert_eq!(daemon.get("/api/requests")["items"], json!([]));
 
-    for then in ["//example.invalid", "/\\example.invalid", "http://example.invalid", "/%0A"] {
-        let signed_in = daemon.send(
-            "POST",
-            "/sign-in",
-            &[FORM],
-            &format!("token={}&then={then}", daemon.token),
-        );
-        assert_eq!(signed_in.headers()["location"], "/");
-    }
-    assert_eq!(status("POST", "/jobs/hello", &[cookie, FORM, ("origin", &daemon.url)], ""), 303);
+    assert_eq!(status("POST", "/jobs/hello", &[browser, FORM, ("origin", &daemon.url)], ""), 303);
     assert!(!demo.read("log").contains(&daemon.token));
     demo.with("BATCH_TOKEN", "short")
         .expect(2, "serve --listen 127.0.0.1:0")
@@ -85,9 +79,9 @@ fn markup_in_parameters_errors_and_rejects_stays_text() {
     let failed = eventually(|| daemon.get("/api/requests/1")["reason"].as_str().map(String::from));
     assert_mentions(failed, &[MARKUP]);
 
-    let cookie = daemon.sign_in();
+    let browser = daemon.password();
     let step = "step=convert_payments%5B%22%3E%3Cimg+src%3Dx+onerror%3Dalert(1)%3E.csv%5D";
-    let headers = [("cookie", &*cookie), ("origin", &daemon.url), FORM];
+    let headers = [("authorization", &*browser), ("origin", &daemon.url), FORM];
     let shown = [
         "/runs",
         "/runs/1",

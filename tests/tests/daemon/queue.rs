@@ -116,6 +116,19 @@ fn stop_lets_runs_finish_and_sigterm_stops_them() {
 }
 
 #[test]
+fn a_stop_outlives_the_daemon_that_was_asked() {
+    let fixture = Program::fixture();
+    let daemon = Daemon::start(&fixture, "");
+    fixture.expect(0, "submit waiting");
+    fixture.wait_for(|run| !run["steps"][0]["progress"].is_null());
+    fixture.expect(0, "stop 1");
+    drop(daemon);
+    fixture.expect(0, "submit STOP");
+    fixture.expect(0, "serve --listen 127.0.0.1:0");
+    assert_eq!(states(&fixture)[0], ("STOPPED".into(), 3.into()));
+}
+
+#[test]
 fn a_job_that_kills_its_daemon_is_given_up_and_its_neighbour_is_not() {
     let fixture = Program::fixture();
     for command in ["lethal", "nap --millis 1500", "STOP"] {

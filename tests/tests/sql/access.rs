@@ -68,7 +68,7 @@ fn sslmode_is_honoured() {
 #[test]
 fn a_role_that_cannot_create_the_table_is_told_what_to_ask_for() {
     let server = Server::default();
-    server.run(&format!("{PAYMENTS}; CREATE ROLE clerk LOGIN; GRANT INSERT ON payments TO clerk"));
+    server.run(&format!("{PAYMENTS}; CREATE ROLE clerk LOGIN"));
     let demo = Program::demo().with("DATABASE_URL", server.url().replace("test@", "clerk@"));
     demo.write("in.csv", payments(10, u64::MAX));
     let error =
@@ -77,6 +77,8 @@ fn a_role_that_cannot_create_the_table_is_told_what_to_ask_for() {
 
     let statements = error.split_once("for: ").unwrap().1.rsplit_once(';').unwrap().0;
     server.run(&statements.replace("<this role>", "clerk"));
+    demo.expect(1, LOAD).says(&["permission denied for table payments"]);
+    server.run("GRANT INSERT ON payments TO clerk");
     demo.expect(0, LOAD);
     assert_eq!(server.number("SELECT count(*) FROM payments"), 10);
 }

@@ -21,6 +21,7 @@ on_each_database!(
     ranges_cover_every_row_once,
     an_item_keeps_its_id_when_earlier_rows_have_gone,
     a_bad_row_is_named_by_its_key_and_kept,
+    a_step_does_not_read_the_rows_that_it_adds,
 );
 
 fn fill(db: &Database, count: i64) {
@@ -175,8 +176,9 @@ impl Writer for Marker<'_> {
     fn write(&mut self, chunk: &Chunk<Row>) -> Result<()> {
         for (id, row) in chunk.with_ids() {
             assert_eq!(*self.1.lock().entry(id).or_insert(row.id), row.id);
-            let sql = "UPDATE rows SET cents = 0 WHERE id = $1 RETURNING id";
-            self.0.query::<i64>(sql, row.id)?;
+            // On a thread of its own, as a service is outside the step.
+            let sql = format!("UPDATE rows SET cents = 0 WHERE id = {}", row.id);
+            std::thread::scope(|scope| drop(scope.spawn(|| run(self.0, &sql))));
         }
         Ok(())
     }
@@ -204,6 +206,29 @@ fn an_item_keeps_its_id_when_earlier_rows_have_gone(db: &Database) {
     }
     assert_eq!(harness.run(job).unwrap().status, Status::Completed);
     assert_eq!(seen.lock().len(), 9);
+}
+
+#[chunk(size = 1)]
+fn derive(db: &Database) -> Result<Counts> {
+    let originals = db.read("SELECT * FROM rows", ()).by_key(["id"]).page_size(1);
+    originals.map(|row: Row| Row { id: row.id + 9, ..row }).write(db.insert("rows"))
+}
+
+#[job]
+fn deriving(#[param(from = &unused())] db: &Database) -> Result<Counts> {
+    derive(db)
+}
+
+fn a_step_does_not_read_the_rows_that_it_adds(db: &Database) {
+    fill(db, 9);
+    let mut harness = Harness::new::<deriving>();
+    harness.crash_at(Point::Chunk("derive", 5)).run(|| deriving(db)).unwrap();
+    harness.run(|| deriving(db)).unwrap();
+    assert_eq!(ids(db), all(1..=18));
+    assert_mentions(
+        db.query::<i64>("DELETE FROM rows RETURNING id", ()).unwrap_err(),
+        &["read-only"],
+    );
 }
 
 #[chunk(skip(limit = 1))]

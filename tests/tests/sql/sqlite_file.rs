@@ -32,6 +32,32 @@ fn parameters_go_by_their_numbers() {
     for sql in ["SELECT $2 - $1", "SELECT ?2 - ?1", "SELECT -? + ?"] {
         assert_eq!(db.query::<i64>(sql, (1, 10)).unwrap(), [9]);
     }
+    assert_eq!(db.query::<bool>("SELECT 2 * 3 > $1", Decimal::new(550, 2)).unwrap(), [true]);
+
+    create_rows(&db);
+    rows(1..=100).write(db.insert("rows")).unwrap();
+    for parameter in ["$1", "?1", "?", ":least"] {
+        let query = db.read(&format!("SELECT id FROM rows WHERE cents > {parameter}"), 500);
+        assert_eq!(
+            query.by_key::<i64>(["id"]).page_size(3).write(&mut Vec::new()).unwrap().read,
+            50
+        );
+    }
+}
+
+#[test]
+fn an_upsert_finds_a_row_as_its_index_does() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(
+        &db,
+        "CREATE TABLE people (mail TEXT, n); CREATE UNIQUE INDEX i ON people (mail COLLATE NOCASE)",
+    );
+    let counts = vec![("a@x", 1), ("A@x", 2)].write(db.upsert("people", ["mail"])).unwrap();
+    assert_eq!(
+        (counts.counter("updated"), db.query("SELECT n FROM people", ()).unwrap()),
+        (1, vec![2])
+    );
 }
 
 #[test]

@@ -9,7 +9,11 @@ use uuid::Uuid;
 
 use crate::*;
 
-on_each_database!(every_type_comes_back_as_it_was, a_mismatch_names_the_column_and_both_types);
+on_each_database!(
+    every_type_comes_back_as_it_was,
+    a_mismatch_names_the_column_and_both_types,
+    untyped_rows_are_copied_as_they_are
+);
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -100,6 +104,26 @@ fn every_type_comes_back_as_it_was(db: &Database) {
     assert_eq!(stored(), things);
 }
 
+fn untyped_rows_are_copied_as_they_are(db: &Database) {
+    let columns = "(id BIGINT, text TEXT, document JSON, ratio FLOAT8)";
+    run(db, &format!("CREATE TABLE a {columns}; CREATE TABLE b {columns}"));
+    run(
+        db,
+        r#"INSERT INTO a VALUES (1, '1.10', '"x"', 0.5), (2, 'null', '[1]', NULL), (3, NULL, NULL, 1)"#,
+    );
+    db.read("SELECT * FROM a", ())
+        .by_key::<serde_json::Value>(["id"])
+        .write(db.insert("b"))
+        .unwrap();
+    let table = |name| {
+        let sql = format!("SELECT text, CAST(document AS TEXT), ratio FROM {name} ORDER BY id");
+        db.query::<(Option<String>, Option<String>, Option<f64>)>(&sql, ()).unwrap()
+    };
+    assert_eq!(table("a"), table("b"));
+    let rounded = vec![json!({ "ratio": (1i64 << 53) + 1 })].write(db.insert("b")).unwrap_err();
+    assert_mentions(rounded, &["`ratio`", "digits"]);
+}
+
 fn a_mismatch_names_the_column_and_both_types(db: &Database) {
     let lower = |error: batch_core::Error| format!("{error:#}").to_lowercase();
     create_rows(db);
@@ -112,6 +136,19 @@ fn a_mismatch_names_the_column_and_both_types(db: &Database) {
     let missing = db.query::<Row>("SELECT 1 AS id, 2 AS euros", ()).unwrap_err();
     assert_mentions(missing, &["no column for the field `cents`; it has id, euros"]);
     assert_mentions(db.query::<i64>("SELECT 1 AS a, 2 AS b", ()).unwrap_err(), &["takes 1 column"]);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_partitioned_table_reports_its_updates() {
+    let server = batch_tests::postgres::Server::default();
+    let db = connect(&server.url());
+    run(
+        &db,
+        "CREATE TABLE rows (id BIGINT PRIMARY KEY, cents BIGINT) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF rows DEFAULT",
+    );
+    rows(1..=5).write(db.insert("rows")).unwrap();
+    assert_eq!(rows(3..=9).write(db.upsert("rows", ["id"])).unwrap().counter("updated"), 3);
 }
 
 #[cfg(feature = "postgres")]

@@ -20,6 +20,8 @@ on_each_database!(
     upserts_apply_rows_in_order,
     atomic_writes_all_or_nothing,
     names_are_quoted_and_values_bound,
+    a_plain_step_may_not_write,
+    rejects_without_text_have_no_values,
     files_share_the_checkpoint,
     destinations_that_cannot_commit_as_one_are_refused,
     a_closure_cannot_end_or_outlive_its_transaction,
@@ -119,12 +121,23 @@ fn run_for_each(db: &Database, sql: &str) -> Result<Counts> {
     rows(1..=4).write(db.each(|tx, row: &Row| tx.execute(sql, row.id).map(drop)))
 }
 
+#[chunk(skip(limit = 100))]
+fn insert_hiding(db: &Database) -> Result<Counts> {
+    let insert = "INSERT INTO nowhere VALUES (1)";
+    rows(1..=4).write(
+        db.each(|tx, _: &Row| tx.execute(insert, ()).map(drop).map_err(|_| anyhow!("no luck"))),
+    )
+}
+
 fn a_wrong_statement_is_never_skipped(db: &Database) {
     create_rows(db);
     assert_mentions(run_for_each(db, "INSERT INTO row VALUES ($1)").unwrap_err(), &["row"]);
     let error = run_for_each(db, "INSERT INTO rows VALUES ($1, $2)").unwrap_err();
     assert_mentions(error, &["has 2 parameters, and got 1"]);
     assert_eq!(run_for_each(db, "INSERT INTO rows VALUES (0, 2 - $1)").unwrap().skipped, 2);
+
+    let hidden = insert_hiding(db);
+    assert_mentions(hidden.unwrap_err(), &["nowhere"]);
 
     let error = rows(1..=1).write(db.insert("missing")).unwrap_err();
     assert_mentions(error, &["cannot write to the table \"missing\""]);
@@ -165,7 +178,7 @@ fn atomic_writes_all_or_nothing(db: &Database) {
             fault(&mut harness, point).run(|| atomically(db)).unwrap().status,
             Status::Completed
         );
-        assert_eq!(ids(db), all(1..=0));
+        assert!(ids(db).is_empty());
     }
     assert_eq!(harness.run(|| atomically(db)).unwrap().returned.unwrap().written, 100);
     assert_eq!(ids(db), all(1..=100));
@@ -173,6 +186,43 @@ fn atomic_writes_all_or_nothing(db: &Database) {
     // Nothing could resume a plain call.
     insert(db, &with_bad(50, |id| id == 50)).unwrap_err();
     assert_eq!(ids(db).len(), 100);
+}
+
+#[step]
+fn insert_plainly(db: &Database) -> Result<Counts> {
+    insert(db, &rows(1..=3))
+}
+
+#[chunk(skip(limit = 1, keep_text = false))]
+fn insert_privately(db: &Database) -> Result<Counts> {
+    vec![Row { id: 424_242, cents: -1 }].write(db.insert("rows"))
+}
+
+#[job]
+fn either(#[param(from = &unused())] db: &Database, plainly: bool) -> Result<Counts> {
+    if plainly { insert_plainly(db) } else { insert_privately(db) }
+}
+
+fn a_plain_step_may_not_write(db: &Database) {
+    create_rows(db);
+    let failed = Harness::new::<either>().run(|| either(db, true)).unwrap();
+    assert_mentions(
+        failed.error.as_ref().unwrap(),
+        &["would write these rows again", "`#[chunk]`"],
+    );
+}
+
+fn rejects_without_text_have_no_values(db: &Database) {
+    create_rows(db);
+    let mut harness = Harness::new::<either>();
+    harness.run(|| either(db, false)).unwrap();
+    let (_, reject) =
+        harness.operator().unwrap().rejects(1, None).unwrap().next().unwrap().unwrap();
+    assert!(
+        reject.error.contains("constraint") && !reject.error.contains("424242"),
+        "{}",
+        reject.error
+    );
 }
 
 fn names_are_quoted_and_values_bound(db: &Database) {
@@ -241,7 +291,7 @@ fn destinations_that_cannot_commit_as_one_are_refused(db: &Database) {
     assert_mentions(twice.unwrap_err(), &["one database writer"]);
     let failed = Harness::new::<both>().run(|| both(db)).unwrap();
     assert_mentions(failed.error.as_ref().unwrap(), &["both a database and a `Vec`"]);
-    assert_eq!(ids(db), all(1..=0));
+    assert!(ids(db).is_empty());
 }
 
 fn a_closure_cannot_end_or_outlive_its_transaction(db: &Database) {
@@ -252,5 +302,5 @@ fn a_closure_cannot_end_or_outlive_its_transaction(db: &Database) {
         Ok(())
     }));
     assert_mentions(careless.unwrap_err(), &["item 3", "went on after a statement had failed"]);
-    assert_eq!(ids(db), all(1..=0));
+    assert!(ids(db).is_empty());
 }

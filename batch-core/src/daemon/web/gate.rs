@@ -1,18 +1,17 @@
 //! Who may ask, and from where.
 //!
-//! Programs send the token with each request. A browser trades it for a cookie, which opens only
-//! the console: other servers on the same host get that cookie too, whatever their port.
+//! Programs send the token as a bearer's. A browser sends it as a password, which it keeps for one
+//! port. A cookie would go to every server on the host, whoever runs it.
 
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use super::{App, Problem, console};
-use crate::Secret;
-use crate::value::random_id;
 
 const PROTECTIONS: [(HeaderName, &str); 4] = [
     (
@@ -26,55 +25,39 @@ const PROTECTIONS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub struct Gate {
-    token: Secret,
-    /// As `name=value`. It lasts as long as the process.
-    cookie: String,
-}
-
-impl Gate {
-    pub fn new(token: Secret, port: u16) -> Self {
-        Self { token, cookie: format!("batch-{port}={:032x}", random_id()) }
-    }
-
-    /// The `Set-Cookie` header that `token` is good for.
-    pub fn session_for(&self, token: &str) -> Option<String> {
-        same(token.trim(), self.token.expose())
-            .then(|| format!("{}; HttpOnly; SameSite=Strict; Path=/", self.cookie))
-    }
-}
-
-fn same(given: &str, expected: &str) -> bool {
-    given.as_bytes().ct_eq(expected.as_bytes()).into()
-}
-
 fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-pub async fn by_token(State(app): State<App>, request: Request, next: Next) -> Response {
-    let given =
-        text(request.headers(), header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    if given.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer") && same(token, app.gate.token.expose())
-    }) {
-        return next.run(request).await;
-    }
-    let problem = Problem(
-        StatusCode::UNAUTHORIZED,
-        "send the daemon's token as `Authorization: Bearer TOKEN`".into(),
-    );
-    ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+fn credentials<'a>(request: &'a Request, scheme: &str) -> Option<&'a str> {
+    let (given, credentials) = text(request.headers(), header::AUTHORIZATION)?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(credentials)
 }
 
-pub async fn by_session(State(app): State<App>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    let mut cookies = text(headers, header::COOKIE).unwrap_or_default().split(';');
-    if !cookies.any(|cookie| same(cookie.trim(), &app.gate.cookie)) {
-        let wanted = request.uri().path_and_query().filter(|_| request.method().is_safe());
-        return console::sign_in_page(wanted.map_or("/", |wanted| wanted.as_str()), None);
+fn is_token(app: &App, given: &[u8]) -> bool {
+    given.ct_eq(app.token.expose().as_bytes()).into()
+}
+
+pub async fn for_programs(State(app): State<App>, request: Request, next: Next) -> Response {
+    if credentials(&request, "bearer").is_some_and(|token| is_token(&app, token.as_bytes())) {
+        return next.run(request).await;
     }
-    if !request.method().is_safe() && !headers.contains_key(header::ORIGIN) {
+    let advice = "send the daemon's token as `Authorization: Bearer TOKEN`";
+    ([(header::WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, advice.into()))
+        .into_response()
+}
+
+pub async fn for_browsers(State(app): State<App>, request: Request, next: Next) -> Response {
+    let pair = credentials(&request, "basic")
+        .and_then(|pair| BASE64_STANDARD.decode(pair).ok())
+        .unwrap_or_default();
+    if !pair.splitn(2, |byte| *byte == b':').nth(1).is_some_and(|password| is_token(&app, password))
+    {
+        let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="batch", charset="UTF-8""#)];
+        return (StatusCode::UNAUTHORIZED, challenge, console::sign_in_page()).into_response();
+    }
+    // The browser adds the password by itself, whichever site makes it ask.
+    if !request.method().is_safe() && !request.headers().contains_key(header::ORIGIN) {
         return foreign();
     }
     next.run(request).await

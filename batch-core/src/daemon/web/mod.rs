@@ -19,7 +19,6 @@ use axum::routing::get;
 use axum::{Router, middleware};
 use tokio::sync::oneshot;
 
-use self::gate::Gate;
 use super::Daemon;
 use crate::Secret;
 use crate::operator::OperatorError;
@@ -31,7 +30,7 @@ const FAREWELL: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 struct App {
     daemon: Arc<Daemon>,
-    gate: Arc<Gate>,
+    token: Secret,
 }
 
 /// Why a request was not done.
@@ -75,16 +74,16 @@ pub struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl Server {
     pub fn start(daemon: Arc<Daemon>, listener: TcpListener, token: Secret) -> Result<Self> {
-        let app = App { daemon, gate: Arc::new(Gate::new(token, listener.local_addr()?.port())) };
+        let app = App { daemon, token };
         let for_programs = api::routes().route("/metrics", get(metrics::scrape));
         let router = Router::new()
             .merge(
                 for_programs
-                    .route_layer(middleware::from_fn_with_state(app.clone(), gate::by_token)),
+                    .route_layer(middleware::from_fn_with_state(app.clone(), gate::for_programs)),
             )
             .merge(
                 console::routes()
-                    .route_layer(middleware::from_fn_with_state(app.clone(), gate::by_session)),
+                    .route_layer(middleware::from_fn_with_state(app.clone(), gate::for_browsers)),
             )
             .merge(console::public_routes())
             .route("/healthz", get(health))

@@ -1,9 +1,12 @@
 //! A record's cells as a value, and what to say when they are not one.
 
 use std::collections::HashMap;
+use std::marker::PhantomData;
 
 use anyhow::{Error, Result, bail};
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
+};
 
 use super::header::Dialect;
 use super::split::{Cells, Syntax};
@@ -49,49 +52,22 @@ impl CsvDecoder {
             Leaf::Tuple(len) => (&[][..], Some(len)),
             _ => (&[][..], None),
         };
-        if dialect.header.is_none() {
-            let keys = fields.iter().map(|&field| field.into()).collect();
-            return Ok(Self {
-                syntax,
-                spelling,
-                header,
-                keys,
-                width,
-                in_order: true,
-                header_row: None,
-                refuses_totals: false,
-            });
-        }
-        let keys: Vec<String> =
-            header.iter().map(|cell| find_name(cell, fields).unwrap_or(cell).into()).collect();
-        let mut used = HashMap::new();
-        for (index, key) in keys.iter().enumerate() {
-            let matters = shape.leaf == Leaf::Map || fields.contains(&key.as_str());
-            if let Some(first) = used.insert(key, index).filter(|_| matters) {
-                let advice = if key.is_empty() {
-                    "name them, or if this row is a title add `.title_rows(..)`"
-                } else {
-                    "rename or remove one"
-                };
-                bail!(
-                    "columns {} and {} of the header are both {}; {advice}",
-                    first + 1,
-                    index + 1,
-                    quoted(key)
-                );
-            }
-        }
-        let header_row =
-            (header.len() > 1).then(|| header.join(&(syntax.separator as char).to_string()));
+        let has_header = dialect.header.is_some();
+        let keys = if has_header {
+            column_keys(&header, fields, shape.leaf == Leaf::Map)?
+        } else {
+            fields.iter().map(|&field| field.into()).collect()
+        };
         Ok(Self {
             syntax,
             spelling,
-            width: Some(header.len()),
+            width: if has_header { Some(header.len()) } else { width },
             in_order: keys == fields,
+            header_row: (header.len() > 1)
+                .then(|| header.join(&(syntax.separator as char).to_string())),
             header,
             keys,
-            header_row,
-            refuses_totals: !keep_totals && !fields.is_empty(),
+            refuses_totals: has_header && !keep_totals && !fields.is_empty(),
         })
     }
 
@@ -147,6 +123,30 @@ impl CsvDecoder {
             }
         }
     }
+}
+
+/// What the row type calls each column. Only those that it reads must be distinct.
+fn column_keys(header: &[String], fields: &[&'static str], reads_all: bool) -> Result<Vec<String>> {
+    let keys: Vec<String> =
+        header.iter().map(|cell| find_name(cell, fields).unwrap_or(cell).into()).collect();
+    let mut used = HashMap::new();
+    for (index, key) in keys.iter().enumerate() {
+        let matters = reads_all || fields.contains(&key.as_str());
+        if let Some(first) = used.insert(key, index).filter(|_| matters) {
+            let advice = if key.is_empty() {
+                "name them, or if this row is a title add `.title_rows(..)`"
+            } else {
+                "rename or remove one"
+            };
+            bail!(
+                "columns {} and {} of the header are both {}; {advice}",
+                first + 1,
+                index + 1,
+                quoted(key)
+            );
+        }
+    }
+    Ok(keys)
 }
 
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
@@ -221,11 +221,15 @@ impl<'de, F: Fn(u8) -> bool + Copy> Deserializer<'de> for &mut Reading<'_, F> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        if self.keys.is_empty() { visitor.visit_seq(self) } else { visitor.visit_map(self) }
+        if self.keys.is_empty() {
+            visitor.visit_seq(Elements(self))
+        } else {
+            visitor.visit_map(self)
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        visitor.visit_seq(self)
+        visitor.visit_seq(Elements(self))
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(
@@ -233,7 +237,7 @@ impl<'de, F: Fn(u8) -> bool + Copy> Deserializer<'de> for &mut Reading<'_, F> {
         _: usize,
         visitor: V,
     ) -> Result<V::Value, TextError> {
-        visitor.visit_seq(self)
+        visitor.visit_seq(Elements(self))
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -242,7 +246,7 @@ impl<'de, F: Fn(u8) -> bool + Copy> Deserializer<'de> for &mut Reading<'_, F> {
         _: usize,
         visitor: V,
     ) -> Result<V::Value, TextError> {
-        visitor.visit_seq(self)
+        visitor.visit_seq(Elements(self))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -284,14 +288,22 @@ impl<'de, F: Fn(u8) -> bool + Copy> MapAccess<'de> for Reading<'_, F> {
     }
 }
 
-impl<'de, F: Fn(u8) -> bool + Copy> SeqAccess<'de> for Reading<'_, F> {
+/// serde's own impl for a reference would not be inlined, and would copy each value once more.
+struct Elements<'r, 'a, F>(&'r mut Reading<'a, F>);
+
+impl<'de, F: Fn(u8) -> bool + Copy> SeqAccess<'de> for Elements<'_, '_, F> {
     type Error = TextError;
 
-    #[inline]
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, TextError> {
+        self.next_element_seed(PhantomData)
+    }
+
+    #[inline(always)]
     fn next_element_seed<E: DeserializeSeed<'de>>(
         &mut self,
         seed: E,
     ) -> Result<Option<E::Value>, TextError> {
-        if self.cells.is_done() { Ok(None) } else { self.next_value_seed(seed).map(Some) }
+        if self.0.cells.is_done() { Ok(None) } else { self.0.next_value_seed(seed).map(Some) }
     }
 }

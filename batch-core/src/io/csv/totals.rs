@@ -8,10 +8,19 @@ const LABELS: [&str; 7] = ["total", "totals", "subtotal", "grand total", "合計
 #[inline]
 pub fn is_totals(row: &str, syntax: Syntax) -> bool {
     let start = row.as_bytes().strip_prefix(&[syntax.quote]).unwrap_or(row.as_bytes());
+    // The labels' first bytes, which few rows have.
+    if !matches!(start.first(), Some(b't' | b'T' | b's' | b'S' | b'g' | b'G' | 0xe5 | 0xe7)) {
+        return false;
+    }
+    has_label(start) && has_only_sums(&syntax.split(row).0)
+}
+
+#[inline(never)]
+fn has_label(start: &[u8]) -> bool {
     let starts = |label: &&str| {
         start.get(..label.len()).is_some_and(|start| start.eq_ignore_ascii_case(label.as_bytes()))
     };
-    LABELS.iter().any(starts) && has_only_sums(&syntax.split(row).0)
+    LABELS.iter().any(starts)
 }
 
 #[cold]

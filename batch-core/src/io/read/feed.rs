@@ -83,7 +83,11 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
             }
             let place =
                 || current.file.position(current.offset.line_breaks, current.offset.records);
-            match self.next(current, rest).with_context(place)? {
+            let next = match self.next(current, rest) {
+                Ok(next) => next,
+                Err(error) => return Err(error.context(place())),
+            };
+            match next {
                 Next::Frame(Frame { content, len, line_breaks, blank }) => {
                     let offset = &mut current.offset;
                     if blank {

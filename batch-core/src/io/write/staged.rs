@@ -3,9 +3,10 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use batch_store::{FileStamp, FileWritten, Lock, StepFile};
+use batch_store::{FileStamp, FileWritten, Lock, Repository, StepFile};
 use parking_lot::Mutex;
 
 use super::names::Names;
@@ -13,6 +14,7 @@ use crate::disk::{Disk, DiskFile, checksum, extend_checksum};
 use crate::engine::{Refusal, StepRun};
 use crate::pipeline::parts::{Files, Opening, Part, Syncer};
 use crate::value::fingerprint;
+use crate::work::Ambient;
 
 /// The files of one writer. Only the last is open.
 pub struct Staged {
@@ -36,11 +38,9 @@ impl Staged {
         saved: Option<(u32, FileWritten)>,
     ) -> Result<Self> {
         let (step, part) = (opening.step().clone(), opening.number(Part::Destination));
-        let lock: Result<_> = match step.shared_store() {
+        let lock = match step.shared_store() {
             // A paused process would keep a file's lock, and keep its successor out.
-            Some(store) => store
-                .take_place(fingerprint(names.lock().as_os_str().as_encoded_bytes()), 1)
-                .map_err(Into::into),
+            Some(store) => lock_in(store, &names.lock()),
             None => step.settings().disk.try_lock(&names.lock()).map_err(Into::into),
         };
         let lock = lock
@@ -319,6 +319,18 @@ impl Drop for Staged {
             let _ = self.disk().remove(&file.temporary);
         }
     }
+}
+
+/// An owner that has just been shut out keeps the lock until it finds that out.
+fn lock_in(store: &Repository, name: &Path) -> Result<Option<Lock>> {
+    const PAUSE: Duration = Duration::from_millis(200);
+    for _ in 0..100 {
+        if let Some(lock) = store.take_place(fingerprint(name.as_os_str().as_encoded_bytes()), 1)? {
+            return Ok(Some(lock));
+        }
+        Ambient::current().sleep(PAUSE)?;
+    }
+    Ok(None)
 }
 
 fn cannot_write(path: &Path) -> String {

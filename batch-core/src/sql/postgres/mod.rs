@@ -29,6 +29,9 @@ const MOST_PREPARED: usize = 256;
 /// Of one upsert statement.
 const MOST_ROWS: usize = 256;
 const MOST_PARAMETERS: usize = i16::MAX as usize;
+/// A condition that holds, and counts. `xmax` cannot be returned from a partitioned table, and a
+/// subquery may be planned as a scan of the whole table.
+const COUNT_UPDATE: &str = "set_config('batch.updates', (current_setting('batch.updates')::int + 1)::text, true) IS NOT NULL";
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
 
@@ -147,41 +150,35 @@ impl Session {
     }
 
     fn copy(&mut self, statement: &Statement, rows: Tuples) -> Result<(), postgres::Error> {
+        // After a refusal at this point, the driver and the server no longer agree whose turn it is.
+        self.lost = true;
         let mut copy = self.client.copy_in(statement)?;
+        self.lost = false;
         // A write can only fail if the connection has, and then so does the finish.
         let _ =
             [COPY_HEADER, rows.0, COPY_TRAILER].iter().try_for_each(|bytes| copy.write_all(bytes));
         copy.finish().map(drop)
     }
 
-    /// Upserts rows whose keys differ, and returns how many were there before.
+    /// Upserts rows whose keys differ.
     fn upsert_distinct(
         &mut self,
         into: &Shape,
         key: &[usize],
         cells: &[Option<&[u8]>],
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let width = into.columns.len();
         let row = |row| format!("({})", placeholders(row * width + 1..=(row + 1) * width));
-        // The subquery sees the table as it was. `xmax` would not do for a partitioned one.
         let sql = format!(
-            "INSERT INTO {} AS new ({}) VALUES {} ON CONFLICT ({}) DO UPDATE SET {} \
-             RETURNING EXISTS (SELECT FROM {} AS was WHERE {})",
-            into.table,
-            into.columns.join(", "),
+            "INSERT INTO {} VALUES {} ON CONFLICT ({}) DO UPDATE SET {} WHERE {COUNT_UPDATE}",
+            into.with_columns(),
             (0..cells.len() / width).map(row).collect::<Vec<_>>().join(", "),
-            into.join(key.iter().copied(), ", ", |_, name| name.into()),
-            into.join(into.assigned(key), ", ", |_, name| format!("{name} = excluded.{name}")),
-            into.table,
-            into.join(key.iter().copied(), " AND ", |_, name| format!("was.{name} = new.{name}")),
+            into.join(key.iter().copied(), ", ", |name| name.into()),
+            into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}")),
         );
         let statement = self.prepare(&sql)?;
         let values = cells.iter().map(|cell| Bound::encoded(*cell));
-        self.call(|client| {
-            client
-                .query_raw(&statement, values)?
-                .fold(0, |sum, row| Ok(sum + u64::from(row.try_get::<_, bool>(0)?)))
-        })
+        self.call(|client| client.query_raw(&statement, values)?.count()).map(drop)
     }
 }
 
@@ -203,6 +200,7 @@ impl Connection for Session {
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
+        ensure!(!self.lost, "the connection cannot be used any more");
         self.call(|client| client.batch_execute(sql))
     }
 
@@ -228,6 +226,12 @@ impl Connection for Session {
         Ok(Arc::new(Fetched::new(statement.columns(), rows)))
     }
 
+    fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+        self.in_transaction = true;
+        self.script("BEGIN READ ONLY")?;
+        self.query(sql, parameters).and_then(|rows| self.commit().map(|()| rows))
+    }
+
     fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure> {
         let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
         self.copy(&statement, rows)
@@ -235,7 +239,8 @@ impl Connection for Session {
     }
 
     fn upsert(&mut self, into: &Shape, key: &[usize], mut rows: Tuples) -> Result<u64, Failure> {
-        let (width, mut cells, mut updated) = (into.columns.len(), Vec::new(), 0);
+        self.script("SET LOCAL batch.updates = 0")?;
+        let (width, mut cells) = (into.columns.len(), Vec::new());
         while rows.take_row(&mut cells).is_some() {}
         let mut rest = &cells[..];
         while !rest.is_empty() {
@@ -247,10 +252,14 @@ impl Connection for Session {
             let distinct = rest.chunks(width).take(most).take_while(is_new).count();
             // Few sizes make few statements to prepare.
             let (now, later) = rest.split_at(width << distinct.ilog2());
-            updated += self.upsert_distinct(into, key, now)?;
+            self.upsert_distinct(into, key, now)?;
             rest = later;
         }
-        Ok(updated)
+        Ok(self
+            .query("SELECT current_setting('batch.updates')", &[])?
+            .cell(0, 0)
+            .and_then(|cell| cell.parse())
+            .map_err(Error::from)?)
     }
 
     fn evict(&mut self, table: &str, condition: &str, parameters: &[Cell]) -> Result<()> {

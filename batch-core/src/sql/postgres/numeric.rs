@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use crate::sql::cell::{Cell, expected};
-use crate::text::{TextError, count};
+use crate::text::TextError;
 
 const NEGATIVE: u16 = 0x4000;
 const NAN: u16 = 0xC000;
@@ -13,19 +13,22 @@ const MINUS_INFINITY: u16 = 0xF000;
 const MOST_DECIMALS: usize = 0x3FFF;
 
 /// The decimals of a column with this type modifier: 11 bits with a sign, after a header of 4.
-pub fn scale(modifier: i32) -> Option<usize> {
-    (modifier >= 4)
-        .then(|| usize::try_from((((modifier - 4) & 0x7FF) ^ 0x400) - 0x400).unwrap_or(0))
+pub fn scale(modifier: i32) -> Option<i32> {
+    (modifier >= 4).then(|| (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400)
 }
 
-pub fn encode(cell: &Cell, scale: Option<usize>, out: &mut Vec<u8>) -> Result<(), TextError> {
+pub fn encode(cell: &Cell, scale: Option<i32>, out: &mut Vec<u8>) -> Result<(), TextError> {
     let number = cell.as_field(|field| field.digits().map(String::from))?;
     let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
     let (sign, whole) = whole.strip_prefix('-').map_or((0, whole), |whole| (NEGATIVE, whole));
     // The server would round. A float is an approximation anyway.
-    let kept = scale.filter(|_| !matches!(cell, Cell::Float(_))).unwrap_or(MOST_DECIMALS);
-    if fraction.trim_end_matches('0').len() > kept {
-        return Err(expected(format!("at most {} (round it first)", count(kept, "decimal"))));
+    let kept = scale.filter(|_| !matches!(cell, Cell::Float(_))).unwrap_or(MOST_DECIMALS as i32);
+    let mut dropped = whole
+        .bytes()
+        .chain(fraction.bytes())
+        .skip(whole.len().saturating_add_signed(kept as isize));
+    if dropped.any(|digit| digit != b'0') {
+        return Err(expected(format!("at most {kept} decimals (round it first)")));
     }
     let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));
     let len = i16::try_from(before + after).map_err(|_| expected("fewer digits"))?;

@@ -26,7 +26,7 @@ pub enum Codec {
     Float4,
     Float8,
     /// With how many decimals the column keeps, if it limits them.
-    Numeric(Option<usize>),
+    Numeric(Option<i32>),
     Text,
     Enum(Vec<String>),
     Bytes,
@@ -86,7 +86,7 @@ impl Codec {
     }
 
     /// `cell` is not NULL. Text is parsed as a file's field is, and nothing is rounded but times
-    /// to microseconds and what goes into a float.
+    /// to microseconds, and floats.
     #[inline]
     pub fn encode(&self, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
         match (self, cell) {
@@ -100,8 +100,14 @@ impl Codec {
             (Self::Int2, _) => out.extend(cell.parse::<i16>()?.to_be_bytes()),
             (Self::Int4, _) => out.extend(cell.parse::<i32>()?.to_be_bytes()),
             (Self::Int8, _) => out.extend(cell.parse::<i64>()?.to_be_bytes()),
-            (Self::Float4, _) => out.extend(cell.parse::<f32>()?.to_be_bytes()),
-            (Self::Float8, _) => out.extend(cell.parse::<f64>()?.to_be_bytes()),
+            (Self::Float4, _) => {
+                let float = cell.parse::<f32>()?;
+                out.extend(cell.check_kept_by(float).map(|()| float.to_be_bytes())?);
+            }
+            (Self::Float8, _) => {
+                let float = cell.parse::<f64>()?;
+                out.extend(cell.check_kept_by(float).map(|()| float.to_be_bytes())?);
+            }
             (Self::Numeric(scale), _) => numeric::encode(cell, *scale, out)?,
             (Self::Enum(labels), _) => {
                 let text = cell.text()?;
@@ -113,6 +119,11 @@ impl Codec {
             (Self::Date, _) => {
                 let days = cell.parse::<Date>()?.duration_since(EPOCH.date()).as_hours() / 24;
                 out.extend((days as i32).to_be_bytes());
+            }
+            (Self::Time, Cell::Text(text)) if text.contains(['+', '-', 'Z']) => {
+                return Err(expected(
+                    "a time of day with no date or offset, which this column cannot keep",
+                ));
             }
             (Self::Time, _) => out.extend(micros(cell.parse::<Time>()?.duration_since(Time::MIN))),
             (Self::DateTime, _) => out.extend(micros(civil(cell)?.duration_since(EPOCH))),
@@ -128,7 +139,7 @@ impl Codec {
             }
             (Self::Json | Self::Jsonb, _) => {
                 out.extend(matches!(self, Self::Jsonb).then_some(JSONB_VERSION));
-                out.extend_from_slice(cell.text()?.as_bytes());
+                out.extend_from_slice(cell.document()?.as_bytes());
             }
             (Self::Array(oid, codec), _) => encode_array(*oid, codec, cell, out)?,
             (Self::Void | Self::Unknown, _) => {

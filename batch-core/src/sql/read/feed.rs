@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::panic::resume_unwind;
 use std::sync::{Arc, LazyLock};
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use batch_store::{Progress, Value, Wrapping};
@@ -14,31 +16,40 @@ use super::pager::{Key, Page, Pager};
 use super::{CANNOT_READ, KeyRange};
 use crate::engine::Refusal;
 use crate::pipeline::Lane;
-use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Records};
+use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Opening, Records};
 use crate::sql::decode::Decoder;
 use crate::sql::driver::Rows;
 use crate::value;
+use crate::work::Ambient;
 
 /// Pages start this small and grow, since nothing is known of how wide a row is.
 const FIRST_PAGE_ROWS: usize = 16;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// The key's columns, and the key of the last row that is done.
-type Position = (Vec<String>, Option<Key>);
+/// The key's columns, the key to end with, and the key of the last row that is done.
+type Position = (Vec<String>, Option<Key>, Option<Key>);
 
 struct Shared {
     pager: Pager,
     decoder: Decoder,
+    range: KeyRange,
+    /// The greatest key when the step began, or it might go on for ever with rows that it adds.
+    last: Option<Key>,
+}
+
+impl Shared {
+    fn position(&self, after: &Option<Key>) -> Result<Value> {
+        value::encode(&(self.pager.key_names(), &self.last, after))
+    }
 }
 
 pub struct RowFeed {
     shared: Arc<Shared>,
-    range: KeyRange,
     fixed_size: Option<usize>,
     page: Option<Page>,
-    /// The key of the last row of the last whole chunk, and that of the last page.
+    next_page: Option<JoinHandle<Result<Page>>>,
+    /// The key of the last row of the last whole chunk.
     chunk_end: Option<Key>,
-    page_end: Option<Key>,
 }
 
 impl RowFeed {
@@ -46,41 +57,52 @@ impl RowFeed {
         pager: Pager,
         range: KeyRange,
         fixed_size: Option<usize>,
-        position: Option<Position>,
+        opening: &mut Opening,
     ) -> Result<Self> {
-        let (names, after) = position.unwrap_or_else(|| (pager.key_names(), None));
+        let (names, last, after): Position = match opening.position()? {
+            Some(position) => position,
+            None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
+        };
         ensure!(
             names == pager.key_names(),
             Refusal::new(format!("the query was being read by the key {}", names.join(", ")))
         );
-        let shared = Arc::new(Shared { decoder: Decoder::new::<T>(&pager.columns)?, pager });
-        Ok(Self {
-            shared,
-            range,
-            fixed_size,
-            page: None,
-            chunk_end: after.clone(),
-            page_end: after,
-        })
+        let shared =
+            Arc::new(Shared { decoder: Decoder::new::<T>(&pager.columns)?, pager, range, last });
+        opening.source = Some(shared.position(&after)?);
+        let mut feed =
+            Self { shared, fixed_size, page: None, next_page: None, chunk_end: after.clone() };
+        feed.fetch(after, FIRST_PAGE_ROWS).map(|()| feed)
     }
 
     /// A page with unread rows, if there are any more.
     fn page(&mut self) -> Result<Option<&mut Page>> {
-        if self.page.as_ref().is_none_or(|page| page.unread.is_empty() && !page.is_last) {
-            let size = self.page.take().map_or(FIRST_PAGE_ROWS, |Page { rows, .. }| {
-                let fitting = PAGE_BYTES / (rows.bytes() / rows.len()).max(1);
+        if self.page.as_ref().is_none_or(|page| page.unread.is_empty())
+            && let Some(fetching) = self.next_page.take()
+        {
+            let page = fetching
+                .join()
+                .unwrap_or_else(|panic| resume_unwind(panic))
+                .context(CANNOT_READ)?;
+            if let Some(last) = page.unread.clone().last().filter(|_| !page.is_last) {
+                let fitting = PAGE_BYTES / (page.rows.bytes() / page.rows.len()).max(1);
                 // Few sizes make few statements to prepare.
-                1 << fitting.clamp(1, rows.len() * 8).ilog2()
-            });
-            let (pager, size) = (&self.shared.pager, self.fixed_size.unwrap_or(size));
-            let page =
-                pager.page(&self.range, self.page_end.as_ref(), size).context(CANNOT_READ)?;
-            if let Some(last) = page.unread.clone().last() {
-                self.page_end = Some(pager.key_of(&*page.rows, last)?);
+                let size = 1 << fitting.clamp(1, page.rows.len() * 8).ilog2();
+                self.fetch(Some(self.shared.pager.key_of(&*page.rows, last)?), size)?;
             }
             self.page = Some(page);
         }
         Ok(self.page.as_mut().filter(|page| !page.unread.is_empty()))
+    }
+
+    /// On a thread of its own, so that the database works while the page before is processed.
+    fn fetch(&mut self, after: Option<Key>, size: usize) -> Result<()> {
+        let Some(last) = self.shared.last.clone() else { return Ok(()) };
+        let (shared, size) = (self.shared.clone(), self.fixed_size.unwrap_or(size));
+        let fetch = move || shared.pager.page(&shared.range, after.as_ref(), &last, size);
+        let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
+        self.next_page = Some(thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?);
+        Ok(())
     }
 }
 
@@ -128,7 +150,6 @@ impl Feed for RowFeed {
         Ok(taken)
     }
 
-    /// While one worker fetches a page, another can then work on the one before.
     fn is_full(&self, block: &RowBlock) -> bool {
         block.pages.len() > 1
     }
@@ -149,8 +170,13 @@ impl RowBlock {
 
 impl Records for RowBlock {
     fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
-        let names = self.shared.as_ref().map(|shared| shared.pager.key_names());
-        Ok((value::encode(&(names, &self.chunk_ends[chunk]))?, None))
+        Ok((
+            self.shared
+                .as_ref()
+                .context("the block is empty")?
+                .position(&self.chunk_ends[chunk])?,
+            None,
+        ))
     }
 
     fn position(&self, record: usize) -> Option<String> {

@@ -29,7 +29,8 @@ pub struct Query {
 /// A [`Pipeline`] of a query's rows, in the order of a key and in constant memory.
 ///
 /// It reads a page at a time, each from after the last key, so the step may change the very
-/// columns that the query selects by. Each page sees the data as it is then.
+/// columns that the query selects by. Each page sees the data as it is then, up to the greatest
+/// key that there was at the start.
 #[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct SqlReader<T> {
     query: Query,
@@ -113,7 +114,7 @@ impl<T: DeserializeOwned> Pipeline for SqlReader<T> {
 
     fn assemble(self, opening: &mut Opening) -> Result<(RowFeed, RowFlow<T>)> {
         let pager = Pager::open(self.query, &self.key).context(CANNOT_READ)?;
-        let feed = RowFeed::open::<T>(pager, self.range, self.page_size, opening.position()?)?;
+        let feed = RowFeed::open::<T>(pager, self.range, self.page_size, opening)?;
         Ok((feed, RowFlow(PhantomData)))
     }
 }

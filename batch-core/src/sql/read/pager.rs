@@ -16,10 +16,12 @@ use crate::sql::tx::decode_all;
 /// The values of a row's key columns, in a form that can be stored.
 pub type Key = Vec<Cbor>;
 
+const FROM: &str = "FROM batch_query";
+
 pub struct Pager {
     pool: Arc<Pool>,
-    /// The `FROM` clause, with the query in it.
-    source: String,
+    /// The start of every statement, which names the query. SQLite numbers `?` by its place.
+    with: String,
     parameters: Vec<Cell<'static>>,
     pub columns: Vec<String>,
     /// Indexes into `columns`.
@@ -39,16 +41,17 @@ impl Pager {
     pub fn open(Query { pool, sql, parameters }: Query, key: &[String]) -> Result<Self> {
         ensure!(!key.is_empty(), "its key has no columns");
         // On a line of its own, in case it ends in a comment.
-        let source = format!("FROM ({sql}\n) AS q");
-        let columns = pool.with(|connection| connection.columns(&format!("SELECT * {source}")))?;
+        let with = format!("WITH batch_query AS NOT MATERIALIZED (SELECT * FROM ({sql}\n) AS q)");
+        let columns =
+            pool.with(|connection| connection.columns(&format!("{with} SELECT * {FROM}")))?;
         let find = |name: &String| find_column(name, &columns).map_err(|why| anyhow!("it {why}"));
         let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
         let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
         let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
-        let pager = Self { pool, source, parameters: parameters?, columns, key, order };
+        let pager = Self { pool, with, parameters: parameters?, columns, key, order };
         // No comparison would find such a row.
         for name in pager.key_names() {
-            let sql = format!("SELECT 1 {} WHERE {} IS NULL LIMIT 1", pager.source, quote(&name));
+            let sql = format!("SELECT 1 {FROM} WHERE {} IS NULL LIMIT 1", quote(&name));
             ensure!(
                 pager.run(&sql, &pager.parameters)?.len() == 0,
                 "its key column `{name}` is NULL in some rows; choose a key that never is"
@@ -62,7 +65,8 @@ impl Pager {
     }
 
     fn run(&self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
-        self.pool.with(|connection| connection.query(sql, parameters))
+        let sql = format!("{} {sql}", self.with);
+        self.pool.with(|connection| connection.query(&sql, parameters))
     }
 
     /// Adds `key` to the parameters, and returns their placeholders.
@@ -73,10 +77,26 @@ impl Pager {
         Ok(placeholders(first..=parameters.len()))
     }
 
-    /// Up to `size` rows of `range` that come `after` a key.
-    pub fn page(&self, range: &KeyRange, after: Option<&Key>, size: usize) -> Result<Page> {
-        let Self { source, order, .. } = self;
-        let (mut parameters, mut conditions) = (self.parameters.clone(), vec!["TRUE".into()]);
+    /// The greatest key that the query has now.
+    pub fn last_key(&self) -> Result<Option<Key>> {
+        let names = self.key_names().into_iter().map(|name| quote(&name) + " DESC");
+        let sql =
+            format!("SELECT * {FROM} ORDER BY {} LIMIT 1", names.collect::<Vec<_>>().join(", "));
+        let rows = self.run(&sql, &self.parameters)?;
+        (rows.len() > 0).then(|| self.key_of(&*rows, 0)).transpose()
+    }
+
+    /// Up to `size` rows of `range` that come `after` one key and not after the `last`.
+    pub fn page(
+        &self,
+        range: &KeyRange,
+        after: Option<&Key>,
+        last: &Key,
+        size: usize,
+    ) -> Result<Page> {
+        let order = &self.order;
+        let mut parameters = self.parameters.clone();
+        let mut conditions = vec![format!("({order}) <= ({})", self.bind(last, &mut parameters)?)];
         let mut is_after = String::new();
         if let Some(start) = after.or(range.from.as_ref()) {
             let start = self.bind(start, &mut parameters)?;
@@ -88,9 +108,8 @@ impl Pager {
             conditions.push(format!("({order}) < ({})", self.bind(end, &mut parameters)?));
         }
         let (condition, limit) = (conditions.join(" AND "), size + 2);
-        let sql = format!(
-            "SELECT q.*{is_after} {source} WHERE {condition} ORDER BY {order} LIMIT {limit}"
-        );
+        let sql =
+            format!("SELECT *{is_after} {FROM} WHERE {condition} ORDER BY {order} LIMIT {limit}");
         let rows = self.run(&sql, &parameters)?;
 
         let mut first = 0;
@@ -101,12 +120,14 @@ impl Pager {
             ensure!(Some(&self.key_of(&*rows, first)?) == after, self.tie(&*rows, first));
             first += 1;
         }
-        for row in 1..rows.len() {
-            let is_equal = |&column| rows.cell(row - 1, column).ok() == rows.cell(row, column).ok();
-            if self.key.iter().all(is_equal) {
-                self.key_of(&*rows, row)?;
+        // The last column tells most neighbours apart.
+        let mut before = None;
+        for (row, column) in (0..rows.len()).zip(self.key.last().into_iter().cycle()) {
+            let cell = Some(rows.cell(row, *column).ok());
+            if before == cell && self.key_of(&*rows, row - 1)? == self.key_of(&*rows, row)? {
                 bail!(self.tie(&*rows, row));
             }
+            before = cell;
         }
         let is_last = rows.len() < limit;
         Ok(Page { unread: first..if is_last { rows.len() } else { first + size }, is_last, rows })
@@ -114,8 +135,8 @@ impl Pager {
 
     /// The keys at which each of `parts` but the first begins.
     pub fn cuts(&self, parts: usize) -> Result<Vec<Key>> {
-        let Self { source, order, .. } = self;
-        let counted = self.run(&format!("SELECT count(*) {source}"), &self.parameters)?;
+        let order = &self.order;
+        let counted = self.run(&format!("SELECT count(*) {FROM}"), &self.parameters)?;
         let total = decode_all::<usize>(&*counted)?.pop().unwrap_or(0);
         let (parts, mut cuts) = (parts.min(total), Vec::<Key>::new());
         for part in 1..parts {
@@ -124,9 +145,8 @@ impl Pager {
                 condition = format!("({order}) >= ({})", self.bind(last, &mut parameters)?);
             }
             let rows = part * total / parts - (part - 1) * total / parts;
-            let sql = format!(
-                "SELECT * {source} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {rows}"
-            );
+            let sql =
+                format!("SELECT * {FROM} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {rows}");
             let found = self.run(&sql, &parameters)?;
             if found.len() > 0 {
                 cuts.push(self.key_of(&*found, 0)?);

@@ -112,7 +112,7 @@ impl Session {
         );
         for (index, number) in (1..).zip(numbers) {
             let cell = &cells[number - 1];
-            let value = values::of(cell).map_err(|error| {
+            let value = values::parameter(cell).map_err(|error| {
                 misfit(&format!("${number}"), "SQLite cannot keep the value", error, Some(cell))
             })?;
             statement.raw_bind_parameter(index, value).map_err(classify)?;
@@ -184,23 +184,29 @@ impl Connection for Session {
         Ok(Arc::new(self.fetch(sql, parameters)?))
     }
 
+    fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+        ensure!(
+            self.prepare(sql)?.readonly(),
+            Unskippable("`query` is read-only; change rows with `once` or `each`".into())
+        );
+        self.query(sql, parameters)
+    }
+
     fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure> {
         let mut insert = self.prepare(&insert_into(into))?;
         for_each_row(rows, |row| run_on(&mut insert, row).map(drop))
     }
 
     fn upsert(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<u64, Failure> {
-        let (keys, equals) =
-            (key.iter().copied(), |index, name: &str| format!("{name} = ?{}", index + 1));
-        let conflict = into.join(keys.clone(), ", ", |_, name| name.into());
-        let mut insert =
-            self.prepare(&format!("{} ON CONFLICT ({conflict}) DO NOTHING", insert_into(into)))?;
-        let mut update = self.prepare(&format!(
-            "UPDATE OR ABORT {} SET {} WHERE {}",
-            into.table,
-            into.join(into.assigned(key), ", ", equals),
-            into.join(keys, " AND ", equals)
-        ))?;
+        let conflict = into.join(key.iter().copied(), ", ", |name| name.into());
+        let assignments =
+            into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}"));
+        let upsert = |action: &str| {
+            self.prepare(&format!("{} ON CONFLICT ({conflict}) DO {action}", insert_into(into)))
+        };
+        // The second alone would not say which of the two it has done.
+        let (mut insert, mut update) =
+            (upsert("NOTHING")?, upsert(&format!("UPDATE SET {assignments}"))?);
         let mut updated = 0;
         for_each_row(rows, |row| {
             updated += u64::from(!run_on(&mut insert, row)? && run_on(&mut update, row)?);

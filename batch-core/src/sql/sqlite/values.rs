@@ -17,25 +17,36 @@ enum Affinity {
     Real,
     /// Text that looks like a number becomes one.
     Numeric,
+    /// Not one of SQLite's own: JSON, as text.
+    Json,
     None,
 }
 
-pub fn column(column: rusqlite::Column) -> Column {
+fn affinity(column: &rusqlite::Column) -> Affinity {
     let declared = column.decl_type().unwrap_or_default().to_uppercase();
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-    let affinity = match () {
+    match () {
+        () if has(&["JSON"]) => Affinity::Json,
         () if has(&["INT"]) => Affinity::Integer,
         () if has(&["CHAR", "CLOB", "TEXT", "BLOB"]) || ["", "ANY"].contains(&&*declared) => {
             Affinity::None
         }
         () if has(&["REAL", "FLOA", "DOUB"]) => Affinity::Real,
         () => Affinity::Numeric,
-    };
+    }
+}
+
+pub fn column(column: rusqlite::Column) -> Column {
+    let affinity = affinity(&column);
     Column {
         name: column.name().into(),
-        type_name: declared,
+        type_name: column.decl_type().unwrap_or_default().to_uppercase(),
         encode: Box::new(move |cell, out| {
-            encode(fit(cell, affinity)?, out);
+            let unquoted = match cell {
+                Cell::Json(_) if affinity != Affinity::Json => Some(Cell::Text(cell.text()?)),
+                _ => None,
+            };
+            encode(fit(unquoted.as_ref().unwrap_or(cell), affinity)?, out);
             Ok(())
         }),
     }
@@ -45,6 +56,9 @@ pub fn column(column: rusqlite::Column) -> Column {
 #[inline]
 fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError> {
     match (affinity, cell) {
+        (Affinity::Real, Cell::Int(value)) => {
+            cell.check_kept_by(*value as f64).and_then(|()| of(cell))
+        }
         (Affinity::None, _) | (_, Cell::Int(_) | Cell::Bool(_)) => of(cell),
         (Affinity::Integer, _) => cell.parse().map(ValueRef::Integer),
         (Affinity::Real, Cell::Text(_) | Cell::Json(_) | Cell::Bytes(_)) => {
@@ -62,7 +76,17 @@ fn would_be_rounded(text: &str) -> bool {
     digits > FLOAT_DIGITS && text.parse::<i64>().is_err() && text.parse::<f64>().is_ok()
 }
 
-pub fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
+/// As text, a number would compare as greater than any other, unless a column turned it into one.
+pub fn parameter<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
+    match cell {
+        Cell::Decimal(text) if !would_be_rounded(text) => {
+            text.parse().map(ValueRef::Integer).or_else(|_| cell.parse().map(ValueRef::Real))
+        }
+        _ => of(cell),
+    }
+}
+
+fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
     Ok(match cell {
         Cell::Null => ValueRef::Null,
         Cell::Bool(value) => ValueRef::Integer((*value).into()),
@@ -106,6 +130,8 @@ pub fn decode(encoded: Option<&[u8]>) -> ValueRef<'_> {
 
 pub struct Fetched {
     names: Vec<String>,
+    /// Whether each column is declared as JSON.
+    is_json: Vec<bool>,
     bytes: Vec<u8>,
     /// Where each cell starts in `bytes`, row after row, and where the last ends.
     starts: Vec<usize>,
@@ -122,7 +148,14 @@ impl Fetched {
             }
         }
         drop(rows);
-        Ok(Self { names: statement.column_names().map(String::from).collect(), bytes, starts })
+        let is_json =
+            statement.columns().map(|column| affinity(&column) == Affinity::Json).collect();
+        Ok(Self {
+            names: statement.column_names().map(String::from).collect(),
+            is_json,
+            bytes,
+            starts,
+        })
     }
 
     fn value(&self, row: usize, column: usize) -> ValueRef<'_> {
@@ -160,7 +193,8 @@ impl Rows for Fetched {
             ValueRef::Integer(value) => Cell::Int(value),
             ValueRef::Real(value) => Cell::Float(value),
             ValueRef::Text(bytes) => {
-                Cell::Text(str::from_utf8(bytes).map_err(|_| expected("UTF-8"))?.into())
+                let cell = if self.is_json[column] { Cell::Json } else { Cell::Text };
+                cell(str::from_utf8(bytes).map_err(|_| expected("UTF-8"))?.into())
             }
             ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
         })

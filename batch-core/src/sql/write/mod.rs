@@ -23,7 +23,7 @@ use crate::pipeline::vec::{Keep, Kept};
 
 /// A [`Destination`] that writes each item to a database exactly once.
 ///
-/// It commits about every 100 ms. Outside a recorded `#[chunk]` step there is nothing to resume,
+/// It commits about every 100 ms. In a plain call, as in a unit test, there is nothing to resume,
 /// so there it is always [`atomic`](Self::atomic).
 #[must_use = "nothing is written until it is given to a pipeline's `write`"]
 pub struct SqlWriter<How> {

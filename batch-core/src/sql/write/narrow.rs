@@ -127,7 +127,7 @@ impl<S: Statements> Block<'_, '_, '_, S> {
                 let ran = block.statements.run(block.connection, block.batch, items.clone());
                 Ok(ran.map_err(|failure| {
                     row = failure.row;
-                    failure.error
+                    policy.redact(failure.error)
                 }))
             };
             self.savepoint(self.check, run).unwrap_or_else(|error| {
@@ -139,7 +139,7 @@ impl<S: Statements> Block<'_, '_, '_, S> {
         let counts = self.delivery.lane.counts_of(self.origins[items.start].chunk);
         counts.retries += retries;
         counts.rollbacks += retries + u64::from(written.is_err());
-        let Err(error) = written else { return Ok(Ok(())) };
+        let Err(error) = written.map_err(|error| policy.redact(error)) else { return Ok(Ok(())) };
         let item = match row.map(|row| items.start + row).filter(|item| items.contains(item)) {
             _ if is_fatal(&error) => return Err(error),
             Some(item) => item,

@@ -73,7 +73,7 @@ pub fn pages(rig: &Rig, store: &str) -> Result<()> {
     let jobs = program(rig, store);
     jobs.expect(0, "run partitions --count 1000");
     let daemon = Daemon::start(&jobs, "");
-    let (cookie, id) = (daemon.sign_in(), daemon.get("/api/runs")["items"][0]["id"].take());
+    let (password, id) = (daemon.password(), daemon.get("/api/runs")["items"][0]["id"].take());
     println!("\n| Page, with 100,000 stored runs | Slowest of 9, ms |\n|---|--:|");
     for path in [
         "/",
@@ -87,7 +87,7 @@ pub fn pages(rig: &Rig, store: &str) -> Result<()> {
         let fetch = |_| {
             let began = Instant::now();
             daemon
-                .send("GET", path, &[("cookie", &cookie)], "")
+                .send("GET", path, &[("authorization", &password)], "")
                 .status()
                 .is_success()
                 .then(|| began.elapsed())

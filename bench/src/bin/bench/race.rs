@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -242,12 +243,17 @@ impl<'a> Race<'a> {
         let (rig, input) = (self.rig, self.rig.path("in.csv"));
         write_payments(&input, 3_000_000, Style::Plain)?;
         let (_, expected) = self.run(&entrant("whole", CONVERT), "convert")?;
-        let sound = fs::read_to_string(&input)?;
+        // Without holding the file, since a child's peak memory starts at its parent's.
+        let (mut reader, mut digit) = (BufReader::new(File::open(&input)?), [0]);
+        (0..2_700_000).try_for_each(|_| reader.skip_until(b'\n').map(drop))?;
+        reader.skip_until(b',')?;
+        let (cents, file) = (reader.stream_position()?, File::options().write(true).open(&input)?);
+        reader.read_exact(&mut digit)?;
         let resume = |entrant: &Entrant| {
             rig.remove(&["out", "store"]);
-            fs::write(&input, sound.replacen("P0002700000,", "P0002700000,x", 1))?;
+            file.write_all_at(b"x", cents)?;
             ensure!(rig.run(entrant).is_err(), "{} took the bad row", entrant.label);
-            fs::write(&input, &sound)?;
+            file.write_all_at(&digit, cents)?;
             rig.remove(&[]);
             let measure = rig.run(entrant)?;
             ensure!(digest(&rig.path("out"))? == expected, "{} wrote other output", entrant.label);

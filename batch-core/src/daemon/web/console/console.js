@@ -11,7 +11,7 @@ async function refresh() {
   const main = document.querySelector("main[data-live]");
   if (!main) return;
   if (!document.hidden && !isInUse(main)) {
-    const response = await fetch(location.href).catch(() => null);
+    const response = await fetch(location.origin + location.pathname + location.search).catch(() => null);
     const text = await response?.text().catch(() => null);
     const answered = Boolean(text) && response.status < 500;
     document.getElementById("stale").hidden = answered;

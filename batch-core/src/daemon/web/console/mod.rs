@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, SET_COOKIE};
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
@@ -40,7 +40,6 @@ pub fn public_routes() -> Router<App> {
     Router::new()
         .route("/console.css", asset("text/css", include_str!("console.css")))
         .route("/console.js", asset("text/javascript", include_str!("console.js")))
-        .route("/sign-in", post(sign_in))
 }
 
 pub fn routes() -> Router<App> {
@@ -130,32 +129,17 @@ async fn show<R: IntoResponse + Send + 'static>(
     }
 }
 
-pub fn sign_in_page(then: &str, complaint: Option<&str>) -> Response {
+/// What is left when the browser's own dialogue is cancelled.
+pub fn sign_in_page() -> Markup {
     let body = html! {
-        form.card.narrow method="post" action="/sign-in" {
+        .card.narrow {
             h1 { "Sign in" }
-            @if let Some(complaint) = complaint { (error_box(complaint)) }
-            input type="hidden" name="then" value=(then);
-            label { span { "Token" } input type="password" name="token" required autofocus; }
+            p { "Give any user name, and the daemon's token as the password." }
             p.quiet { "The daemon printed it when it started, unless it was given one in " code { "BATCH_TOKEN" } "." }
-            button.primary { "Sign in" }
+            a.button href="" { "Try again" }
         }
     };
-    (StatusCode::UNAUTHORIZED, page(Section::SignIn, "Sign in", false, body)).into_response()
-}
-
-async fn sign_in(State(app): State<App>, Form(fields): Form<Fields>) -> Response {
-    // Only a path of ours: to a browser, `//host` and `/\host` are other sites.
-    let is_ours = |then: &&str| {
-        then.strip_prefix('/').is_some_and(|rest| {
-            !rest.starts_with(['/', '\\']) && rest.bytes().all(|byte| byte.is_ascii_graphic())
-        })
-    };
-    let then = field(&fields, "then").filter(is_ours).unwrap_or("/");
-    match app.gate.session_for(field(&fields, "token").unwrap_or_default()) {
-        Some(cookie) => ([(SET_COOKIE, cookie)], Redirect::to(then)).into_response(),
-        None => sign_in_page(then, Some("That is not the daemon's token.")),
-    }
+    page(Section::SignIn, "Sign in", false, body)
 }
 
 /// A field that is not empty.

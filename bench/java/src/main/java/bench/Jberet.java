@@ -39,7 +39,7 @@ public final class Jberet {
         var operator = (AbstractJobOperator) JobOperatorContext.getJobOperatorContext().getJobOperator();
         var job = new JobBuilder(work.job()).restartable(true);
         if (work.job().equals("hello")) {
-            job.step(new StepBuilder("hello").batchlet(Print.class.getName()).next("world").build());
+            job.step(new StepBuilder("greet").batchlet(Print.class.getName()).next("world").build());
             job.step(new StepBuilder("world").batchlet(Print.class.getName()).build());
         } else {
             job.step(step());
