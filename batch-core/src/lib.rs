@@ -82,8 +82,6 @@ pub use crate::value::Storable;
 
 /// The places where runs can be recorded, for [`Operator::with_store`].
 pub mod store {
-    #[cfg(feature = "postgres")]
-    pub use batch_store::postgres::PostgresStore;
     pub use batch_store::{Access, Error, MemoryStore, RedbStore, Store};
 }
 

@@ -48,13 +48,7 @@ pub fn launcher(matches: &ArgMatches) -> Option<Launcher> {
         .fold(launcher, Launcher::option);
     launcher =
         matches.get_one("launcher-workers").copied().into_iter().fold(launcher, Launcher::workers);
-    Some(
-        matches
-            .get_one("launcher-timeout")
-            .copied()
-            .into_iter()
-            .fold(launcher, Launcher::start_timeout),
-    )
+    Some(matches.get_one("launcher-timeout").copied().into_iter().fold(launcher, Launcher::timeout))
 }
 
 pub fn command() -> Command {

@@ -3,7 +3,7 @@
 //! A tick's request is committed together with how far the schedule has been followed, and only if
 //! no other daemon has moved that on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use batch_store::{Request, Source, Ticks, Time};
 use jiff::tz::TimeZone;
@@ -58,12 +58,16 @@ pub fn check(operator: &Operator, job: &JobDefinition) -> Result<()> {
     let unfit = |why: String| {
         OperatorError::Invalid(format!("the schedule of {} cannot start it: {why}", job.graph.name))
     };
-    let ticks = schedule.ticks_after(Timestamp::now()).take(3);
+    let ticks = samples(schedule);
+    if ticks.is_empty() {
+        tracing::warn!("the schedule of {} has no more ticks", job.graph.name);
+    }
     let drafts =
-        ticks.map(|tick| draft(operator, job, schedule, &tick)).collect::<Result<Vec<_>>>();
+        ticks.iter().map(|tick| draft(operator, job, schedule, tick)).collect::<Result<Vec<_>>>();
     let drafts =
         operator.check_secrets(job).and(drafts).map_err(|error| unfit(error.to_string()))?;
-    if !job.repeatable && drafts.array_windows().any(|[a, b]| a.identity == b.identity) {
+    let identities: HashSet<_> = drafts.iter().map(|draft| &draft.identity).collect();
+    if !job.repeatable && identities.len() < drafts.len() {
         return Err(unfit(
             "its parameter does not tell one tick from the next; make it a `Timestamp`".into(),
         ));
@@ -71,7 +75,22 @@ pub fn check(operator: &Operator, job: &JobDefinition) -> Result<()> {
     Ok(())
 }
 
-/// Makes this the schedule that all daemons follow. A new schedule has missed nothing.
+/// The next ticks, and those an hour apart at the next changes of the clock, which may look alike.
+fn samples(schedule: Schedule) -> Vec<ZonedDateTime> {
+    let mut ticks: Vec<_> = schedule.ticks_after(Timestamp::now()).take(3).collect();
+    let Some(zone) = ticks.first().map(|tick| tick.time_zone().clone()) else { return ticks };
+    for change in zone.following(Timestamp::now()).take(2) {
+        for seconds in [3601, 1] {
+            let before = change.timestamp().checked_sub(SignedDuration::from_secs(seconds));
+            ticks.extend(before.ok().and_then(|before| schedule.ticks_after(before).next()));
+        }
+    }
+    ticks.sort_by_key(ZonedDateTime::timestamp);
+    ticks.dedup_by_key(|tick| tick.timestamp());
+    ticks
+}
+
+/// Makes this the schedule that all daemons follow, from now on. What the last one still owed is missed.
 fn register(operator: &Operator, job: &str, schedule: Schedule) -> Result<()> {
     let timezone = schedule
         .timezone
@@ -93,8 +112,12 @@ fn register(operator: &Operator, job: &str, schedule: Schedule) -> Result<()> {
             ),
             None => {}
         }
-        let begun = Ticks { through: ours.through.max(time(Timestamp::now())), ..ours };
+        let now = Timestamp::now();
+        let mut begun = Ticks { through: ours.through.max(time(now)), ..ours };
+        let owed = stored.iter().flat_map(upcoming).take_while(|tick| tick.timestamp() <= now);
+        owed.take(MOST_AT_ONCE).for_each(|tick| miss(&mut begun, &tick));
         if operator.repository.update_ticks(job, stored.as_ref(), &begun)? {
+            log_missed(job, &stored.unwrap_or_default(), &begun);
             return Ok(());
         }
     }
@@ -161,9 +184,6 @@ fn follow(
     }
 
     let (mut after, mut is_wanted) = (before.clone(), true);
-    let mut miss = |tick: &ZonedDateTime| {
-        (after.missed, after.last_missed) = (after.missed + 1, Some(time(tick.timestamp())));
-    };
     for count in 1.. {
         let is_due =
             |next: &ZonedDateTime| schedule.missed != Missed::All && next.timestamp() <= now;
@@ -172,11 +192,11 @@ fn follow(
             is_wanted = false;
             break;
         }
-        miss(&std::mem::replace(&mut tick, next));
+        miss(&mut after, &std::mem::replace(&mut tick, next));
     }
     is_wanted &= schedule.missed != Missed::Skip || now.duration_since(tick.timestamp()) <= GRACE;
     if !is_wanted {
-        miss(&tick);
+        miss(&mut after, &tick);
     }
     after.through = time(tick.timestamp());
     let is_ours = if is_wanted {
@@ -186,11 +206,21 @@ fn follow(
     } else {
         repository.update_ticks(name, Some(&before), &after)?
     };
-    if let Some(last) = after.last_missed.filter(|_| is_ours && after.missed > before.missed) {
-        let missed = crate::text::count(after.missed - before.missed, "tick");
-        tracing::warn!("{name} has missed {missed}, the last at {}", timestamp(last));
+    if is_ours {
+        log_missed(name, &before, &after);
     }
     Ok(now)
+}
+
+fn miss(ticks: &mut Ticks, tick: &ZonedDateTime) {
+    (ticks.missed, ticks.last_missed) = (ticks.missed + 1, Some(time(tick.timestamp())));
+}
+
+fn log_missed(job: &str, before: &Ticks, after: &Ticks) {
+    if let Some(last) = after.last_missed.filter(|_| after.missed > before.missed) {
+        let missed = crate::text::count(after.missed - before.missed, "tick");
+        tracing::warn!("{job} has missed {missed}, the last at {}", timestamp(last));
+    }
 }
 
 fn time(timestamp: Timestamp) -> Time {

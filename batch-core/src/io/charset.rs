@@ -3,7 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result};
-use encoding_rs::{Decoder, DecoderResult, EncoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{
+    Decoder, DecoderResult, EncoderResult, Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE,
+};
 
 use crate::pipeline::BadRecord;
 use crate::text::quoted;
@@ -76,8 +78,8 @@ pub fn encode(
     ))
 }
 
-/// Text in an encoding that cannot be framed as it stands, as UTF-8. Each malformed sequence
-/// becomes a byte that UTF-8 never has, so that it is an error of its own record.
+/// Text in an encoding that cannot be framed as it stands, as UTF-8. In UTF-16, each malformed
+/// sequence becomes a byte that UTF-8 never has, so that it is an error of its own record.
 pub struct Transcoder<R> {
     source: BufReader<R>,
     decoder: Decoder,
@@ -114,6 +116,11 @@ impl<R: Read> Read for Transcoder<R> {
                 (read, written) = (read + more_read, written + more_written);
                 self.ended = input.is_empty() && result == DecoderResult::InputEmpty;
                 let DecoderResult::Malformed(..) = result else { break };
+                if self.decoder.encoding() == ISO_2022_JP {
+                    return Err(io::Error::other(
+                        "the text is not valid ISO-2022-JP, so where its lines end is in doubt; look for a line that does not shift back to ASCII",
+                    ));
+                }
                 decoded[written] = 0xff;
                 written += 1;
             }

@@ -25,6 +25,12 @@ const WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(90);
 /// A cluster for a run's partitions, for [`RunOptions::launcher`](super::RunOptions::launcher).
 ///
 /// The workers are this executable, so it must have the command line of [`main!`](crate::main).
+///
+/// ```
+/// use batch_core::operator::{Launcher, RunOptions};
+///
+/// let options = RunOptions::new().launcher(Launcher::slurm().option("--partition=night").workers(200));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Launcher(pub(crate) batch_store::Launcher);
@@ -58,7 +64,7 @@ impl Launcher {
     }
 
     /// Sets how long to wait while no worker runs; an hour by default.
-    pub fn start_timeout(mut self, timeout: Duration) -> Self {
+    pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.patience = timeout.as_secs();
         self
     }

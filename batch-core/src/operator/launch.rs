@@ -225,6 +225,18 @@ impl Operator {
         options: &RunOptions,
         confirmed: bool,
     ) -> Result<Execution> {
+        let held = |reason: &str| {
+            let resume = self.settings.command(format_args!("resume {id}"));
+            let message = format!("run {id} is stopped ({reason}); {resume} lets it go on");
+            Err(OperatorError::Refused { id, message })
+        };
+        // Taking the run would forget the request.
+        if !confirmed
+            && self.repository.stop_requested(id)?
+            && self.instance(id)?.status == Status::Crashed
+        {
+            return held("an operator asked, and its process died");
+        }
         let (owner, mut instance) = self.take(id)?;
         let last = instance.executions.last().cloned().unwrap_or_default();
         let before = instance.status;
@@ -236,14 +248,7 @@ impl Operator {
                 &format!("is {before}, and {} is not restartable", instance.job),
             ));
         } else if instance.held && !confirmed {
-            let (reason, resume) = (
-                last.error.unwrap_or_default(),
-                self.settings.command(format_args!("resume {id}")),
-            );
-            return Err(OperatorError::Refused {
-                id,
-                message: format!("run {id} is stopped ({reason}); {resume} lets it go on"),
-            });
+            return held(&last.error.unwrap_or_default());
         }
         let goes_on = confirmed || (last.request.is_some() && last.request == options.request);
         let options = &if goes_on { options.after(&last) } else { options.clone() };

@@ -76,6 +76,21 @@ impl Operator {
     /// checked now; secrets come from the daemon's environment.
     ///
     /// The job `STOP` ends one daemon, once it has finished the requests before this one.
+    ///
+    /// ```
+    /// use batch_core::operator::{RequestState, RunOptions};
+    /// use batch_core::{Operator, Params, jobs, prelude::*};
+    ///
+    /// #[job]
+    /// fn export(customer: u64) -> Result<u64> { Ok(customer) }
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("runs.redb");
+    /// let operator = Operator::open(path, jobs![export])?;
+    /// let request = operator.submit("export", &Params::new().with("customer", 7), &RunOptions::new())?;
+    /// assert_eq!(operator.request(request.number)?.state, RequestState::Queued);
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn submit(
         &self,
         job: &str,

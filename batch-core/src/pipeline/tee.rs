@@ -12,6 +12,7 @@ use super::parts::{
 use crate::value;
 
 /// Writes every item to both destinations. Nest it for more.
+/// [`tee`] has an example.
 ///
 /// An item that either cannot encode goes to neither. What a [`Writer`](super::Writer) or a
 /// database refuses cannot be skipped, since the other destination would still have it.
@@ -33,6 +34,7 @@ pub fn tee<T: Clone>(
 }
 
 /// Writes the items that `test` accepts to `yes`, and the others to `no`. Nest it for more.
+/// [`tee`] has an example.
 pub fn route<T>(
     test: impl Fn(&T) -> bool + Sync,
     yes: impl Destination<T>,

@@ -277,7 +277,11 @@ impl<'de> Deserializer<'de> for Cell<'_> {
 
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        self.deserialize_str(visitor)
+        match &self {
+            // With any quotes, since a `String` is written back as a document.
+            Self::Json(document) => visitor.visit_str(document),
+            _ => self.deserialize_str(visitor),
+        }
     }
 
     serde::forward_to_deserialize_any! { char bytes byte_buf unit unit_struct identifier ignored_any }

@@ -13,6 +13,11 @@ use crate::text::{TextError, find_name, list};
 /// It displays as the database's place, for messages.
 pub trait Driver: Display + Send + Sync {
     fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// Whether another process does the work, and a query under way holds no commit up.
+    fn is_server(&self) -> bool {
+        true
+    }
 }
 
 /// Its errors are of three kinds: a [`setback`], a `BadRecord` for values that a constraint or a

@@ -61,6 +61,7 @@ use crate::Storable;
 /// A database. It connects when it is first used, and clones share their idle connections.
 ///
 /// Statements number their parameters `$1`, `$2` and so on. Pass `()`, one value, or a tuple.
+/// [The module](self) has an example.
 #[derive(Clone)]
 pub struct Database(Arc<Pool>);
 

@@ -22,6 +22,10 @@ impl Pool {
         Arc::new(Self { driver: Box::new(driver), idle: Mutex::default() })
     }
 
+    pub fn is_server(&self) -> bool {
+        self.driver.is_server()
+    }
+
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
         let idle = self.idle.lock().pop();
         let connection = idle.map_or_else(|| self.driver.connect(), Ok)?;

@@ -19,6 +19,7 @@ use crate::{Job, JobDefinition, Listener, Operator};
 /// Runs one instance of a job again and again, as an operator would after each failure.
 ///
 /// The job is called from a closure, with ordinary arguments, so a test can pass fakes.
+/// [The module](super) has an example.
 pub struct Harness {
     job: JobDefinition,
     store: Arc<dyn Store>,

@@ -52,3 +52,13 @@ fn an_operators_stop_holds_the_run() {
     fixture.expect(6, "run waiting --polite").says(&["`fixture resume 1`"]);
     fixture.expect(200, "resume 1");
 }
+
+#[test]
+fn a_stop_holds_a_run_that_dies_before_it_can_stop() {
+    let fixture = Program::fixture();
+    let running = waiting(&fixture, "run waiting");
+    fixture.expect(0, "stop 1");
+    drop(running);
+    fixture.expect(6, "run waiting").says(&["its process died", "`fixture resume 1`"]);
+    fixture.expect(200, "resume 1");
+}

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use batch_core::store::{Error, PostgresStore, Store};
-use batch_store::{Change, Guard};
+use batch_store::postgres::PostgresStore;
+use batch_store::{Change, Error, Guard, Store};
 use batch_tests::eventually;
 use batch_tests::postgres::{Server, url_at};
 use batch_tests::program::{CONVERT, Program, payments};

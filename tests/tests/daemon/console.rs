@@ -12,7 +12,7 @@ fn signed_in(daemon: &Daemon, path: &str) -> Browser {
     // WebDriver cannot fill in the browser's own dialogue.
     browser.open(&daemon.url.replace("://", &format!("://operator:{}@", daemon.token)));
     browser.open(&format!("{}{path}", daemon.url));
-    browser.wait_for("Queue");
+    browser.wait_for("Requests");
     browser
 }
 
@@ -44,7 +44,7 @@ fn an_operator_launches_a_job_reads_its_error_and_resumes_it() {
     );
 
     browser.open(&format!("{}/jobs/sleepers", daemon.url));
-    browser.click("Launch");
+    browser.click("Submit");
     browser.wait_for("STARTED");
     browser.click("Stop");
     browser.wait_for("an operator asked");

@@ -69,6 +69,14 @@ fn what_does_not_decode_or_encode_is_a_bad_record_that_names_the_option() {
 }
 
 #[test]
+fn a_missing_shift_in_iso_2022_jp_is_not_skipped_with_the_lines_that_it_hides() {
+    let skipping = read_skipping(b"a,\x1b$BEl\nbb,1\nc,\x1b(B2\n", |path| {
+        Csv::read::<Pair>(path).encoding("ISO-2022-JP")
+    });
+    assert_mentions(skipping.unwrap_err(), &["not valid ISO-2022-JP"]);
+}
+
+#[test]
 fn rejects_from_utf16_can_be_fed_to_the_same_reader() {
     let reader = |path| Csv::read::<(String, u8)>(path).encoding("UTF-16LE");
     let (_, rejects) = read_skipping(utf16("é,x\nb,1\n"), reader).unwrap();

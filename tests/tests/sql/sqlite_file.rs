@@ -4,6 +4,7 @@ use batch_core::prelude::*;
 use batch_tests::program::Program;
 use batch_tests::{Folder, assert_mentions};
 use rust_decimal::Decimal;
+use serde_json::json;
 
 use crate::*;
 
@@ -26,13 +27,51 @@ fn values_that_sqlite_would_silently_change_are_bad_records() {
 }
 
 #[test]
+fn a_decimal_parameter_finds_its_row_and_is_never_ordered_as_text() {
+    let folder = Folder::default();
+    let (db, amount) = (Database::sqlite(folder.path("test.db")).unwrap(), Decimal::new(950, 2));
+    run(&db, "CREATE TABLE money (n TEXT)");
+    vec![amount, Decimal::TEN].write(db.insert("money")).unwrap();
+    let find =
+        |test: &str| db.query::<String>(&format!("SELECT n FROM money WHERE {test}"), amount);
+    assert_eq!(find("n = $1").unwrap(), ["9.50"]);
+    assert_mentions(find("n > $1").unwrap_err(), &["CAST($1 AS NUMERIC)"]);
+    assert_eq!(find("n > CAST($1 AS NUMERIC)").unwrap(), ["10"]);
+}
+
+#[test]
+fn triggers_fire_once_and_keep_their_conflict_clauses() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    assert_eq!(db.query::<String>("PRAGMA journal_mode = WAL", ()).unwrap(), ["wal"]);
+    run(
+        &db,
+        "CREATE TABLE t (id PRIMARY KEY); CREATE TABLE log (id); CREATE TABLE seen (id UNIQUE)",
+    );
+    let trigger = "CREATE TRIGGER noting BEFORE INSERT ON t BEGIN \
+        INSERT INTO log VALUES (new.id); INSERT OR IGNORE INTO seen VALUES (new.id); END";
+    db.once(|tx| tx.execute(trigger, ())).unwrap();
+    let counts = vec![1, 1, 2].write(db.upsert("t", ["id"])).unwrap();
+    assert_eq!((counts.counter("inserted"), counts.counter("updated")), (2, 1));
+    assert_eq!(db.query::<i64>("SELECT id FROM log", ()).unwrap(), [1, 1, 2]);
+}
+
+#[test]
+fn json_keeps_its_kind() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(&db, "CREATE TABLE t (document JSON)");
+    vec![(json!(true),), (json!("123"),)].write(db.insert("t")).unwrap();
+    assert_eq!(db.query::<String>("SELECT * FROM t", ()).unwrap(), ["true", "\"123\""]);
+}
+
+#[test]
 fn parameters_go_by_their_numbers() {
     let folder = Folder::default();
     let db = Database::sqlite(folder.path("test.db")).unwrap();
     for sql in ["SELECT $2 - $1", "SELECT ?2 - ?1", "SELECT -? + ?"] {
         assert_eq!(db.query::<i64>(sql, (1, 10)).unwrap(), [9]);
     }
-    assert_eq!(db.query::<bool>("SELECT 2 * 3 > $1", Decimal::new(550, 2)).unwrap(), [true]);
 
     create_rows(&db);
     rows(1..=100).write(db.insert("rows")).unwrap();

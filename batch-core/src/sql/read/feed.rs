@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::panic::resume_unwind;
 use std::sync::{Arc, LazyLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use batch_store::{Progress, Value, Wrapping};
@@ -47,7 +47,7 @@ pub struct RowFeed {
     shared: Arc<Shared>,
     fixed_size: Option<usize>,
     page: Option<Page>,
-    next_page: Option<JoinHandle<Result<Page>>>,
+    next_page: Option<Box<dyn FnOnce() -> Result<Page> + Send>>,
     /// The key of the last row of the last whole chunk.
     chunk_end: Option<Key>,
 }
@@ -61,6 +61,7 @@ impl RowFeed {
     ) -> Result<Self> {
         let (names, last, after): Position = match opening.position()? {
             Some(position) => position,
+            None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
             None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
         };
         ensure!(
@@ -80,10 +81,7 @@ impl RowFeed {
         if self.page.as_ref().is_none_or(|page| page.unread.is_empty())
             && let Some(fetching) = self.next_page.take()
         {
-            let page = fetching
-                .join()
-                .unwrap_or_else(|panic| resume_unwind(panic))
-                .context(CANNOT_READ)?;
+            let page = fetching().context(CANNOT_READ)?;
             if let Some(last) = page.unread.clone().last().filter(|_| !page.is_last) {
                 let fitting = PAGE_BYTES / (page.rows.bytes() / page.rows.len()).max(1);
                 // Few sizes make few statements to prepare.
@@ -95,13 +93,18 @@ impl RowFeed {
         Ok(self.page.as_mut().filter(|page| !page.unread.is_empty()))
     }
 
-    /// On a thread of its own, so that the database works while the page before is processed.
+    /// A server is asked at once, on a thread of its own, so that it works while the page before is processed.
     fn fetch(&mut self, after: Option<Key>, size: usize) -> Result<()> {
         let Some(last) = self.shared.last.clone() else { return Ok(()) };
         let (shared, size) = (self.shared.clone(), self.fixed_size.unwrap_or(size));
         let fetch = move || shared.pager.page(&shared.range, after.as_ref(), &last, size);
-        let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
-        self.next_page = Some(thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?);
+        self.next_page = Some(if self.shared.pager.pool.is_server() {
+            let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
+            let thread = thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?;
+            Box::new(|| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        } else {
+            Box::new(fetch)
+        });
         Ok(())
     }
 }

@@ -47,6 +47,9 @@ pub struct KeyRange {
     from: Option<Key>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     until: Option<Key>,
+    /// In place of `until`: the greatest key when the query was split.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last: Option<Key>,
 }
 
 impl Query {
@@ -73,7 +76,8 @@ impl Query {
     /// Cuts its rows into at most `parts` ranges of `key` with about as many rows each, to be read
     /// [`within`](SqlReader::within) by the branches of a `partition!`.
     ///
-    /// The ranges leave no gap and have open ends, so a row that is added later is in one of them.
+    /// The ranges leave no gap, and end with the greatest key that there is now. So a branch that
+    /// starts late does not read what the others have appended.
     pub fn split(
         self,
         key: impl IntoIterator<Item: Into<String>>,
@@ -81,13 +85,18 @@ impl Query {
     ) -> Result<Vec<KeyRange>> {
         ensure!(parts > 0, "a query cannot be split into 0 parts");
         let key: Vec<String> = key.into_iter().map(Into::into).collect();
-        let cuts =
-            Pager::open(self, &key).and_then(|pager| pager.cuts(parts)).context(CANNOT_READ)?;
+        let (cuts, last) = Pager::open(self, &key)
+            .and_then(|pager| Ok((pager.cuts(parts)?, pager.last_key()?)))
+            .context(CANNOT_READ)?;
         let ends: Vec<_> =
             [None].into_iter().chain(cuts.into_iter().map(Some)).chain([None]).collect();
         Ok(ends
             .array_windows()
-            .map(|[from, until]| KeyRange { from: from.clone(), until: until.clone() })
+            .map(|[from, until]| KeyRange {
+                from: from.clone(),
+                until: until.clone(),
+                last: last.clone().filter(|_| until.is_none()),
+            })
             .collect())
     }
 }

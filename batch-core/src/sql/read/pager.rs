@@ -19,7 +19,7 @@ pub type Key = Vec<Cbor>;
 const FROM: &str = "FROM batch_query";
 
 pub struct Pager {
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
     /// The start of every statement, which names the query. SQLite numbers `?` by its place.
     with: String,
     parameters: Vec<Cell<'static>>,

@@ -6,10 +6,12 @@ mod values;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-use rusqlite::{CachedStatement, ErrorCode, OpenFlags, Statement};
+use rusqlite::functions::FunctionFlags;
+use rusqlite::{CachedStatement, ErrorCode, OpenFlags};
 
 use self::turn::Turn;
 use self::values::Fetched;
@@ -44,11 +46,17 @@ impl fmt::Display for File {
 
 impl Driver for File {
     fn connect(&self) -> Result<Box<dyn Connection>> {
+        let updates = Arc::new(AtomicU64::new(0));
         let open = || {
             let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
             let database = rusqlite::Connection::open_with_flags(&self.0, flags)?;
             database.busy_timeout(WAIT_FOR_LOCK)?;
             database.set_prepared_statement_cache_capacity(256);
+            let (updates, flags) = (updates.clone(), FunctionFlags::SQLITE_DIRECTONLY);
+            database.create_scalar_function("batch_count_update", 0, flags, move |_| {
+                updates.fetch_add(1, Relaxed);
+                Ok(true)
+            })?;
             // With less than EXTRA, a power cut can undo a commit of the default journal.
             database.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")?;
             // There, pages that spill from the cache lock out even the step's own reader.
@@ -60,13 +68,19 @@ impl Driver for File {
             Ok(database)
         };
         let database = open().map_err(classify).with_context(|| format!("cannot open {self}"))?;
-        Ok(Box::new(Session { database, path: self.0.clone(), turn: None }))
+        Ok(Box::new(Session { database, path: self.0.clone(), updates, turn: None }))
+    }
+
+    fn is_server(&self) -> bool {
+        false
     }
 }
 
 struct Session {
     database: rusqlite::Connection,
     path: PathBuf,
+    /// An upsert does not say which of the two it has done, so its condition counts.
+    updates: Arc<AtomicU64>,
     /// Dropped after the database, whose closing ends the transaction.
     turn: Option<Turn>,
 }
@@ -112,40 +126,58 @@ impl Session {
         );
         for (index, number) in (1..).zip(numbers) {
             let cell = &cells[number - 1];
-            let value = values::parameter(cell).map_err(|error| {
+            if let (Cell::Decimal(_), Some(name)) = (cell, statement.parameter_name(index)) {
+                ensure!(
+                    !is_ordered_bare(sql, name),
+                    Unskippable(format!(
+                        "SQLite would compare the decimal {name} as text; write CAST({name} AS NUMERIC)"
+                    ))
+                );
+            }
+            let value = values::of(cell).map_err(|error| {
                 misfit(&format!("${number}"), "SQLite cannot keep the value", error, Some(cell))
             })?;
             statement.raw_bind_parameter(index, value).map_err(classify)?;
         }
         Fetched::new(&mut statement).map_err(classify)
     }
-}
 
-/// Runs `statement`, whose parameters are `?1` and so on, on one row. Returns if it changed any.
-fn run_on(statement: &mut Statement, row: &[Option<&[u8]>]) -> rusqlite::Result<bool> {
-    for (index, cell) in (1..).zip(row) {
-        statement.raw_bind_parameter(index, values::decode(*cell))?;
+    /// Inserts `rows` one by one, with the clause `on_conflict` if that is not empty.
+    fn write(&self, into: &Shape, on_conflict: &str, mut rows: Tuples) -> Result<(), Failure> {
+        // A table's own `ON CONFLICT` could drop a row or the transaction. `OR ABORT` overrides it,
+        // but the clauses in triggers too, so it is not used without need.
+        let own_clause = r#"SELECT 1 FROM sqlite_schema WHERE type = 'table' AND sql LIKE '%CONFLICT%'
+            AND instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
+        let has_own = self.fetch(own_clause, &[Cell::Text(into.table.as_str().into())])?.len() > 0;
+        let mut statement = self.prepare(&format!(
+            "INSERT {} INTO {} VALUES ({}) {on_conflict}",
+            if has_own { "OR ABORT" } else { "" },
+            into.with_columns(),
+            placeholders(1..=into.columns.len())
+        ))?;
+        let (mut cells, mut row) = (Vec::new(), 0);
+        while rows.take_row(&mut cells).is_some() {
+            (1..)
+                .zip(cells.drain(..))
+                .try_for_each(|(index, cell)| {
+                    statement.raw_bind_parameter(index, values::decode(cell))
+                })
+                .and_then(|()| statement.raw_execute())
+                .map_err(|error| Failure { error: classify(error), row: Some(row) })?;
+            row += 1;
+        }
+        Ok(())
     }
-    Ok(statement.raw_execute()? > 0)
 }
 
-fn for_each_row(
-    mut rows: Tuples,
-    mut each: impl FnMut(&[Option<&[u8]>]) -> rusqlite::Result<()>,
-) -> Result<(), Failure> {
-    let (mut cells, mut row) = (Vec::new(), 0);
-    while rows.take_row(&mut cells).is_some() {
-        each(&cells).map_err(|error| Failure { error: classify(error), row: Some(row) })?;
-        cells.clear();
-        row += 1;
-    }
-    Ok(())
-}
-
-/// `OR ABORT` overrides a table's own `ON CONFLICT`, which could drop a row or the transaction.
-fn insert_into(into: &Shape) -> String {
-    let values = placeholders(1..=into.columns.len());
-    format!("INSERT OR ABORT INTO {} VALUES ({values})", into.with_columns())
+/// Whether the parameter `name` stands right beside `<`, `>` or `BETWEEN`.
+fn is_ordered_bare(sql: &str, name: &str) -> bool {
+    sql.match_indices(name).any(|(at, _)| {
+        let (before, after) = (sql[..at].trim_end().to_uppercase(), &sql[at + name.len()..]);
+        let follows = ["<", ">", "<=", ">=", "BETWEEN"].iter().any(|word| before.ends_with(word));
+        !after.starts_with(char::is_alphanumeric)
+            && (follows || after.trim_start().starts_with(['<', '>']))
+    })
 }
 
 impl Connection for Session {
@@ -159,7 +191,7 @@ impl Connection for Session {
     }
 
     fn is_reusable(&self) -> bool {
-        self.turn.is_none()
+        self.turn.is_none() && self.database.is_autocommit()
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -185,33 +217,27 @@ impl Connection for Session {
     }
 
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+        // It changes no row, and cannot be run in the transaction of `once`.
+        let sets_journal = sql.trim_start().to_lowercase().starts_with("pragma journal_mode");
         ensure!(
-            self.prepare(sql)?.readonly(),
+            sets_journal || self.prepare(sql)?.readonly(),
             Unskippable("`query` is read-only; change rows with `once` or `each`".into())
         );
         self.query(sql, parameters)
     }
 
     fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure> {
-        let mut insert = self.prepare(&insert_into(into))?;
-        for_each_row(rows, |row| run_on(&mut insert, row).map(drop))
+        self.write(into, "", rows)
     }
 
     fn upsert(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<u64, Failure> {
         let conflict = into.join(key.iter().copied(), ", ", |name| name.into());
         let assignments =
             into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}"));
-        let upsert = |action: &str| {
-            self.prepare(&format!("{} ON CONFLICT ({conflict}) DO {action}", insert_into(into)))
-        };
-        // The second alone would not say which of the two it has done.
-        let (mut insert, mut update) =
-            (upsert("NOTHING")?, upsert(&format!("UPDATE SET {assignments}"))?);
-        let mut updated = 0;
-        for_each_row(rows, |row| {
-            updated += u64::from(!run_on(&mut insert, row)? && run_on(&mut update, row)?);
-            Ok(())
-        })?;
-        Ok(updated)
+        let clause = format!(
+            "ON CONFLICT ({conflict}) DO UPDATE SET {assignments} WHERE batch_count_update()"
+        );
+        self.updates.store(0, Relaxed);
+        self.write(into, &clause, rows).map(|()| self.updates.load(Relaxed))
     }
 }

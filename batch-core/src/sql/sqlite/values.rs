@@ -59,6 +59,7 @@ fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError
         (Affinity::Real, Cell::Int(value)) => {
             cell.check_kept_by(*value as f64).and_then(|()| of(cell))
         }
+        (Affinity::Json, Cell::Bool(value)) => Ok(if *value { "true" } else { "false" }.into()),
         (Affinity::None, _) | (_, Cell::Int(_) | Cell::Bool(_)) => of(cell),
         (Affinity::Integer, _) => cell.parse().map(ValueRef::Integer),
         (Affinity::Real, Cell::Text(_) | Cell::Json(_) | Cell::Bytes(_)) => {
@@ -76,17 +77,8 @@ fn would_be_rounded(text: &str) -> bool {
     digits > FLOAT_DIGITS && text.parse::<i64>().is_err() && text.parse::<f64>().is_ok()
 }
 
-/// As text, a number would compare as greater than any other, unless a column turned it into one.
-pub fn parameter<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
-    match cell {
-        Cell::Decimal(text) if !would_be_rounded(text) => {
-            text.parse().map(ValueRef::Integer).or_else(|_| cell.parse().map(ValueRef::Real))
-        }
-        _ => of(cell),
-    }
-}
-
-fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
+/// Decimals are text, which keeps all their digits.
+pub fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
     Ok(match cell {
         Cell::Null => ValueRef::Null,
         Cell::Bool(value) => ValueRef::Integer((*value).into()),

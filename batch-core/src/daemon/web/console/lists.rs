@@ -85,7 +85,7 @@ pub fn job(
         @if overview.job.schedule.is_some() { p { "Next tick: " (schedule(&overview)) } }
         .columns {
             form.card method="post" {
-                h2 { "Launch" }
+                h2 { "Start it" }
                 @if let Some(complaint) = complaint { (error_box(complaint)) }
                 @for parameter in &overview.job.parameters { (input(parameter, fields)) }
                 label.check {
@@ -93,7 +93,7 @@ pub fn job(
                     span { "Start a new run, even if these parameters have had one" }
                 }
                 details { summary { "Options" } (tuning(fields)) }
-                button.primary { "Launch" }
+                button.primary { "Submit" }
             }
             section.card { h2 { "Graph" } (graph::draw(definition.graph, None)) }
         }
@@ -217,11 +217,11 @@ pub fn requests(daemon: &Daemon, listing: &Listing) -> Answer<Markup> {
         }
     };
     let body = html! {
-        h1 { "Queue" }
+        h1 { "Requests" }
         (table(&["Request", "Job", "State", "Run", "Submitted", "Details"], found.items.is_empty(), "No requests.", rows))
         (next_link("/requests", &[], found.next, "Older requests"))
     };
-    Ok(page(Section::Requests, "Queue", true, body))
+    Ok(page(Section::Requests, "Requests", true, body))
 }
 
 fn kind(request: &RequestReport) -> &'static str {

@@ -25,7 +25,7 @@ pub fn page(section: Section, title: &str, live: bool, body: Markup) -> Markup {
     let links = [
         (Section::Jobs, "/", "Jobs"),
         (Section::Runs, "/runs", "Runs"),
-        (Section::Requests, "/requests", "Queue"),
+        (Section::Requests, "/requests", "Requests"),
     ];
     html! {
         (DOCTYPE)
