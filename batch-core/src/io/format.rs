@@ -124,6 +124,20 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// Hands `visit` the text, if it decodes. A short one is not allocated.
+    #[inline]
+    pub fn with_text<T>(&self, visit: impl FnOnce(&str) -> T) -> Option<T> {
+        if self.text.is_none() && self.bytes.len() <= 32 && !self.bytes.is_ascii() {
+            let (mut decoder, mut room) =
+                (self.encoding.new_decoder_without_bom_handling(), [0; 112]);
+            let (result, _, len) =
+                decoder.decode_to_utf8_without_replacement(self.bytes, &mut room, true);
+            let text = str::from_utf8(&room[..len]).ok();
+            return text.filter(|_| result == encoding_rs::DecoderResult::InputEmpty).map(visit);
+        }
+        self.decode().as_deref().map(visit)
+    }
+
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self {

@@ -82,12 +82,14 @@ impl<'a> Reading<'a> {
             Problem::Unfit("the layout has too few columns for the row type".into())
         })?;
         self.read += 1;
-        let text = self.part(column).decode().ok_or_else(|| Problem::Expected("text".into()))?;
-        let value = unpadded(&text, column);
-        if column.decimals == 0 || value.is_empty() {
-            return visit(Field(value, self.spelling));
-        }
-        visit(Field::plain(&with_point(value, column.decimals)?))
+        let visited = self.part(column).with_text(|text| {
+            let value = unpadded(text, column);
+            if column.decimals == 0 || value.is_empty() {
+                return visit(Field(value, self.spelling));
+            }
+            visit(Field::plain(&with_point(value, column.decimals)?))
+        });
+        visited.ok_or_else(|| Problem::Expected("text".into()))?
     }
 
     #[cold]
