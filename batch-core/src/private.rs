@@ -64,7 +64,7 @@ impl<T: Storable> Returned for Result<T> {
     }
 
     fn value_from_json(json: &str) -> Result<Value> {
-        value::store(&serde_json::from_str::<T>(json)?)
+        value::store(&crate::text::from_json::<T>(json)?)
     }
 
     fn without_value(self) -> Result<()> {

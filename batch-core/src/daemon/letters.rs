@@ -1,8 +1,10 @@
 //! Taking up the rows that other systems insert into the store's table of requests.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use batch_store::{Flags, Letter, Request, Source};
-use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::Daemon;
 use super::attempt::{refuse, report_end};
@@ -49,6 +51,6 @@ fn params(Letter { params, .. }: &Letter) -> Result<Params> {
     if params.trim().is_empty() {
         return Ok(Params::new());
     }
-    let json: Json = serde_json::from_str(params).context(ADVICE)?;
-    Ok(json.as_object().context(ADVICE)?.iter().collect())
+    let json: BTreeMap<String, &RawValue> = serde_json::from_str(params).context(ADVICE)?;
+    Ok(json.into_iter().collect())
 }

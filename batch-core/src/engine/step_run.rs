@@ -6,13 +6,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use batch_store::{Counts, Edit, Progress, Reject, Repository, Slot, Step, StepFile, Time};
+use batch_store::{
+    Counts, Edit, FileRead, Progress, Reject, Repository, Slot, Step, StepFile, Time,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, Listeners, Run, Settings};
 use crate::graph::{StepInfo, StepOptions};
 use crate::work::{Ambient, Clock, Entered};
+
+const PIPELINE: &str = "pipeline";
 
 /// A step while it runs: its record, and the one way to change that.
 pub(crate) struct StepRun {
@@ -30,6 +34,8 @@ pub(crate) struct StepRun {
     progress_unsaved: AtomicBool,
     /// What this attempt has begun, of the things that a step has only one of.
     begun: Mutex<Vec<&'static str>>,
+    /// The files that this attempt has read through a plain iterator.
+    lookups: Mutex<Vec<FileRead>>,
     can_rewind: AtomicBool,
 }
 
@@ -60,6 +66,7 @@ impl StepRun {
             counters: Mutex::default(),
             progress_unsaved: AtomicBool::new(false),
             begun: Mutex::default(),
+            lookups: Mutex::default(),
             can_rewind: AtomicBool::new(true),
         }
     }
@@ -74,7 +81,7 @@ impl StepRun {
             return Self::stand_in().map(|(step, entered)| (step, Some(entered)));
         };
         ensure!(
-            step.is_first("pipeline"),
+            step.is_first(PIPELINE),
             "the step {} runs a second pipeline; give each pipeline a `#[chunk]` function of its own",
             step.path
         );
@@ -145,6 +152,21 @@ impl StepRun {
         let first = !begun.contains(&kind);
         begun.push(kind);
         first
+    }
+
+    /// Notes a lookup table for the step that the caller is in, unless its pipeline has
+    /// begun.
+    pub fn note_lookup(read: FileRead) {
+        let ambient = Ambient::current();
+        if let Some(step) = Frame::of(&ambient).and_then(Frame::host)
+            && !step.begun.lock().contains(&PIPELINE)
+        {
+            step.lookups.lock().push(FileRead { stamp: None, ..read });
+        }
+    }
+
+    pub fn lookups(&self) -> Vec<FileRead> {
+        self.lookups.lock().clone()
     }
 
     /// Notes that this process could not read the step's input a second time.
@@ -237,6 +259,7 @@ impl StepRun {
 
     pub(super) fn begin_attempt(&self) {
         self.begun.lock().clear();
+        self.lookups.lock().clear();
         self.counters.lock().clear();
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use anyhow::{Context, Result};
 use encoding_rs::{
     Decoder, DecoderResult, EncoderResult, Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE,
+    WINDOWS_1252,
 };
 
 use crate::pipeline::BadRecord;
@@ -12,7 +13,7 @@ use crate::text::quoted;
 
 pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-pub fn by_label(label: &str) -> Result<&'static Encoding> {
+fn by_label(label: &str) -> Result<&'static Encoding> {
     // The usual name on Windows and in Python, which the web's list lacks.
     let known = if label.eq_ignore_ascii_case("cp932") { "ms932" } else { label };
     Encoding::for_label_no_replacement(known.as_bytes()).with_context(|| {
@@ -21,6 +22,30 @@ pub fn by_label(label: &str) -> Result<&'static Encoding> {
             quoted(label)
         )
     })
+}
+
+/// What a writer may write. The web's list has ASCII and Latin-1 only as names of windows-1252,
+/// which suits reading, but would write bytes that the file's recipient does not expect.
+#[derive(Clone, Copy, Debug)]
+pub struct Charset {
+    pub encoding: &'static Encoding,
+    /// Its name and its last character, if it is only a part of the encoding.
+    part: Option<(&'static str, char)>,
+}
+
+impl Charset {
+    pub fn whole(encoding: &'static Encoding) -> Self {
+        Self { encoding, part: None }
+    }
+
+    pub fn by_label(label: &str) -> Result<Self> {
+        let (encoding, label) = (by_label(label)?, label.to_ascii_lowercase());
+        let part = (encoding == WINDOWS_1252 && !label.contains("1252")).then(|| {
+            let is_ascii = label.contains("ascii") || label.contains("ansi_x3");
+            if is_ascii { ("ASCII", '\x7f') } else { ("ISO-8859-1", 'ÿ') }
+        });
+        Ok(Self { encoding, part })
+    }
 }
 
 pub fn not_in(encoding: &'static Encoding) -> String {
@@ -32,23 +57,29 @@ pub fn is_utf16(encoding: &'static Encoding) -> bool {
     encoding == UTF_16LE || encoding == UTF_16BE
 }
 
-/// Turns the UTF-8 in `bytes[start..]` into `encoding`.
+/// Turns the UTF-8 in `bytes[start..]` into `charset`.
 #[inline]
-pub fn encode_tail(bytes: &mut Vec<u8>, start: usize, encoding: &'static Encoding) -> Result<()> {
+pub fn encode_tail(bytes: &mut Vec<u8>, start: usize, charset: Charset) -> Result<()> {
+    let encoding = charset.encoding;
     if encoding == UTF_8 || (encoding.is_ascii_compatible() && bytes[start..].is_ascii()) {
         return Ok(());
     }
     let text = String::from_utf8(bytes.split_off(start))?;
-    Ok(encode(&text, encoding, None, bytes)?)
+    Ok(encode(&text, charset, None, bytes)?)
 }
 
 /// Appends `text`, which is the whole record unless a `field` is named.
 pub fn encode(
     text: &str,
-    encoding: &'static Encoding,
+    Charset { encoding, part }: Charset,
     field: Option<&str>,
     out: &mut Vec<u8>,
 ) -> Result<(), BadRecord> {
+    if let Some((name, last)) = part
+        && let Some(character) = text.chars().find(|&character| character > last)
+    {
+        return Err(unmappable(character, name, field));
+    }
     if is_utf16(encoding) {
         out.extend(text.encode_utf16().flat_map(if encoding == UTF_16LE {
             u16::to_le_bytes
@@ -67,15 +98,14 @@ pub fn encode(
         encoder.encode_from_utf8_without_replacement(text, &mut out[start..], true);
     out.truncate(start + written);
     let EncoderResult::Unmappable(character) = result else { return Ok(()) };
+    Err(unmappable(character, encoding.name(), field))
+}
+
+fn unmappable(character: char, name: &str, field: Option<&str>) -> BadRecord {
     let problem = format!(
-        "a character does not exist in {}; replace it, or choose another `.encoding(..)`",
-        encoding.name()
+        "a character does not exist in {name}; replace it, or choose another `.encoding(..)`"
     );
-    Err(BadRecord::new(
-        field,
-        problem,
-        Some(format!(": {character:?} (U+{:04X})", character as u32)),
-    ))
+    BadRecord::new(field, problem, Some(format!(": {character:?} (U+{:04X})", character as u32)))
 }
 
 /// Text in an encoding that cannot be framed as it stands, as UTF-8. In UTF-16, each malformed

@@ -9,7 +9,7 @@ use batch_store::Wrapping;
 use encoding_rs::{Encoding, UTF_8};
 use serde::Serialize;
 
-use super::charset;
+use super::charset::{self, Charset};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{DateFormat, DecimalMark, Problem, Spelling, TextError, quoted};
 use crate::value::Storable;
@@ -181,7 +181,7 @@ pub type Columns = Vec<Cow<'static, str>>;
 /// How a writer's text looks.
 #[derive(Clone, Debug)]
 pub struct Style {
-    pub encoding: &'static Encoding,
+    pub charset: Charset,
     pub byte_order_mark: bool,
     pub line_end: &'static str,
     pub spelling: Spelling,
@@ -190,7 +190,7 @@ pub struct Style {
 impl Default for Style {
     fn default() -> Self {
         Self {
-            encoding: UTF_8,
+            charset: Charset::whole(UTF_8),
             byte_order_mark: false,
             line_end: "\n",
             spelling: Spelling::default(),
@@ -249,7 +249,7 @@ pub struct TextOptions {
 }
 
 impl TextOptions {
-    pub fn resolve(&self) -> Result<(&'static Encoding, Spelling)> {
+    pub fn resolve(&self) -> Result<(Charset, Spelling)> {
         let dates = self
             .date_formats
             .iter()
@@ -263,7 +263,7 @@ impl TextOptions {
             Some(other) => return Err(anyhow!("the decimal mark is '.' or ',', not {other:?}")),
         };
         Ok((
-            self.encoding.as_deref().map_or(Ok(UTF_8), charset::by_label)?,
+            self.encoding.as_deref().map_or(Ok(Charset::whole(UTF_8)), Charset::by_label)?,
             Spelling { dates, decimal_mark },
         ))
     }

@@ -84,6 +84,6 @@ impl<T: Display> WriteFormat<T> for Lines {
             BadRecord::new(None, "a line cannot hold a line break", None)
         );
         bytes.extend_from_slice(style.line_end.as_bytes());
-        encode_tail(bytes, start, style.encoding)
+        encode_tail(bytes, start, style.charset)
     }
 }

@@ -126,7 +126,7 @@ fn parse<T: Storable>(texts: &[String]) -> Result<Value> {
     let value: T = match (shape.leaf, texts) {
         (Leaf::Struct(_) | Leaf::Tuple(_) | Leaf::Map | Leaf::Nested, [_, ..]) => {
             let json = if shape.list { format!("[{}]", texts.join(",")) } else { texts.concat() };
-            serde_json::from_str(&json).context("expected JSON of the parameter's type")?
+            crate::text::from_json(&json).context("expected JSON of the parameter's type")?
         }
         (Leaf::Path, _) => T::deserialize(Texts(
             &texts.iter().map(|text| absolute(text)).collect::<Result<Vec<_>>>()?,

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
-use serde_json::Value as Json;
+use serde_json::value::{RawValue, to_raw_value};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::parameter::{Kind, optional_secret, required_secret};
@@ -31,7 +31,7 @@ impl Params {
     /// Sets one parameter.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
-        let texts = serde_json::to_value(value).map(texts).map_err(|error| error.to_string());
+        let texts = texts(&value).map_err(|error| error.to_string());
         self.0.insert(name.replace('-', "_"), texts);
         self
     }
@@ -45,14 +45,14 @@ impl<N: AsRef<str>, V: Serialize> FromIterator<(N, V)> for Params {
     }
 }
 
-/// A value as it would be given on the command line.
-fn texts(value: Json) -> Vec<String> {
-    let text = |value: Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    match value {
-        Json::Null => Vec::new(),
-        Json::Array(values) => values.into_iter().map(text).collect(),
-        one => vec![text(one)],
-    }
+/// A value as it would be given on the command line. Raw JSON keeps every digit of its numbers.
+fn texts(value: &impl Serialize) -> serde_json::Result<Vec<String>> {
+    let text = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.to_string());
+    let raw = to_raw_value(value)?;
+    Ok(match serde_json::from_str::<Option<Vec<&RawValue>>>(raw.get()) {
+        Ok(list) => list.into_iter().flatten().map(text).collect(),
+        Err(_) => vec![text(&raw)],
+    })
 }
 
 pub(crate) fn flag_name(parameter: &str) -> String {
@@ -161,7 +161,7 @@ fn resolve(
         }
         // Read back as text, so that a default path is made absolute too.
         (None, None, Some(default)) if shape.leaf == Leaf::Path => {
-            texts(value::to_json(&default()?))
+            texts(&value::to_json(&default()?))?
         }
         (None, None, Some(default)) => return default().map(Some),
         (None, None, None) => Vec::new(),

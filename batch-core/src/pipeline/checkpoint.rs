@@ -5,12 +5,13 @@ use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use batch_store::{Counts, Progress, Value, Wrapping};
+use batch_store::{Counts, FileRead, Progress, Value, Wrapping};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Syncer, Transaction, restore};
 use crate::engine::{Additions, Refusal, StepRun};
+use crate::text::count;
 use crate::value;
 use crate::work::Interrupted;
 
@@ -40,6 +41,27 @@ pub(super) struct Checkpoint {
     pub failed_at_size: Option<usize>,
     /// How many times the destination's transaction has been committed.
     pub serial: u64,
+    /// The files that the step read before its pipeline, in which the items so far were looked up.
+    pub lookups: Vec<FileRead>,
+}
+
+impl Checkpoint {
+    /// Fails if the rest of the items would be looked up in other tables than those behind it.
+    pub fn keep_lookups(&mut self, step: &StepRun) -> Result<()> {
+        let before = mem::replace(&mut self.lookups, step.lookups());
+        let is_midway = self.milestone == Milestone::Reading && self.records > 0;
+        let differs =
+            |old: &&FileRead| self.lookups.iter().any(|new| new.path == old.path && new != *old);
+        match before.iter().find(differs).filter(|_| is_midway && !step.settings().force) {
+            Some(changed) => bail!(Refusal::forceable(format!(
+                "{} has changed since the step {} used it for its first {}",
+                changed.path.display(),
+                step.path,
+                count(self.records, "record")
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 /// A checkpoint with everything else that is committed along with it.

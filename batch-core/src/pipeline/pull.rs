@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Error, Result};
-use batch_store::{Progress, Value};
+use batch_store::{Progress, StepFile, Value};
 
 use super::parts::{ChunkLimit, Feed, Files, Opening, Policy, Records, Source};
 use crate::engine::StepRun;
@@ -114,7 +114,8 @@ impl<S: Source> Pull<S> {
 
 /// A file's items as a plain iterator, for a lookup table. It ends after the first error.
 ///
-/// It has no checkpoint, and does not count as a chunk step's pipeline.
+/// It does not count as a chunk step's pipeline. If the step reads it to its end first, a restart
+/// in the middle of the pipeline checks that the file is the same.
 pub struct Items<S: Source>(Result<Pull<S>, Option<Error>>);
 
 impl<S: Source> Items<S> {
@@ -136,7 +137,14 @@ impl<S: Source> Iterator for Items<S> {
         let item = pull.take().transpose();
         match item {
             Some(Ok(_)) => pull.pass(),
-            _ => self.0 = Err(None),
+            _ => {
+                for (_, file) in pull.files_read.drain(..) {
+                    if let StepFile::Read(read) = file {
+                        StepRun::note_lookup(read);
+                    }
+                }
+                self.0 = Err(None);
+            }
         }
         item
     }

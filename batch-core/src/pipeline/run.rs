@@ -46,6 +46,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     if let Some(transaction) = &transaction {
         commit = commit.reconcile(&step, &**transaction)?;
     }
+    commit.checkpoint.keep_lookups(&step)?;
     let Checkpoint { milestone, source, states, target, serial, .. } = commit.checkpoint.clone();
     (opening.source, opening.states, opening.sealed) =
         (source, states, milestone == Milestone::Sealed);

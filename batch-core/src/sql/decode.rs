@@ -13,7 +13,7 @@ use serde::de::{
 use super::cell::{Cell, short_type_name};
 use super::driver::Rows;
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{Leaf, Problem, Shape, TextError, count, find_name, list};
+use crate::text::{Exact, Leaf, Problem, Shape, TextError, count, find_name, list};
 
 /// Makes values of one type from the rows of one query.
 pub struct Decoder {
@@ -200,11 +200,13 @@ impl Cell<'_> {
     /// SQLite keeps JSON as text.
     fn as_json<T>(
         &self,
-        read: impl FnOnce(&mut JsonText) -> serde_json::Result<T>,
+        read: impl FnOnce(Exact<&mut JsonText>) -> serde_json::Result<T>,
     ) -> Result<T, TextError> {
         let text = self.document()?;
         let mut json = serde_json::Deserializer::from_reader(text.as_bytes());
-        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(de::Error::custom)
+        read(Exact(&mut json))
+            .and_then(|value| json.end().map(|()| value))
+            .map_err(de::Error::custom)
     }
 }
 

@@ -12,7 +12,7 @@ use super::dates::parse_date;
 use super::numbers::{DecimalMark, exact_number, plain_number};
 use super::{Problem, Spelling, TextError, find_name};
 
-/// What a `Decimal` holds without rounding.
+/// What a `Decimal` always holds without rounding, and the most that it has after its point.
 const DECIMAL_DIGITS: usize = 28;
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
@@ -31,7 +31,6 @@ impl<'a> Field<'a> {
     }
 
     /// As a program spells it, so that a point is a decimal point.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn exact(text: &'a str) -> Self {
         static EXACT: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Point };
         Self(text, &EXACT)
@@ -90,9 +89,13 @@ impl<'a> Field<'a> {
     fn decimal(self) -> Result<Cow<'a, str>, TextError> {
         let number = self.digits()?;
         let fits = |number: &str| {
-            number.len() <= DECIMAL_DIGITS
-                || number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count()
-                    <= DECIMAL_DIGITS
+            // A quotient such as 100 / 3 has one digit more, as far as 96 bits go.
+            let fits_bits = || {
+                let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+                let digits = [whole.trim_start_matches('-'), fraction].concat().parse::<u128>();
+                fraction.len() <= DECIMAL_DIGITS && digits.is_ok_and(|digits| digits >> 96 == 0)
+            };
+            number.len() <= DECIMAL_DIGITS || fits_bits()
         };
         if fits(&number) {
             return Ok(number);

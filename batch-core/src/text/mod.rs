@@ -3,6 +3,7 @@
 mod cells;
 mod dates;
 mod field;
+mod json;
 mod numbers;
 mod shape;
 mod variant;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 pub(crate) use self::cells::{CellKind, CellSink, Name, write_cells};
 pub(crate) use self::dates::DateFormat;
 pub(crate) use self::field::{Field, forward_to_field};
+pub(crate) use self::json::{Exact, from_json};
 pub(crate) use self::numbers::DecimalMark;
 pub(crate) use self::shape::{Leaf, Shape};
 pub(crate) use self::variant::Variant;

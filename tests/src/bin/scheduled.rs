@@ -1,4 +1,4 @@
-//! Jobs that tick every second.
+//! Jobs with schedules, some of which tick every second.
 
 use std::time::Duration;
 
@@ -26,4 +26,9 @@ fn guarded(_key: Secret) -> Result<()> {
     linger(0)
 }
 
-batch_core::main!(every, slow, guarded);
+#[job(schedule = "30 * * * *")]
+fn by_the_clock(#[param(scheduled)] _at: jiff::civil::DateTime) -> Result<()> {
+    linger(0)
+}
+
+batch_core::main!(every, slow, guarded, by_the_clock);

@@ -1,7 +1,9 @@
+use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use batch_core::prelude::*;
+use batch_store::{Access, RedbStore, Repository, Ticks};
 use batch_tests::daemon::Daemon;
 use batch_tests::eventually;
 use batch_tests::program::Program;
@@ -43,7 +45,7 @@ fn daylight_saving_neither_drops_nor_doubles_a_tick() {
 
 #[test]
 fn ticks_run_once_over_daemons_and_restarts_and_never_overlap() {
-    let program = Program::named("scheduled");
+    let program = Program::named("scheduled").with("TZ", "UTC");
     program
         .expect(2, "serve --listen 127.0.0.1:0")
         .says(&["the schedule of guarded cannot start it", "KEY"]);
@@ -72,4 +74,29 @@ fn ticks_run_once_over_daemons_and_restarts_and_never_overlap() {
     );
     assert!(jobs[1]["ticks"]["missed"].as_u64() >= Some(3));
     assert!(program.read("log").contains("slow has missed"));
+}
+
+#[test]
+fn a_parameter_that_cannot_tell_a_repeated_hour_apart_is_refused() {
+    let program = Program::named("scheduled").with("KEY", "not much of a secret");
+    program
+        .with("TZ", "America/New_York")
+        .expect(2, "serve --listen 127.0.0.1:0")
+        .says(&["the schedule of by_the_clock", "make it a `Timestamp`"]);
+}
+
+#[test]
+fn a_new_schedule_counts_what_the_old_one_owed_and_does_not_run_it() {
+    let program = Program::named("scheduled").with("KEY", "not much of a secret").with("TZ", "UTC");
+    let store = RedbStore::open(&program.path("store.redb"), Access::Write).unwrap();
+    let through = (SystemTime::now() - Duration::from_hours(3 * 24)).into();
+    let daily = Ticks { cron: "@daily".into(), through, ..Ticks::default() };
+    let repository = Repository::open(Arc::new(store)).unwrap();
+    assert!(repository.update_ticks("guarded", None, &daily).unwrap());
+
+    let daemon = Daemon::start(&program, "");
+    let standing = || daemon.get("/api/jobs")[2]["ticks"].clone();
+    let ticks = eventually(|| Some(standing()).filter(|ticks| ticks["missed"] != 0));
+    assert_eq!((&ticks["missed"], ticks["last_request"].is_null()), (&3.into(), true));
+    assert!(program.read("log").contains("the schedule of guarded was @daily"));
 }

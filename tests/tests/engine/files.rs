@@ -1,5 +1,6 @@
 //! What a restart makes of input and output files that have changed, or not.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -383,4 +384,36 @@ fn a_loop_may_reuse_a_scratch_file_whose_name_is_not_utf8() {
     .unwrap();
     assert_eq!(Harness::new::<days>().run(|| days(&folder)).unwrap().error, None);
     assert_eq!(folder.read("out.csv"), "id,note\n3,a\n");
+}
+
+#[chunk(size = 1)]
+fn price(orders: &Path, rates: &Path, output: &Path) -> Result<Counts> {
+    let rates: HashMap<String, u32> = Csv::read(rates).into_iter().collect::<Result<_>>()?;
+    let rate_of = |currency: String| rates.get(&currency).copied().context("no such rate");
+    Lines::read(orders).try_map(rate_of).write(Lines::create(output))
+}
+
+#[job]
+fn pricing(#[param(from = &Folder::default())] folder: &Folder) -> Result<Counts> {
+    price(&folder.path("orders"), &folder.path("rates"), &folder.path("out"))
+}
+
+#[test]
+fn a_lookup_table_may_change_only_until_a_record_has_used_it() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<pricing>());
+    folder.write("orders", "USD\nGBP\nUSD\n");
+    let run = |harness: &mut Harness, rates| {
+        folder.write("rates", rates);
+        harness.run(|| pricing(&folder)).unwrap()
+    };
+    for rates in ["JPY,1\n", "USD,92\n", "USD,92\n"] {
+        assert_mentions(run(&mut harness, rates).error.as_ref().unwrap(), &["no such rate"]);
+    }
+    assert_mentions(
+        run(&mut harness, "USD,93\nGBP,117\n").error.as_ref().unwrap(),
+        &["rates has changed since the step price used it for its first 1 record", "--force"],
+    );
+    harness.operator().unwrap().redo(1, "price", Redo::Onwards).unwrap().apply().unwrap();
+    assert_eq!(run(&mut harness, "USD,93\nGBP,117\n").status, Status::Completed);
+    assert_eq!(folder.read("out"), "93\n117\n93\n");
 }

@@ -11,8 +11,10 @@ use batch_core::prelude::*;
 use batch_core::store::MemoryStore;
 use batch_core::{Operator, Params, Status, jobs};
 use batch_tests::{Folder, assert_mentions};
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 #[derive(Serialize, Deserialize)]
 enum Mode {
@@ -81,13 +83,26 @@ fn nothing(_tag: u8) -> Result<()> {
 fn operator() -> Operator {
     Operator::with_store(
         Arc::new(MemoryStore::default()),
-        jobs![typed, fragile, lingering, nothing],
+        jobs![typed, fragile, lingering, nothing, fees],
     )
     .unwrap()
 }
 
 fn run(operator: &Operator, job: &str, params: &Params) -> Result<RunReport, OperatorError> {
     operator.start(job, params, &RunOptions::new())?.wait()
+}
+
+#[job]
+fn fees(first: Decimal, others: Vec<Decimal>) -> Result<Decimal> {
+    Ok(first + others.iter().sum::<Decimal>())
+}
+
+#[test]
+fn parameters_in_raw_json_keep_every_digit() {
+    let json = r#"{"first": 12345678901234567.89, "others": [1000000000.00000001, "1"]}"#;
+    let params: std::collections::BTreeMap<&str, &RawValue> = serde_json::from_str(json).unwrap();
+    let report = run(&operator(), "fees", &params.into_iter().collect()).unwrap();
+    assert_eq!(report.value, Some(json!("12345679901234568.89000001")));
 }
 
 #[test]

@@ -121,3 +121,12 @@ fn compressed_files_suit_other_tools_and_are_never_taken_as_whole_when_cut() {
         assert_eq!(Lines::read(folder.path(name)).into_iter().count(), 0);
     }
 }
+
+#[test]
+fn ascii_and_latin_1_are_written_without_the_additions_of_windows() {
+    let write = |text, label| written(vec![text], |path| Lines::create(path).encoding(label));
+    assert_eq!(write("é€", "cp1252").unwrap(), b"\xe9\x80\n");
+    assert_eq!(write("é", "Latin1").unwrap(), b"\xe9\n");
+    assert_mentions(write("é€", "Latin1").unwrap_err(), &["in ISO-8859-1", "U+20AC"]);
+    assert_mentions(write("é", "US-ASCII").unwrap_err(), &["in ASCII", "U+00E9"]);
+}

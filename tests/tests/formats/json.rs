@@ -1,5 +1,6 @@
 use batch_core::prelude::*;
 use batch_tests::assert_mentions;
+use rust_decimal::Decimal;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -61,6 +62,30 @@ fn the_other_kind_of_json_is_named() {
         &["over many lines"],
     );
     assert_mentions(read("{\"n\": 1}", Json::read::<Item>).unwrap_err(), &["`JsonLines::read`"]);
+}
+
+#[test]
+fn a_decimal_keeps_every_digit_at_any_depth() {
+    #[derive(Debug, Deserialize, serde::Serialize)]
+    enum Entry {
+        Fee(Decimal),
+        Split { parts: Vec<Option<Decimal>>, rate: f64 },
+    }
+    let lines = r#"{"Fee": 12345678901234567.89}
+        {"Split": {"parts": [-0.100000000000000001, null, "7.50", 15e2, 18446744073709551617], "rate": 0.10000000000000001}}"#;
+    let expected = r#"{"Fee":"12345678901234567.89"}
+{"Split":{"parts":["-0.100000000000000001",null,"7.50","1500","18446744073709551617"],"rate":0.1}}
+"#;
+    let entries = read(lines, JsonLines::read::<Entry>).unwrap();
+    assert_eq!(written(entries, JsonLines::create).unwrap(), expected.as_bytes());
+
+    let long = "0.12345678901234567890123456789";
+    for (fee, problem) in
+        [(long, "28 digits"), (&format!("{long:?}"), "28 digits"), ("[1]", "Decimal")]
+    {
+        let error = read(format!(r#"[{{"Fee": {fee}}}]"#), Json::read::<Entry>).unwrap_err();
+        assert_mentions(error, &["field `Fee`", problem]);
+    }
 }
 
 #[test]

@@ -12,7 +12,8 @@ use crate::*;
 on_each_database!(
     every_type_comes_back_as_it_was,
     a_mismatch_names_the_column_and_both_types,
-    untyped_rows_are_copied_as_they_are
+    untyped_rows_are_copied_as_they_are,
+    a_number_in_a_document_keeps_its_digits
 );
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -124,6 +125,12 @@ fn untyped_rows_are_copied_as_they_are(db: &Database) {
     assert_mentions(rounded, &["`ratio`", "digits"]);
 }
 
+fn a_number_in_a_document_keeps_its_digits(db: &Database) {
+    run(db, "CREATE TABLE a (fees JSON); INSERT INTO a VALUES ('[12345678901234567.89]')");
+    let fees = db.query::<Vec<Decimal>>("SELECT fees FROM a", ()).unwrap();
+    assert_eq!(fees, [[Decimal::new(1_234_567_890_123_456_789, 2)]]);
+}
+
 fn a_mismatch_names_the_column_and_both_types(db: &Database) {
     let lower = |error: batch_core::Error| format!("{error:#}").to_lowercase();
     create_rows(db);
@@ -194,6 +201,11 @@ fn numerics_and_times_mean_to_the_server_what_they_mean_here() {
         vec![1, 2],
     );
     assert_eq!(db.query::<bool>(same, values).unwrap(), [true]);
+    let long = "SELECT ($1::numeric[])[1]::text";
+    assert_eq!(
+        db.query::<String>(long, "[0.100000000000000001]").unwrap(),
+        ["0.100000000000000001"]
+    );
     let offset = db.query::<String>("SELECT $1::timestamp", "2027-01-02T12:00+09:00").unwrap_err();
     assert_mentions(offset, &["no offset"]);
     assert_mentions(db.query::<String>("SELECT 'infinity'::date", ()).unwrap_err(), &["finite"]);

@@ -2,6 +2,7 @@
 
 use batch_store::{Flags, Status, Tuning};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::Answer;
 use crate::daemon::Daemon;
@@ -163,7 +164,7 @@ pub struct Amend {
     pub step: String,
     #[serde(default)]
     pub only: bool,
-    pub value: Option<serde_json::Value>,
+    pub value: Option<Box<RawValue>>,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -175,8 +176,11 @@ impl Amend {
     }
 
     pub fn skip(&self, daemon: &Daemon, id: u64) -> Answer<String> {
-        let value = self.value.as_ref().map(ToString::to_string);
-        self.apply(daemon.operator.skip(id, &self.step, value.as_deref())?)
+        self.apply(daemon.operator.skip(
+            id,
+            &self.step,
+            self.value.as_deref().map(RawValue::get),
+        )?)
     }
 
     /// Returns what it changes.

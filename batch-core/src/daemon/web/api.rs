@@ -12,7 +12,8 @@ use axum::routing::{MethodFilter, get, on};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::actions::{self, Amend, Listing, Options};
 use super::{Answer, App, Problem, openapi};
@@ -201,7 +202,7 @@ fn submit(daemon: &Daemon, call: &Call) -> Answer<Response> {
     struct Submission {
         job: String,
         #[serde(default)]
-        params: BTreeMap<String, Value>,
+        params: BTreeMap<String, Box<RawValue>>,
         #[serde(default)]
         options: Options,
     }

@@ -90,7 +90,7 @@ impl Envelope for CsvOutput {
             matches!(style.line_end, "\n" | "\r\n" | "\r"),
             "a row of CSV ends with \"\\n\", \"\\r\\n\" or \"\\r\""
         );
-        Syntax::new(self.separator, Some(self.quote), style.encoding).map(drop)
+        Syntax::new(self.separator, Some(self.quote), style.charset.encoding).map(drop)
     }
 
     fn columns(&self) -> Option<Columns> {
@@ -141,7 +141,7 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
             bytes.insert(start, quote);
         }
         style.line_end.bytes().for_each(|byte| bytes.push(byte));
-        encode_tail(bytes, start, style.encoding)
+        encode_tail(bytes, start, style.charset)
     }
 }
 

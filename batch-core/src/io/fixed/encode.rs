@@ -13,7 +13,10 @@ use crate::text::{CellKind, CellSink, Name, Problem, TextError, count, quoted, w
 
 impl Envelope for FixedWidth {
     fn check(&self, style: &Style) -> Result<()> {
-        ensure!(style.encoding.is_ascii_compatible() && style.line_end.is_ascii(), NOT_BYTES);
+        ensure!(
+            style.charset.encoding.is_ascii_compatible() && style.line_end.is_ascii(),
+            NOT_BYTES
+        );
         self.layout.check()
     }
 }
@@ -98,10 +101,10 @@ impl RecordWriter<'_> {
             })?),
         };
         let (spelled, mut encoded) = (changed.as_deref().unwrap_or(text), Vec::new());
-        let value = if self.style.encoding == UTF_8 || spelled.is_ascii() {
+        let value = if self.style.charset.encoding == UTF_8 || spelled.is_ascii() {
             spelled.as_bytes()
         } else {
-            charset::encode(spelled, self.style.encoding, column.name(), &mut encoded)
+            charset::encode(spelled, self.style.charset, column.name(), &mut encoded)
                 .map(|()| &encoded[..])?
         };
         let Some(spare) = column.width.checked_sub(value.len()) else {

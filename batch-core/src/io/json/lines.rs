@@ -94,6 +94,6 @@ impl<T: Serialize> WriteFormat<T> for JsonLines {
         let start = bytes.len();
         super::encode(item, bytes)?;
         bytes.extend_from_slice(style.line_end.as_bytes());
-        encode_tail(bytes, start, style.encoding)
+        encode_tail(bytes, start, style.charset)
     }
 }

@@ -15,14 +15,14 @@ pub use self::lines::JsonLines;
 use super::format::Record;
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::secret::mask;
-use crate::text::quoted;
+use crate::text::{Exact, from_json, quoted};
 use crate::value::has_non_finite;
 
 /// `own_line` says whether the record's bounds are sure even if it is not JSON.
 #[inline]
 fn decode<T: DeserializeOwned>(record: Record, own_line: bool) -> Result<T> {
     let text = record.text()?;
-    serde_json::from_str(&text).map_err(|error| explain::<T>(record, &text, &error, own_line))
+    from_json(&text).map_err(|error| explain::<T>(record, &text, &error, own_line))
 }
 
 #[cold]
@@ -53,11 +53,12 @@ fn explain<T: DeserializeOwned>(
             BadRecord::new(None, problem, Some(format!(": {}", quoted(text)))).into()
         }
         Ok(_) => {
-            let path = serde_path_to_error::deserialize::<_, T>(
-                &mut serde_json::Deserializer::from_str(text),
-            )
-            .err();
-            let field = path.map(|error| error.path().to_string()).filter(|path| path != ".");
+            let mut json = serde_json::Deserializer::from_str(text);
+            let mut track = serde_path_to_error::Track::new();
+            let _ = T::deserialize(Exact(serde_path_to_error::Deserializer::new(
+                &mut json, &mut track,
+            )));
+            let field = Some(track.path().to_string()).filter(|path| path != ".");
             let words = words(error);
             if words.starts_with("recursion limit") {
                 return BadRecord::new(None, "nested more than 128 levels deep", None).into();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::FileReader;
 use super::input::{Input, Offset};
 use crate::engine::StepRun;
-use crate::io::charset::{self, BYTE_ORDER_MARK};
+use crate::io::charset::{self, BYTE_ORDER_MARK, Charset};
 use crate::io::format::{HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
 use crate::pipeline::parts::Opening;
 
@@ -94,11 +94,11 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         name: &Path,
         resume: Option<(Offset, Findings<F::Dialect>)>,
     ) -> Result<Current<T, F>> {
-        let (declared, spelling) = self.text.resolve()?;
+        let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
         let mut input = Input::open(step, name, declared, F::FRAMES_MULTI_BYTE)?;
         let encode = |start: &String| {
             let mut bytes = Vec::new();
-            charset::encode(start, input.encoding, None, &mut bytes).map(|()| bytes)
+            charset::encode(start, Charset::whole(input.encoding), None, &mut bytes).map(|()| bytes)
         };
         let trailer = self.trailer.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         let in_file = || name.display().to_string();
@@ -150,7 +150,7 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             "the lines before the first record are longer than {HEAD_BYTES} bytes"
         );
         // The mark makes the rejects readable whatever encoding the reader declares.
-        if encoding == encoding_rs::UTF_8 && self.text.resolve()?.0 != encoding {
+        if encoding == encoding_rs::UTF_8 && self.text.resolve()?.0.encoding != encoding {
             wrapping.before.splice(..0, mark.iter().copied());
         }
         wrapping

@@ -140,9 +140,9 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
     ) -> Result<(Self::Encoder, Self::Target)> {
         let Self { path, format, mut style, text, items_per_file, title, amounts, footer } = self;
         let mut check = || {
-            (style.encoding, style.spelling) = text.resolve()?;
-            style.byte_order_mark = is_utf16(style.encoding)
-                || (style.byte_order_mark && style.encoding == encoding_rs::UTF_8);
+            (style.charset, style.spelling) = text.resolve()?;
+            style.byte_order_mark = is_utf16(style.charset.encoding)
+                || (style.byte_order_mark && style.charset.encoding == encoding_rs::UTF_8);
             format.check(&style)?;
             anyhow::Ok((
                 Names::new(opening.step(), &path, items_per_file.is_some())?,

@@ -56,7 +56,7 @@ impl<F: Envelope> FileTarget<F> {
         let (file, state) = restore::<((u32, FileWritten), State)>(saved, "output")?.unzip();
         let looks = fingerprint(&(
             &plan.format,
-            plan.style.encoding,
+            plan.style.charset.encoding,
             plan.style.line_end,
             &plan.style.spelling,
             plan.items_per_file,
@@ -107,7 +107,7 @@ impl<F: Envelope> FileTarget<F> {
 
     fn append_text(&mut self, text: String) -> Result<()> {
         let mut bytes = text.into_bytes();
-        encode_tail(&mut bytes, 0, self.plan.style.encoding)
+        encode_tail(&mut bytes, 0, self.plan.style.charset)
             .context("in the title, header or footer")?;
         // Even an empty file needs one member, to be valid when compressed.
         if bytes.is_empty() && self.staged.position().1.len > 0 {

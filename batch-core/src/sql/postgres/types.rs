@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use postgres::types::{Kind, Type};
 use serde::de::Error as _;
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::numeric;
@@ -221,18 +222,18 @@ fn malformed() -> TextError {
 }
 
 fn encode_array(oid: u32, codec: &Codec, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
-    let elements: Vec<Json> =
-        serde_json::from_str(&cell.text()?).map_err(|_| expected("a list"))?;
+    let list = cell.text()?;
+    let elements: Vec<&RawValue> = serde_json::from_str(&list).map_err(|_| expected("a list"))?;
     // One dimension, the flag for NULLs (which the server works out), and the lower bound last.
     out.extend([1, 0, oid, elements.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes));
-    for element in elements {
-        let cell = match element {
+    for element in elements.into_iter().map(RawValue::get) {
+        let cell = match element.parse().map_err(|_| expected("a list"))? {
             Json::Null => Cell::Null,
             Json::String(text) if !matches!(codec, Codec::Json | Codec::Jsonb) => {
                 Cell::Text(text.into())
             }
-            Json::Number(number) => Cell::Decimal(number.to_string().into()),
-            other => Cell::Json(other.to_string().into()),
+            Json::Number(_) => Cell::Decimal(element.into()),
+            _ => Cell::Json(element.into()),
         };
         put_cell(&cell, out, |cell, out| codec.encode(cell, out))?;
     }
