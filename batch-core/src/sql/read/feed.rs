@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::panic::resume_unwind;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +19,7 @@ use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Opening, Records};
 use crate::sql::decode::Decoder;
 use crate::sql::driver::Rows;
 use crate::value;
-use crate::work::Ambient;
+use crate::work::{Ambient, catch};
 
 /// Pages start this small and grow, since nothing is known of how wide a row is.
 const FIRST_PAGE_ROWS: usize = 16;
@@ -41,13 +40,42 @@ impl Shared {
     fn position(&self, after: &Option<Key>) -> Result<Value> {
         value::encode(&(self.pager.key_names(), &self.last, after))
     }
+
+    /// Each page from after the last key of the one before. They end with the first error.
+    fn pages(self: Arc<Self>, after: Option<Key>, fixed_size: Option<usize>) -> Pages {
+        let mut next = Some((after, FIRST_PAGE_ROWS));
+        Box::new(std::iter::from_fn(move || {
+            let ((after, size), last) = next.take().zip(self.last.as_ref())?;
+            Some(catch(|| {
+                let size = fixed_size.unwrap_or(size);
+                let page = self.pager.page(&self.range, after.as_ref(), last, size)?;
+                if let Some(row) = page.unread.clone().last().filter(|_| !page.is_last) {
+                    let fitting = PAGE_BYTES / (page.rows.bytes() / page.rows.len()).max(1);
+                    // Few sizes make few statements to prepare.
+                    let size = 1 << fitting.clamp(1, page.rows.len() * 8).ilog2();
+                    next = Some((Some(self.pager.key_of(&*page.rows, row)?), size));
+                }
+                Ok(page)
+            }))
+        }))
+    }
+}
+
+type Pages = Box<dyn Iterator<Item = Result<Page>> + Send>;
+
+/// Asks for the pages on a thread of its own, so that a server works while earlier ones are processed.
+fn read_ahead(mut pages: Pages) -> Result<Pages> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let fetch = move || pages.try_for_each(|page| sender.send(page)).is_ok();
+    let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
+    thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?;
+    Ok(Box::new(receiver.into_iter()))
 }
 
 pub struct RowFeed {
     shared: Arc<Shared>,
-    fixed_size: Option<usize>,
+    pages: Pages,
     page: Option<Page>,
-    next_page: Option<Box<dyn FnOnce() -> Result<Page> + Send>>,
     /// The key of the last row of the last whole chunk.
     chunk_end: Option<Key>,
 }
@@ -71,41 +99,17 @@ impl RowFeed {
         let shared =
             Arc::new(Shared { decoder: Decoder::new::<T>(&pager.columns)?, pager, range, last });
         opening.source = Some(shared.position(&after)?);
-        let mut feed =
-            Self { shared, fixed_size, page: None, next_page: None, chunk_end: after.clone() };
-        feed.fetch(after, FIRST_PAGE_ROWS).map(|()| feed)
+        let pages = shared.clone().pages(after.clone(), fixed_size);
+        let pages = if shared.pager.pool.is_server() { read_ahead(pages)? } else { pages };
+        Ok(Self { shared, pages, page: None, chunk_end: after })
     }
 
     /// A page with unread rows, if there are any more.
     fn page(&mut self) -> Result<Option<&mut Page>> {
-        if self.page.as_ref().is_none_or(|page| page.unread.is_empty())
-            && let Some(fetching) = self.next_page.take()
-        {
-            let page = fetching().context(CANNOT_READ)?;
-            if let Some(last) = page.unread.clone().last().filter(|_| !page.is_last) {
-                let fitting = PAGE_BYTES / (page.rows.bytes() / page.rows.len()).max(1);
-                // Few sizes make few statements to prepare.
-                let size = 1 << fitting.clamp(1, page.rows.len() * 8).ilog2();
-                self.fetch(Some(self.shared.pager.key_of(&*page.rows, last)?), size)?;
-            }
-            self.page = Some(page);
+        if self.page.as_ref().is_none_or(|page| page.unread.is_empty()) {
+            self.page = self.pages.next().transpose().context(CANNOT_READ)?;
         }
         Ok(self.page.as_mut().filter(|page| !page.unread.is_empty()))
-    }
-
-    /// A server is asked at once, on a thread of its own, so that it works while the page before is processed.
-    fn fetch(&mut self, after: Option<Key>, size: usize) -> Result<()> {
-        let Some(last) = self.shared.last.clone() else { return Ok(()) };
-        let (shared, size) = (self.shared.clone(), self.fixed_size.unwrap_or(size));
-        let fetch = move || shared.pager.page(&shared.range, after.as_ref(), &last, size);
-        self.next_page = Some(if self.shared.pager.pool.is_server() {
-            let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
-            let thread = thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?;
-            Box::new(|| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        } else {
-            Box::new(fetch)
-        });
-        Ok(())
     }
 }
 

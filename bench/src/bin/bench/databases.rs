@@ -17,8 +17,7 @@ pub fn postgres(rig: &Rig) -> Result<()> {
     rig.run(&entrant("prepare", "bare in.csv converted.csv"))?;
     let server = Server::default();
     let connected = |label, command| entrant(label, command).env("DATABASE_URL", &server.url());
-    let psql =
-        |command| entrant("`psql \\copy`", "psql -X").arg(&server.url()).arg("-c").arg(command);
+    let psql = |label, command| entrant(label, "psql -X").arg(&server.url()).arg("-c").arg(command);
     let reset = || {
         server.run(&format!("DROP TABLE IF EXISTS payments, batch_checkpoints; {CREATE}"));
         server.run("CHECKPOINT");
@@ -28,14 +27,15 @@ pub fn postgres(rig: &Rig) -> Result<()> {
     let entrants = [
         connected("batch-core", "demo run load --input in.csv --table payments"),
         connected("batch-core, `upsert`", "jobs run import --input in.csv --upsert"),
-        psql("\\copy payments FROM converted.csv CSV HEADER"),
+        psql("`psql \\copy`", "\\copy payments FROM converted.csv CSV HEADER"),
     ];
     rig.race_into("1 million rows into PostgreSQL", 3, (&reset, &digest), &entrants)?;
 
     server.run("VACUUM ANALYZE payments");
     let entrants = [
         connected("batch-core", "jobs run export --output out"),
-        psql("\\copy payments TO out CSV HEADER"),
+        psql("`psql \\copy`", "\\copy payments TO out CSV HEADER"),
+        psql("the same by key", "\\copy (SELECT * FROM payments ORDER BY id) TO out CSV HEADER"),
     ];
     rig.race("1 million rows out of PostgreSQL", 7, true, &entrants).map(drop)
 }
