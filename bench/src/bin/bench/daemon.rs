@@ -48,8 +48,8 @@ pub fn queue(rig: &Rig) -> Result<()> {
     }
 
     let began = Instant::now();
-    let last = (0..REQUESTS).map(|_| submit()).last().context("no requests")?;
-    ensure!(daemon.end_of(&last)["state"] == "COMPLETED");
+    let requests: Vec<_> = (0..REQUESTS).map(|_| submit()).collect();
+    ensure!(daemon.end_of(requests.last().context("no requests")?)["state"] == "COMPLETED");
     println!(
         "- {:.0} requests of two steps a second, submission included.",
         REQUESTS as f64 / began.elapsed().as_secs_f64()
