@@ -143,6 +143,7 @@ impl<'a> Race<'a> {
     fn begin(rig: &'a Rig) -> Result<Self> {
         let mut maven = Command::new("mvn");
         maven.args(["--quiet", "--batch-mode", "compile", "dependency:copy-dependencies"]);
+        maven.stdout(std::io::stderr());
         ensure!(maven.current_dir(format!("{ROOT}/bench/java")).status().context("mvn")?.success());
         let race = Self { rig, server: Server::default() };
         race.server.run(CREATE);

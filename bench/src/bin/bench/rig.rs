@@ -142,6 +142,8 @@ impl Rig {
             .args(arguments)
             .env("BATCH_STORE", self.path("store"))
             .env_remove("DATABASE_URL")
+            // Or each bad record would capture a backtrace.
+            .env_remove("RUST_BACKTRACE")
             .envs(entrant.env.clone())
             .current_dir(self.folder.path());
         command.stdout(Stdio::null()).stderr(File::create(&log)?);
