@@ -17,6 +17,10 @@ use crate::work::catch;
 const BLOCK_TIME: Duration = Duration::from_millis(2);
 /// The same for a database, where each block costs some round trips.
 const DATABASE_BLOCK_TIME: Duration = Duration::from_millis(25);
+/// Small enough that a block and its output stay in a core's cache.
+pub(super) const BLOCK_BYTES: usize = 256 << 10;
+/// PostgreSQL takes about a millisecond to set up each `COPY`.
+const DATABASE_BLOCK_BYTES: usize = 768 << 10;
 const MOST_RECORDS: usize = 16_384;
 /// A state this small is saved after every chunk.
 const SMALL_STATE_BYTES: usize = 256;
@@ -27,6 +31,7 @@ const STATE_WAIT_PER_BYTE: Duration = Duration::from_nanos(400);
 #[derive(Default)]
 pub struct Pace {
     block_time: Duration,
+    block_bytes: usize,
     chunks: AtomicUsize,
     fewest_chunks: AtomicUsize,
     state_bytes: AtomicUsize,
@@ -34,10 +39,11 @@ pub struct Pace {
 
 impl Pace {
     pub(super) fn new(to_database: bool) -> Self {
-        Self {
-            block_time: if to_database { DATABASE_BLOCK_TIME } else { BLOCK_TIME },
-            ..Self::default()
-        }
+        let (block_time, block_bytes) = match to_database {
+            true => (DATABASE_BLOCK_TIME, DATABASE_BLOCK_BYTES),
+            false => (BLOCK_TIME, BLOCK_BYTES),
+        };
+        Self { block_time, block_bytes, ..Self::default() }
     }
 
     pub(super) fn took(&self, chunks: usize, time: Duration) {
@@ -85,8 +91,9 @@ impl<F: Feed> Intake<F> {
         self.feed.begin(block);
         loop {
             let records = self.read_chunk(block, lane);
-            let full =
-                lane.markers.len() >= wanted || records >= MOST_RECORDS || self.feed.is_full(block);
+            let full = lane.markers.len() >= wanted
+                || records >= MOST_RECORDS
+                || self.feed.is_full(block, lane.pace.block_bytes);
             if self.ended || full || began.elapsed() > BLOCK_TIME * 4 {
                 self.feed.end(block);
                 self.records += records as u64;

@@ -121,8 +121,8 @@ pub trait Feed: Send {
         retries: &mut u64,
     ) -> Result<usize>;
 
-    /// Whether `block` holds as much memory as it should.
-    fn is_full(&self, _block: &Self::Block) -> bool {
+    /// Whether `block` holds as much memory as it should, which for a file is `bytes` of input.
+    fn is_full(&self, _block: &Self::Block, _bytes: usize) -> bool {
         false
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Error, Result};
 use batch_store::{Progress, StepFile, Value};
 
+use super::intake::BLOCK_BYTES;
 use super::parts::{ChunkLimit, Feed, Files, Opening, Policy, Records, Source};
 use crate::engine::StepRun;
 
@@ -96,7 +97,7 @@ impl<S: Source> Pull<S> {
         while self.chunks < RECORDS_PER_BLOCK
             && !self.ended
             && self.error.is_none()
-            && !self.feed.is_full(&self.block)
+            && !self.feed.is_full(&self.block, BLOCK_BYTES)
         {
             match self.feed.read_chunk(
                 &mut self.block,

@@ -17,8 +17,6 @@ use crate::text::{count, quoted};
 use crate::work::Ambient;
 
 const READ_BYTES: usize = 64 << 10;
-/// Small enough that a block and its output stay in a core's cache.
-const BLOCK_BYTES: usize = 256 << 10;
 
 pub struct FileFeed<T, F: ReadFormat<T>> {
     reader: FileReader<T, F>,
@@ -296,8 +294,8 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
         Ok(block.records.len() - first)
     }
 
-    fn is_full(&self, block: &Self::Block) -> bool {
-        block.framed >= BLOCK_BYTES
+    fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
+        block.framed >= bytes
     }
 
     fn end(&mut self, block: &Self::Block) {

@@ -157,7 +157,7 @@ impl Feed for RowFeed {
         Ok(taken)
     }
 
-    fn is_full(&self, block: &RowBlock) -> bool {
+    fn is_full(&self, block: &RowBlock, _bytes: usize) -> bool {
         block.pages.len() > 1
     }
 }
