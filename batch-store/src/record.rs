@@ -256,6 +256,9 @@ pub struct Step {
     /// Whether its pipeline writes to anything that outlasts the step.
     #[serde(skip_serializing_if = "is_default")]
     pub has_output: bool,
+    /// Whether it may have committed to a database, which forgetting the step would not undo.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_transactions: bool,
     /// The files of its pipeline. There can be very many, so each is stored on its own, by
     /// [`Edit::File`](crate::Edit::File).
     #[serde(skip)]

@@ -92,6 +92,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             on_run("redo", "Forget a step and those after it, so that they run afresh").args([
                 step(),
                 flag("only", "Keep the steps after it"),
+                flag("force", "Also steps that have written to a database; they will write everything again"),
                 dry_run(),
             ]),
             on_run("skip", "Mark a step as completed without running it").args([

@@ -46,7 +46,8 @@ impl Cli<'_> {
             "redo" => {
                 let extent = if matches.get_flag("only") { Redo::Only } else { Redo::Onwards };
                 self.amend(id, matches, |operator| {
-                    Ok(operator.redo(id, text("step").unwrap_or_default(), extent)?)
+                    let redo = operator.redo(id, text("step").unwrap_or_default(), extent)?;
+                    Ok(if matches.get_flag("force") { redo.force() } else { redo })
                 })
             }
             "skip" => self.amend(id, matches, |operator| {

@@ -32,11 +32,16 @@ pub struct Amendment {
     changed: Vec<Step>,
     /// Steps that will never be resumed, as they were before.
     given_up: Vec<Step>,
+    /// Why it would do harm, unless the operator has seen to that.
+    objection: Option<String>,
 }
 
 impl Operator {
     /// Prepares to forget a step, so that the next execution runs it afresh. A completed run
     /// becomes stopped. `step` is a path, or any name or label in it.
+    ///
+    /// What the steps have written to a database stays, so forgetting such a step takes
+    /// [`force`](Amendment::force).
     pub fn redo(&self, id: u64, step: &str, extent: Redo) -> Result<Amendment> {
         let mut amendment = self.amend(id)?;
         let records = self.repository.steps_with_files(id)?;
@@ -61,6 +66,16 @@ impl Operator {
             steps if steps.is_empty() => format!("forget {step}"),
             steps => format!("forget {steps}"),
         };
+        let writers = amendment.forgotten.iter().filter(|record| record.has_transactions);
+        let writers: Vec<_> = writers.map(|record| &record.path).collect();
+        if !writers.is_empty() {
+            let writers = list(writers);
+            amendment.description += &format!(", but not undo what {writers} wrote to a database");
+            amendment.objection = Some(format!(
+                "what {writers} wrote to a database would be written a second time; remove it \
+                 unless that does no harm, and then add `--force`"
+            ));
+        }
         let instance = &mut amendment.instance;
         if instance.status == Status::Completed {
             (instance.status, instance.value, instance.exit) = (Status::Stopped, None, None);
@@ -168,6 +183,7 @@ impl Operator {
             forgotten,
             changed,
             given_up,
+            objection: None,
         })
     }
 }
@@ -177,8 +193,16 @@ fn paths(records: &[Step]) -> String {
 }
 
 impl Amendment {
+    /// Lets it forget steps that have written to a database. They will write everything again.
+    pub fn force(self) -> Self {
+        Self { objection: None, ..self }
+    }
+
     /// Makes the change, and records it with the run.
     pub fn apply(mut self) -> Result<()> {
+        if let Some(message) = self.objection {
+            return Err(OperatorError::Refused { id: self.instance.id, message });
+        }
         self.operator.withdraw_workers(&self.owner, |_| false)?;
         self.instance
             .interventions

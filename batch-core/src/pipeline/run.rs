@@ -61,7 +61,10 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         bail!(Refusal::new("this build's pipeline has other ordered stages than the checkpoint"));
     }
     let (encoder, target) = destination.prepare(&mut opening, target.as_ref())?;
-    step.edit(|record| record.has_output = opening.has_output());
+    step.edit(|record| {
+        record.has_output = opening.has_output();
+        record.has_transactions |= transaction.is_some();
+    });
     commit.checkpoint.source = opening.source.take();
     let checkpointer = Checkpointer::new(&step, target.syncer(), transaction, serial);
     let mut outlet = Outlet {

@@ -254,7 +254,7 @@ pub fn once<T: Storable>(
         return connection.commit().map(|()| value);
     };
     let name = format!("{} (once)", step.path);
-    pool.with(|connection| {
+    let value = pool.with(|connection| {
         let (mut claim, done) = Claim::take(connection, (step, instance), &name)?;
         if let Some(value) = restore(done.as_ref(), "value")? {
             return Ok(value);
@@ -263,5 +263,6 @@ pub fn once<T: Storable>(
         let value = Tx::lend(connection, &mut work)?;
         claim.save(connection, &value::store(&value)?, true)?;
         connection.commit().map(|()| value)
-    })
+    })?;
+    step.save(|record| record.has_transactions = true).map(|()| value)
 }

@@ -106,6 +106,8 @@ fn every_operation_works_as_its_document_says() {
     assert_mentions(&rest["items"][0]["raw"], &["16,n/a"]);
     assert_mentions(get("get /api/runs/{id}/rejects/export 1"), &["id,cents", "20,n/a"]);
 
+    api.call(400, "get /api/runs?staus=FAILED", Value::Null);
+
     let redo = |dry_run| {
         post(
             "post /api/runs/{id}/redo 1",

@@ -116,7 +116,11 @@ fn redo_and_repeatable_jobs_start_afresh(db: &Database) {
         harness.run(|| nightly(db)).unwrap();
         assert_eq!(ids(db).len(), night * LOADED);
     }
-    harness.operator().unwrap().redo(2, "load", Redo::Onwards).unwrap().apply().unwrap();
+    let operator = harness.operator().unwrap();
+    let redo = || operator.redo(2, "load", Redo::Onwards).unwrap();
+    assert_mentions(redo(), &["not undo what load wrote to a database"]);
+    assert_mentions(redo().apply().unwrap_err(), &["a second time", "--force"]);
+    redo().force().apply().unwrap();
     harness.resume(|| nightly(db)).unwrap();
     assert_eq!(ids(db).len(), 3 * LOADED);
 
@@ -158,6 +162,9 @@ fn once_commits_once_and_remembers(db: &Database) {
         harness.crash_at(Point::Unrecorded("charge")).run(job).unwrap().status,
         Status::Crashed
     );
+    assert_eq!(ids(db), [7]);
     assert_eq!((harness.run(job).unwrap().returned, ids(db)), (Some(7), vec![7]));
+    let redo = harness.operator().unwrap().redo(1, "charge", Redo::Onwards).unwrap().apply();
+    assert_mentions(redo.unwrap_err(), &["what charge wrote to a database"]);
     assert_mentions(charge_twice(db).unwrap_err(), &["calls `once` twice"]);
 }

@@ -37,7 +37,7 @@ pub fn overviews(daemon: &Daemon) -> Answer<Vec<Overview>> {
 
 /// The query string of a list.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Listing {
     pub job: String,
     #[serde(deserialize_with = "blank_as_none")]
@@ -164,6 +164,8 @@ pub struct Amend {
     pub step: String,
     #[serde(default)]
     pub only: bool,
+    #[serde(default)]
+    pub force: bool,
     pub value: Option<Box<RawValue>>,
     #[serde(default)]
     pub dry_run: bool,
@@ -172,7 +174,8 @@ pub struct Amend {
 impl Amend {
     pub fn redo(&self, daemon: &Daemon, id: u64) -> Answer<String> {
         let extent = if self.only { Redo::Only } else { Redo::Onwards };
-        self.apply(daemon.operator.redo(id, &self.step, extent)?)
+        let redo = daemon.operator.redo(id, &self.step, extent)?;
+        self.apply(if self.force { redo.force() } else { redo })
     }
 
     pub fn skip(&self, daemon: &Daemon, id: u64) -> Answer<String> {

@@ -204,6 +204,8 @@ fn amend(
     let amend = Amend {
         step: field(&fields, "step").unwrap_or_default().into(),
         only: field(&fields, "only").is_some(),
+        // The page that asks for confirmation names the steps whose rows stay.
+        force: true,
         value: value
             .map_err(|error| OperatorError::Invalid(format!("the value is not JSON: {error}")))?,
         dry_run: field(&fields, "confirmed").is_none(),
