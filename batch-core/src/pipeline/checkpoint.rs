@@ -94,8 +94,9 @@ impl Commit {
         match commit.checkpoint.serial.checked_sub(self.checkpoint.serial) {
             Some(0) => return Ok(self),
             None => bail!(Refusal::new(
-                "the database has lost commits of this step, so it was restored or is another one; \
-                 remove the rows that it still has, and add `--again` to `run`"
+                "the database has lost commits of this step, so it is another one or was restored. \
+                 Connect to the right one; or remove the rows that it still has, and add `--again` \
+                 to `run`"
             )),
             Some(2..) if !step.settings().force => bail!(Refusal::forceable(
                 "the database has later commits of this step than the store knows of, so the store \

@@ -12,7 +12,7 @@ use super::driver::{Connection, Rows, setback};
 use crate::engine::has_cause;
 use crate::engine::setback::Setback;
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::count;
+use crate::text::{count, quoted};
 
 /// Statements that would part the rows from their checkpoint.
 const TRANSACTION_CONTROL: [&str; 8] =
@@ -108,13 +108,15 @@ impl Tx<'_> {
             ))
         );
         let cells = parameters(values)?;
-        run(self.connection, &cells).inspect_err(|error| {
+        run(self.connection, &cells).map_err(|error| {
             let cause = error.root_cause().to_string();
-            self.failure = Some(match error {
-                _ if has_cause::<Setback>(error) => Failure::Setback(cause),
-                _ if has_cause::<BadRecord>(error) => Failure::BadRecord,
-                _ => Failure::Unskippable(cause),
-            });
+            let (failure, error) = match error {
+                _ if has_cause::<Setback>(&error) => (Failure::Setback(cause), error),
+                _ if has_cause::<BadRecord>(&error) => (Failure::BadRecord, error),
+                _ => (Failure::Unskippable(cause), error.context(format!("in {}", quoted(sql)))),
+            };
+            self.failure = Some(failure);
+            error
         })
     }
 }

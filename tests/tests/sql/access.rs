@@ -88,8 +88,7 @@ fn a_wrong_address_fails_at_once_and_keeps_the_password() {
     let url = url_at(free_port()).replace("test@", "test:hunter2@");
     let demo = Program::demo().with("DATABASE_URL", url);
     demo.write("in.csv", payments(10, u64::MAX));
-    let ended =
-        demo.expect(1, LOAD).says(&["cannot connect to postgres://test@127.0.0.1:", "refused"]);
+    let ended = demo.expect(1, LOAD).says(&["cannot connect to test@127.0.0.1:", "refused"]);
     assert!(!ended.stderr.contains("hunter2") && !ended.stderr.contains("going back"));
     demo.with("DATABASE_URL", "host=db password=hunter2")
         .expect(1, LOAD)

@@ -17,6 +17,7 @@ on_each_database!(
     what_a_skipped_item_wrote_is_rolled_back,
     an_error_that_comes_once_is_not_retried_unasked,
     a_wrong_statement_is_never_skipped,
+    a_required_column_without_a_field_is_never_skipped,
     upserts_apply_rows_in_order,
     atomic_writes_all_or_nothing,
     names_are_quoted_and_values_bound,
@@ -59,6 +60,15 @@ fn a_constraint_violation_names_its_row_and_keeps_the_chunks_before(db: &Databas
         harness.options(RunOptions::new().skip_limit(1)).run(job).unwrap().returned.unwrap();
     assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (4999, 1, 4999));
     assert_eq!(ids(db), [all(1..=4566), all(4568..=5000)].concat());
+}
+
+fn a_required_column_without_a_field_is_never_skipped(db: &Database) {
+    run(db, "CREATE TABLE rows (id BIGINT, cents BIGINT, region TEXT NOT NULL)");
+    let mut harness = Harness::new::<inserting>();
+    let job = || inserting(db, with_bad(3, |_| false));
+    let failed = harness.options(RunOptions::new().skip_limit(9)).run(job).unwrap();
+    assert_mentions(failed.error.as_ref().unwrap(), &["needs a value in `region`"]);
+    assert_eq!(failed.steps[0].counts.skipped, 0);
 }
 
 fn violations_are_narrowed_to_their_rows_and_skipped(db: &Database) {

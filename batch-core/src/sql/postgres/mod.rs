@@ -48,7 +48,8 @@ impl Server {
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.connector.fmt(f)
+        // As a whole URL it could equal the secret, and would be masked.
+        f.write_str(self.connector.to_string().trim_start_matches("postgres://"))
     }
 }
 

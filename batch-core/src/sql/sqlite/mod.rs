@@ -94,7 +94,10 @@ fn classify(error: rusqlite::Error) -> Error {
             false,
         ),
         Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => {
-            BadRecord::new(None, error.to_string(), None).into()
+            let message = error.to_string();
+            let null_in = message.strip_prefix("NOT NULL constraint failed: ");
+            let column = null_in.and_then(|place| place.rsplit('.').next());
+            BadRecord::new(column, &*message, None).into()
         }
         _ => Unskippable(error.to_string()).into(),
     }

@@ -48,7 +48,7 @@ pub fn open(pool: &Arc<Pool>, into: &IntoTable) -> Result<(TableEncoder, TableSt
     let quoted = name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".");
     let columns = pool
         .with(|connection| connection.columns(&format!("SELECT * FROM {quoted}")))
-        .with_context(|| format!("cannot write to the table {quoted}"))?;
+        .with_context(|| format!("cannot write to the table {quoted} in {pool}"))?;
     let find = |key: &String| find_column(key, &columns).map_err(|why| anyhow!("{name} {why}"));
     let key: Option<Vec<_>> =
         into.key.as_ref().map(|key| key.iter().map(find).collect()).transpose()?;
@@ -98,6 +98,22 @@ impl Table {
         let key = self.key.as_ref().map(|key| key.iter().map(field_of).collect()).transpose()?;
         let columns = fields.iter().map(|(_, index)| quote(&self.columns[*index].name)).collect();
         Ok(Layout { fields, shape: Shape { table: self.quoted.clone(), columns }, key })
+    }
+
+    /// A column that no field fills is no one row's fault, and skipping would lose them all.
+    fn blame(&self, layout: &Layout, failure: Failure) -> Failure {
+        let refused = failure.error.downcast_ref::<BadRecord>().and_then(BadRecord::field);
+        match self.columns.iter().position(|column| Some(&*column.name) == refused) {
+            Some(column) if layout.fields.iter().all(|(_, filled)| *filled != column) => {
+                let (table, column) = (&self.name, &self.columns[column].name);
+                let why = format!(
+                    "the table {table} needs a value in `{column}`; give the items such a field, or \
+                     the column a default"
+                );
+                Failure { error: Unskippable(why).into(), ..failure }
+            }
+            _ => failure,
+        }
     }
 
     #[inline]
@@ -177,13 +193,12 @@ impl Statements for TableStatements {
         let rows = Tuples(&batch.bytes[start_of(items.start)..start_of(items.end)]);
         let step = StepContext::current();
         let updated = match &layout.key {
-            Some(key) => {
-                let updated = connection.upsert(&layout.shape, key, rows)?;
-                step.count("updated", updated);
-                updated
-            }
-            None => connection.insert(&layout.shape, rows).map(|()| 0)?,
+            Some(key) => connection
+                .upsert(&layout.shape, key, rows)
+                .inspect(|&updated| step.count("updated", updated)),
+            None => connection.insert(&layout.shape, rows).map(|()| 0),
         };
+        let updated = updated.map_err(|failure| self.0.blame(layout, failure))?;
         step.count("inserted", items.len() as u64 - updated);
         Ok(())
     }
