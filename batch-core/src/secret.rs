@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-const MASK: &str = "[secret]";
+pub(crate) const MASK: &str = "[secret]";
 /// Anything shorter would match ordinary text everywhere.
 const SHORTEST: usize = 4;
 

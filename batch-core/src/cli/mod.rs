@@ -12,7 +12,7 @@ mod tables;
 mod worker;
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -82,6 +82,9 @@ impl Cli<'_> {
             Some(_) => bail!(OperatorError::Invalid(
                 "a store in PostgreSQL needs a build with the feature `postgres`".into()
             )),
+            None if is_connection_string(&path) => bail!(OperatorError::Invalid(
+                "give a store in PostgreSQL as a URL: postgres://USER@HOST:PORT/DATABASE".into()
+            )),
             None => {
                 let store = Arc::new(RedbStore::open(&path, access)?);
                 (Operator::with_store(store, self.jobs)?, path.display().to_string())
@@ -141,4 +144,11 @@ impl Cli<'_> {
         }
         code
     }
+}
+
+/// Whether it is libpq's `host=.. dbname=..`, which would make a file name with the password in it.
+fn is_connection_string(store: &Path) -> bool {
+    let text = store.to_string_lossy();
+    let mut pairs = text.split_whitespace().filter_map(|pair| pair.split_once('='));
+    pairs.any(|(key, _)| ["host", "hostaddr", "dbname", "user", "password"].contains(&key))
 }

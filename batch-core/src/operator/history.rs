@@ -6,9 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use batch_store::{Instance, Reject, Status, Step, Time};
+use memchr::memmem;
 
 use super::{Operator, OperatorError, Result, RunReport};
 use crate::graph::matches_step;
+use crate::secret::MASK;
 use crate::text::quoted;
 
 /// How many records to hold in memory at a time.
@@ -146,6 +148,11 @@ impl Operator {
         let mut first = None;
         for reject in chosen()? {
             let (path, Reject { raw, position, wrapping, .. }) = reject?;
+            if raw.as_ref().is_some_and(|raw| memmem::find(raw, MASK.as_bytes()).is_some()) {
+                tracing::warn!(
+                    "{position}: a secret's text was masked; put it back from the input"
+                );
+            }
             let Some(wrapping) = raw.and(steps.get(&path)).and_then(|known| known.get(wrapping))
             else {
                 return Err(OperatorError::Invalid(format!(

@@ -73,6 +73,13 @@ fn a_bad_row_is_named_and_once_fixed_the_run_goes_on() {
 }
 
 #[test]
+fn a_column_that_is_one_letter_off_is_pointed_out() {
+    let demo = Program::demo();
+    demo.write("in.csv", payments(3, 10).replacen("status", "Stauts", 1));
+    demo.expect(1, CONVERT).says(&["the field `status`, and the column \"Stauts\" is not read"]);
+}
+
+#[test]
 fn rejects_can_be_fixed_and_fed_again() {
     let demo = Program::demo();
     demo.write("in.csv", payments(30, 10).trim_end());

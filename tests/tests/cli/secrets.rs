@@ -37,6 +37,21 @@ fn a_secret_reaches_neither_the_store_nor_the_log() {
 }
 
 #[test]
+fn a_connection_string_does_not_become_a_file_name() {
+    let demo = Program::demo().with("BATCH_STORE", "host=db password=hunter2");
+    let ended = demo.expect(2, "run hello").says(&["as a URL"]);
+    assert!(!ended.stderr.contains("hunter2") && demo.names().is_empty());
+}
+
+#[test]
+fn an_export_says_where_masking_has_changed_a_record() {
+    let demo = Program::demo();
+    demo.write("in.csv", payments(30, 10).replace("n/a", "[secret]"));
+    demo.expect(0, "run convert --input in.csv --output out.csv --skip-limit 3");
+    demo.expect(0, "rejects 1 --export").says(&["line 16: a secret's text was masked"]);
+}
+
+#[test]
 fn a_step_can_keep_its_rejects_text_out_of_the_store() {
     let fixture = Program::fixture();
     fixture.write("in.csv", "Alice,5\nBartholomew,diabetes\nCarol,7,confidential\n");

@@ -146,7 +146,23 @@ fn column_keys(header: &[String], fields: &[&'static str], reads_all: bool) -> R
             );
         }
     }
+    warn_of_misspellings(&keys, fields);
     Ok(keys)
+}
+
+/// A field that is optional would stay empty without a word.
+fn warn_of_misspellings(keys: &[String], fields: &[&str]) {
+    let unread = || keys.iter().filter(|key| !fields.contains(&key.as_str()));
+    for field in fields.iter().filter(|&field| !keys.iter().any(|key| key == field)) {
+        let is_alike = |key: &&String| strsim::osa_distance(&key.to_lowercase(), field) == 1;
+        if let Some(key) = unread().find(is_alike) {
+            tracing::warn!(
+                "no column fills the field `{field}`, and the column {} is not read; if they are the \
+                 same, rename one",
+                quoted(key)
+            );
+        }
+    }
 }
 
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
