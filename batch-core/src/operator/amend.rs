@@ -66,10 +66,8 @@ impl Operator {
             steps if steps.is_empty() => format!("forget {step}"),
             steps => format!("forget {steps}"),
         };
-        let writers = amendment.forgotten.iter().filter(|record| record.has_transactions);
-        let writers: Vec<_> = writers.map(|record| &record.path).collect();
+        let writers = paths(amendment.forgotten.iter().filter(|record| record.has_transactions));
         if !writers.is_empty() {
-            let writers = list(writers);
             amendment.description += &format!(", but not undo what {writers} wrote to a database");
             amendment.objection = Some(format!(
                 "what {writers} wrote to a database would be written a second time; remove it \
@@ -188,8 +186,8 @@ impl Operator {
     }
 }
 
-fn paths(records: &[Step]) -> String {
-    list(records.iter().filter(|record| record.kind == Kind::Step).map(|record| &record.path))
+fn paths<'a>(records: impl IntoIterator<Item = &'a Step>) -> String {
+    list(records.into_iter().filter(|record| record.kind == Kind::Step).map(|record| &record.path))
 }
 
 impl Amendment {
