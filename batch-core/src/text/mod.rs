@@ -100,10 +100,6 @@ impl serde::ser::Error for TextError {
 
 /// The one of `names` that `text` spells: exactly, or else apart from case, spaces, `_` and `-`.
 pub(crate) fn find_name<'a>(text: &str, names: &[&'a str]) -> Option<&'a str> {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        let significant = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
-        name.chars().filter(significant).flat_map(char::to_lowercase)
-    }
     if let Some(exact) = names.iter().find(|name| **name == text) {
         return Some(exact);
     }
@@ -112,6 +108,16 @@ pub(crate) fn find_name<'a>(text: &str, names: &[&'a str]) -> Option<&'a str> {
     let mut alike =
         names.iter().filter(|name| letters(name).eq(letters(text)) && sign(name) == sign(text));
     alike.next().copied().filter(|_| alike.next().is_none())
+}
+
+/// Whether two names differ by one letter, in what [`find_name`] compares.
+pub(crate) fn is_one_letter_off(a: &str, b: &str) -> bool {
+    strsim::osa_distance(&String::from_iter(letters(a)), &String::from_iter(letters(b))) == 1
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    let significant = |c: &char| !c.is_whitespace() && !matches!(c, '_' | '-');
+    name.chars().filter(significant).flat_map(char::to_lowercase)
 }
 
 /// `text` in quotes for a message, escaped and cut to a readable length.

@@ -77,6 +77,8 @@ fn a_column_that_is_one_letter_off_is_pointed_out() {
     let demo = Program::demo();
     demo.write("in.csv", payments(3, 10).replacen("status", "Stauts", 1));
     demo.expect(1, CONVERT).says(&["the field `status`, and the column \"Stauts\" is not read"]);
+    demo.write("in.csv", payments(3, 10).replacen("currency", "Curr_ensy", 1));
+    demo.expect(1, &format!("{CONVERT} --again")).says(&["\"Curr_ensy\" is not read"]);
 }
 
 #[test]

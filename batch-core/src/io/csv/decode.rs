@@ -15,7 +15,7 @@ use crate::io::format::{Decoder, Record, bad_field, count_line_breaks};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{
     DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Variant, count, find_name,
-    quoted,
+    is_one_letter_off, quoted,
 };
 
 pub struct CsvDecoder {
@@ -154,8 +154,7 @@ fn column_keys(header: &[String], fields: &[&'static str], reads_all: bool) -> R
 fn warn_of_misspellings(keys: &[String], fields: &[&str]) {
     let unread = || keys.iter().filter(|key| !fields.contains(&key.as_str()));
     for field in fields.iter().filter(|&field| !keys.iter().any(|key| key == field)) {
-        let is_alike = |key: &&String| strsim::osa_distance(&key.to_lowercase(), field) == 1;
-        if let Some(key) = unread().find(is_alike) {
+        if let Some(key) = unread().find(|key| is_one_letter_off(key, field)) {
             tracing::warn!(
                 "no column fills the field `{field}`, and the column {} is not read; if they are the \
                  same, rename one",
