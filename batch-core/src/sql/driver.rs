@@ -23,6 +23,10 @@ pub trait Driver: Display + Send + Sync {
 /// Its errors are of three kinds: a [`setback`], a `BadRecord` for values that a constraint or a
 /// type refuses, and `Unskippable`. Dropping it rolls its transaction back.
 pub trait Connection: Send {
+    /// Which database this is, by whatever address it was reached. It holds no secret, and a
+    /// physical standby has the same.
+    fn identity(&mut self) -> Result<String>;
+
     fn begin(&mut self) -> Result<()>;
 
     /// It is durable when this returns.

@@ -11,16 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use batch_store::postgres::{Connector, describe, is_passing};
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Statement};
+use serde::de::DeserializeOwned;
 
 use self::values::{Bound, Fetched};
 use super::cell::Cell;
 use super::driver::{
     Column, Connection, Driver, Failure, Rows, Shape, Tuples, placeholders, setback,
 };
+use super::tx::decode_all;
 use crate::Secret;
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::count;
@@ -150,6 +152,11 @@ impl Session {
         Ok((statement, bound))
     }
 
+    /// The one value that a query yields.
+    fn value<T: DeserializeOwned>(&mut self, sql: &str) -> Result<T> {
+        decode_all(&*self.query(sql, &[])?)?.pop().context("the server has sent no row")
+    }
+
     fn copy(&mut self, statement: &Statement, rows: Tuples) -> Result<(), postgres::Error> {
         // After a refusal at this point, the driver and the server no longer agree whose turn it is.
         self.lost = true;
@@ -184,6 +191,23 @@ impl Session {
 }
 
 impl Connection for Session {
+    fn identity(&mut self) -> Result<String> {
+        // Asked first, because a denial would end the transaction.
+        let may_ask = "SELECT has_function_privilege(\
+            to_regprocedure('pg_catalog.pg_control_system()'), 'EXECUTE') IS TRUE";
+        let sql = match self.value(may_ask)? {
+            true => {
+                "SELECT format('%s in cluster %s', current_database(), system_identifier) \
+                 FROM pg_catalog.pg_control_system()"
+            }
+            false => {
+                "SELECT format('%s with OID %s', datname, oid) FROM pg_catalog.pg_database \
+                 WHERE datname = current_database()"
+            }
+        };
+        self.value(sql)
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.in_transaction = true;
         self.script(
@@ -256,11 +280,7 @@ impl Connection for Session {
             self.upsert_distinct(into, key, now)?;
             rest = later;
         }
-        Ok(self
-            .query("SELECT current_setting('batch.updates')", &[])?
-            .cell(0, 0)
-            .and_then(|cell| cell.parse())
-            .map_err(Error::from)?)
+        Ok(self.value("SELECT current_setting('batch.updates')")?)
     }
 
     fn evict(&mut self, table: &str, condition: &str, parameters: &[Cell]) -> Result<()> {

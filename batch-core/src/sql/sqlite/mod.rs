@@ -184,6 +184,10 @@ fn is_ordered_bare(sql: &str, name: &str) -> bool {
 }
 
 impl Connection for Session {
+    fn identity(&mut self) -> Result<String> {
+        Ok(self.path.display().to_string())
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.turn = Some(Turn::wait(&self.path)?);
         self.script("BEGIN IMMEDIATE")
