@@ -26,7 +26,8 @@ pub trait Disk: Send + Sync {
     /// The one absolute name of a file, which need not exist, with links followed.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
 
-    /// The regular files that match a pattern, sorted. Wildcards pass over hidden names.
+    /// The regular files that match a pattern, sorted. Wildcards pass over hidden names, the part
+    /// of the path that exists is no pattern, and an extension matches in either case.
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>>;
 
     /// Moves a file over another in the same folder, atomically.
@@ -93,6 +94,12 @@ pub(crate) fn checksum(source: &mut dyn Read, limit: u64) -> io::Result<(u64, u3
     Ok((len, crc.0.finalize()))
 }
 
+/// Whether the file at `path` starts with `len` bytes that have this CRC-32.
+pub(crate) fn starts_with(disk: &dyn Disk, path: &Path, len: u64, crc: u32) -> io::Result<bool> {
+    let found = existing(disk.open(path).and_then(|mut file| checksum(&mut file, len)))?;
+    Ok(found == Some((len, crc)))
+}
+
 /// The operating system's files.
 pub(crate) struct RealDisk;
 
@@ -139,11 +146,10 @@ impl Disk for RealDisk {
     }
 
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
-        let pattern =
-            pattern.to_str().ok_or_else(|| io::Error::other("the pattern is not UTF-8"))?;
+        let pattern = spell_out(pattern)?;
         let options =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(pattern, options).map_err(io::Error::other)?;
+        let matches = glob::glob_with(&pattern, options).map_err(io::Error::other)?;
         let mut paths = matches.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
         paths.retain(|path| !path.is_dir());
         paths.sort();
@@ -177,6 +183,31 @@ impl Disk for RealDisk {
             }
         }
     }
+}
+
+/// `pattern` as the `glob` crate must have it.
+fn spell_out(pattern: &Path) -> io::Result<String> {
+    let existing = pattern.ancestors().find(|start| start.exists()).unwrap_or(Path::new(""));
+    let rest = pattern.strip_prefix(existing).map_err(io::Error::other)?;
+    let (Some(existing), Some(rest)) = (existing.to_str(), rest.to_str()) else {
+        return Err(io::Error::other("the pattern is not UTF-8"));
+    };
+    let literal_from = rest.rfind(['*', '?', ']', '/']).map_or(0, |at| at + 1);
+    let extension_from = rest[literal_from..].find('.').map_or(rest.len(), |at| literal_from + at);
+    let mut spelt = glob::Pattern::escape(existing);
+    if !existing.is_empty() && !existing.ends_with('/') && !rest.is_empty() {
+        spelt.push('/');
+    }
+    spelt += &rest[..extension_from];
+    for letter in rest[extension_from..].chars() {
+        match letter.is_ascii_alphabetic() {
+            true => {
+                spelt.extend(['[', letter.to_ascii_lowercase(), letter.to_ascii_uppercase(), ']'])
+            }
+            false => spelt.push(letter),
+        }
+    }
+    Ok(spelt)
 }
 
 #[derive(Debug)]

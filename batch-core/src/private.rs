@@ -35,7 +35,7 @@ pub trait Returned: Sized {
         body: impl FnMut() -> Self,
     ) -> Self;
 
-    fn job(name: &str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
+    fn job(name: &'static str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
     where
         Self: 'static;
 
@@ -56,7 +56,7 @@ impl<T: Storable> Returned for Result<T> {
         engine::step(info, arguments, listeners, body)
     }
 
-    fn job(name: &str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
+    fn job(name: &'static str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
     where
         Self: 'static,
     {

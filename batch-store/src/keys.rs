@@ -1,10 +1,15 @@
 //! The layout of the key space. Numbers are fixed-width hex, so that they sort as numbers.
 
 use std::ops::Range;
+use std::path::Path;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::Slot;
 
 pub const FORMAT: &str = "format";
+/// The first id that no instance of format 1 has, if the store ever had that format.
+pub const UPGRADED_AT: &str = "upgraded-at";
 pub const NEXT_ID: &str = "next-id";
 pub const INSTANCES: &str = "i/";
 /// The instances that have not completed, which are few, and what people look for.
@@ -44,7 +49,7 @@ pub fn request_lock(number: u64) -> u64 {
 }
 
 pub fn share_lock(name: &str, worker: usize) -> u64 {
-    place_lock(xxhash_rust::xxh3::xxh3_64(name.as_bytes()), worker as u64)
+    place_lock(xxh3_64(name.as_bytes()), worker as u64)
 }
 
 pub fn place_lock(digest: u64, place: u64) -> u64 {
@@ -54,6 +59,10 @@ pub fn place_lock(digest: u64, place: u64) -> u64 {
 /// Holds the id of the newest instance with this identity, and outlives it.
 pub fn identity(identity: &str) -> String {
     format!("k/{identity}")
+}
+
+pub fn publication(path: &Path) -> String {
+    format!("p/{:032x}", xxh3_128(path.as_os_str().as_encoded_bytes()))
 }
 
 pub fn job(job: &str) -> String {

@@ -6,6 +6,7 @@
 
 mod dispatch;
 mod error;
+mod files;
 mod keys;
 mod memory;
 mod owner;
@@ -16,15 +17,17 @@ mod record;
 mod redb;
 mod repository;
 mod store;
+mod upgrade;
 
 pub use dispatch::{Cluster, Dispatch, Launcher, Share, ShareEnd};
 pub use error::{Error, Result};
+pub use files::{FileName, FileRead, FileStamp, FileWritten, Listing, Publication, Slot, StepFile};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};
 pub use record::{
-    Counts, Execution, FileRead, FileStamp, FileWritten, Instance, Intervention, Kind, Phase,
-    Progress, Reject, Slot, Status, Step, StepExecution, StepFile, Time, Tuning, Value, Wrapping,
+    Counts, Execution, Instance, Intervention, Kind, Phase, Progress, Reject, Status, Step,
+    StepExecution, Time, Tuning, Value, Wrapping,
 };
 pub use repository::{FORMAT_VERSION, Latest, Repository};
 pub use store::{Change, Guard, Lock, Order, Store};

@@ -5,8 +5,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
 use crate::{
-    Change, Dispatch, Error, Guard, Instance, Lock, Reject, Result, Share, Slot, Status, Step,
-    StepFile, Store, keys,
+    Change, Dispatch, Error, Guard, Instance, Lock, Publication, Reject, Result, Share, Slot,
+    Status, Step, StepFile, Store, keys,
 };
 
 /// A change to an instance.
@@ -18,6 +18,8 @@ pub enum Edit<'a> {
     Step(&'a Step),
     /// Sets a file of the step with this path.
     File(&'a str, Slot, &'a StepFile),
+    /// Says who has written a file.
+    Publication(&'a Publication),
     /// Removes the step with this path, with its files and rejects.
     Forget(&'a str),
     /// Sets the reject with this number of the step with this path.
@@ -87,6 +89,10 @@ impl Owner {
                 Edit::File(path, slot, file) => {
                     changes
                         .push(Change::Put(keys::file(id, path, slot), encode(&(path, slot, file))));
+                }
+                Edit::Publication(publication) => {
+                    let key = keys::publication(&publication.file.path);
+                    changes.push(Change::Put(key, encode(publication)));
                 }
                 Edit::Dispatch(dispatch) => {
                     changes.push(Change::Put(keys::dispatch(id, &dispatch.name), encode(dispatch)));

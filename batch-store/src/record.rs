@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::AddAssign;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Slot, StepFile};
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
@@ -17,23 +18,6 @@ pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// serde's own form of a path must be UTF-8.
-mod path_bytes {
-    use std::ffi::OsString;
-    use std::os::unix::ffi::{OsStrExt, OsStringExt};
-    use std::path::{Path, PathBuf};
-
-    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(path.as_os_str().as_bytes())
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<PathBuf, D::Error> {
-        serde_bytes::deserialize(deserializer).map(|bytes| OsString::from_vec(bytes).into())
-    }
 }
 
 /// A value of the job's own, as CBOR.
@@ -101,6 +85,8 @@ impl fmt::Display for Status {
 pub struct Instance {
     /// Unique in the store, and never reused.
     pub id: u64,
+    /// The store format that it was begun under; zero for format 1, which did not say.
+    pub format: u64,
     /// The job's name.
     pub job: String,
     /// A digest of the job's name and identifying parameters.
@@ -259,7 +245,7 @@ pub struct Step {
     /// Whether it may have committed to a database, which forgetting the step would not undo.
     #[serde(skip_serializing_if = "is_default")]
     pub has_transactions: bool,
-    /// The files of its pipeline. There can be very many, so each is stored on its own, by
+    /// The files that it reads and writes. There can be very many, so each is stored on its own, by
     /// [`Edit::File`](crate::Edit::File).
     #[serde(skip)]
     pub files: BTreeMap<Slot, StepFile>,
@@ -367,64 +353,6 @@ impl<C: std::borrow::Borrow<Self>> std::iter::Sum<C> for Counts {
         all.for_each(|counts| total += counts.borrow());
         total
     }
-}
-
-/// What the file system says of a file. Any write changes it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileStamp {
-    /// Its length in bytes.
-    pub len: u64,
-    /// Its number in the file system.
-    pub inode: u64,
-    /// When its content last changed, as programs may set it.
-    pub modified: Time,
-    /// When anything about it last changed, as only the system sets it.
-    pub changed: Time,
-}
-
-/// The first `len` bytes of a file, as a step read them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileRead {
-    /// The file, as an absolute path.
-    #[serde(with = "path_bytes")]
-    pub path: PathBuf,
-    /// Its stamp, if an equal stamp proves it untouched.
-    pub stamp: Option<FileStamp>,
-    /// How many bytes were read.
-    pub len: u64,
-    /// Their CRC-32.
-    pub checksum: u32,
-}
-
-/// A file that a step writes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileWritten {
-    /// Its final name.
-    #[serde(with = "path_bytes")]
-    pub path: PathBuf,
-    /// Its name until it is whole.
-    #[serde(with = "path_bytes")]
-    pub temporary: PathBuf,
-    /// How many bytes it has.
-    pub len: u64,
-    /// Their CRC-32.
-    pub checksum: u32,
-    /// The file that had the final name when this one was begun.
-    pub replaces: Option<FileStamp>,
-}
-
-/// Which end of a pipeline a file belongs to, and its number there.
-pub type Slot = (u32, u32);
-
-/// One file of a step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StepFile {
-    /// An input that a pattern matched.
-    Listed(#[serde(with = "path_bytes")] PathBuf),
-    /// An input that has been read to its end.
-    Read(FileRead),
-    /// An output.
-    Written(FileWritten),
 }
 
 /// The bytes that make some raw records a file like the one that they came from.

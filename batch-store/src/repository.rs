@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The newest format that this build reads, and the one that it writes.
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
 /// How many records to scan at a time.
 const PAGE: usize = 1000;
 
@@ -174,13 +174,14 @@ impl Repository {
             let id = instance.id;
             let mut guards = vec![guard(keys::NEXT_ID, next), guard(&identity, previous)];
             guards.extend(link.as_ref().map(|link| guard(link, None)));
-            let mut changes = vec![
-                Change::Put(keys::FORMAT.into(), encode(&FORMAT_VERSION)),
+            instance.format = FORMAT_VERSION;
+            let mut changes = self.upgrade()?;
+            changes.extend([
                 Change::Put(keys::NEXT_ID.into(), encode(&(id + 1))),
                 Change::Put(identity.clone(), encode(&id)),
                 Change::Put(keys::job_entry(&instance.job, id), encode(&id)),
                 Change::Put(keys::epoch(id), encode(&1)),
-            ];
+            ]);
             changes.extend(instance_changes(instance));
             if self.store.commit(&guards, &changes)? {
                 return Ok(Some(Owner::new(
@@ -200,10 +201,11 @@ impl Repository {
     pub fn take(&self, id: u64) -> Result<Option<(Owner, Instance)>> {
         let Some(lock) = self.store.try_lock(id)? else { return Ok(None) };
         let Some(epoch) = self.get::<u64>(&keys::epoch(id))? else { return Ok(None) };
-        let changes = [
+        let mut changes = self.upgrade()?;
+        changes.extend([
             Change::Put(keys::epoch(id), encode(&(epoch + 1))),
             Change::Delete(keys::stop_request(id)),
-        ];
+        ]);
         if !self.store.commit(&[guard(&keys::epoch(id), Some(epoch))], &changes)? {
             return Ok(None);
         }

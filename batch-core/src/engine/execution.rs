@@ -13,7 +13,7 @@ use batch_store::{Edit, Instance, Owner, Repository, ShareEnd, Status, Step, Tim
 use parking_lot::Mutex;
 use tracing::Level;
 
-use super::inputs::as_file_time;
+use super::files::as_file_time;
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::run::Shared;
@@ -53,16 +53,15 @@ impl Execution {
             owner,
             repository: repository.clone(),
             remote: Mutex::default(),
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
             instance: instance.clone(),
             execution: instance.executions.len(),
-            graph: graph.steps().into_iter().map(|(path, _)| path).collect(),
+            graph: graph.steps().into_iter().collect(),
             pauses,
             unvisited: Mutex::new(
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),
             visited: Mutex::default(),
-            inputs: resumption.inputs,
+            files: resumption.files,
             result: Default::default(),
         };
         let shared = Arc::new(Shared { settings, ..Shared::default() });

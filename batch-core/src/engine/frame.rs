@@ -20,7 +20,8 @@ pub(crate) struct Frame {
     pub(super) strand: Arc<Mutex<Strand>>,
     pub(super) listeners: Listeners,
     pub(super) partition: Option<Arc<PartitionHooks>>,
-    pub(super) in_job: bool,
+    /// The name of the innermost job; empty outside any.
+    pub(super) job: &'static str,
     pub(super) mode: Mode,
     /// The number of the innermost error handler around this place; zero outside any.
     pub(super) handler: u32,

@@ -47,16 +47,16 @@ impl Exit {
 
 /// Runs the body of a `#[job]`.
 pub fn job<T: Storable + 'static>(
-    name: &str,
+    name: &'static str,
     listeners: Listeners,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let (mut frame, ambient) = Frame::for_call();
-    let outermost = !frame.in_job;
-    if frame.in_job {
+    let outermost = frame.job.is_empty();
+    if !outermost {
         frame.scope = frame.scope.inside(name);
     }
-    frame.in_job = true;
+    frame.job = name;
     frame.listeners = frame.listeners.and(listeners);
     let _entered = frame.enter(ambient);
 

@@ -8,26 +8,25 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Exit;
-use super::inputs::Inputs;
-use crate::graph::blank_keys;
+use super::files::RunFiles;
+use crate::graph::{StepInfo, blank_keys};
 
 /// The recorded side of a run.
 pub(super) struct Journal {
     pub owner: Arc<Owner>,
     pub repository: Repository,
     /// As it was when this execution began.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub instance: batch_store::Instance,
     /// The number of this execution, from 1.
     pub execution: usize,
-    /// The paths of the graph's steps, with blank keys.
-    pub graph: HashSet<String>,
+    /// The graph's steps, by their paths with blank keys.
+    pub graph: HashMap<String, &'static StepInfo>,
     /// Records of earlier executions that the body has not come to yet.
     pub unvisited: Mutex<HashMap<String, Step>>,
     pub visited: Mutex<HashSet<u128>>,
     /// The steps that the workers of each dispatch were last seen running.
     pub remote: Mutex<HashMap<String, Vec<Step>>>,
-    pub inputs: Inputs,
+    pub files: RunFiles,
     /// The times between this instance's executions.
     pub pauses: Vec<Range<Time>>,
     pub result: OnceLock<(Value, Option<Exit>)>,
@@ -37,7 +36,7 @@ impl Journal {
     /// The record of the step at `path`, which the body has just come to.
     pub fn visit(&self, path: &str) -> Result<Option<Step>> {
         ensure!(
-            self.graph.contains(&blank_keys(path)),
+            self.graph.contains_key(&blank_keys(path)),
             "the step {path} is not in the job's graph: call it from the body itself, not through \
              a helper, a method or a function value"
         );
@@ -57,8 +56,10 @@ impl Journal {
     pub fn reload(&self) -> Result<()> {
         for step in self.repository.steps_with_files(self.owner.id())? {
             if !self.visited.lock().contains(&xxh3_128(step.path.as_bytes())) {
-                if step.is_remote() {
-                    step.files.values().for_each(|file| self.inputs.note(&step.path, file));
+                if let Some(info) =
+                    self.graph.get(&blank_keys(&step.path)).filter(|_| step.is_remote())
+                {
+                    self.files.note_step(&step, info);
                 }
                 self.unvisited.lock().insert(step.path.clone(), step);
             }

@@ -13,6 +13,12 @@ fn positions(place: &[u32]) -> impl Iterator<Item = (&[u32], u32)> {
     (0..place.len()).step_by(2).map(|depth| (&place[..depth], place[depth]))
 }
 
+/// Whether one place comes before another, rather than after or beside it.
+pub(super) fn precedes(earlier: &[u32], later: &[u32]) -> bool {
+    let depth = earlier.iter().zip(later).position(|(earlier, later)| earlier != later);
+    depth.is_some_and(|depth| depth % 2 == 0 && earlier[depth] < later[depth])
+}
+
 /// The first and last position that a set of steps has in each sequence.
 pub(crate) struct Followers(HashMap<Vec<u32>, (u32, u32)>);
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use batch_store::{Edit, Instance, Kind, Owner, Status, Step, StepFile};
 
 use super::execution::last_signs_of_life;
-use super::inputs::Inputs;
+use super::files::RunFiles;
 use super::{Followers, Settings};
 use crate::disk::Disk;
 use crate::graph::{Graph, blank_keys};
@@ -15,7 +15,7 @@ use crate::text::{count, shell_word};
 #[derive(Default)]
 pub(crate) struct Resumption {
     pub(super) steps: Vec<Step>,
-    pub(super) inputs: Inputs,
+    pub(super) files: RunFiles,
     /// Whether workers of the last execution are still at it.
     pub(super) attaches: bool,
     forgotten: Vec<Step>,
@@ -73,7 +73,7 @@ impl Resumption {
                 step.status = Status::Completed;
             }
             for file in step.files.values_mut().filter(|_| accept_inputs) {
-                if let StepFile::Read(read) = file {
+                if let StepFile::Read(read) | StepFile::Lookup(read) = file {
                     *file = StepFile::Listed(read.path.clone());
                 }
             }
@@ -83,20 +83,18 @@ impl Resumption {
         }
         let until = last_signs_of_life(instance, &steps).pop().unwrap_or_default();
         let planned = Self { attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
-        let verified = planned.inputs.verify_all(&*settings.disk, until);
+        let verified = planned.files.check_all(&*settings.disk, until);
         verified.map(|()| planned).map_err(|(refusal, step)| settings.explain(&refusal, id, &step))
     }
 
     /// With nothing to forget, reopen or check.
     pub fn as_recorded(steps: Vec<Step>, graph: &Graph) -> Self {
-        let (known, inputs): (HashMap<_, _>, _) =
-            (graph.steps().into_iter().collect(), Inputs::default());
+        let (known, files): (HashMap<_, _>, _) =
+            (graph.steps().into_iter().collect(), RunFiles::default());
         for step in &steps {
-            if known.get(&blank_keys(&step.path)).is_some_and(|info| !info.options.always_run) {
-                step.files.values().for_each(|file| inputs.note(&step.path, file));
-            }
+            known.get(&blank_keys(&step.path)).inspect(|info| files.note_step(step, info));
         }
-        Self { steps, inputs, ..Self::default() }
+        Self { steps, files, ..Self::default() }
     }
 
     /// Records the plan together with the start of the execution.
@@ -155,13 +153,18 @@ fn failures_to_retry(instance: &Instance, steps: &[Step]) -> HashSet<String> {
     }
 }
 
-/// Removes the unfinished files of steps that will never be resumed.
+/// Removes the unfinished files of steps that will never be resumed, and the locks of dead writers.
 pub(crate) fn discard_outputs(steps: &[Step], disk: &dyn Disk) {
     for file in steps.iter().flat_map(|step| step.files.values()) {
-        if let StepFile::Written(output) = file
-            && let Err(error) = disk.remove(&output.temporary)
-        {
+        let StepFile::Written(output) = file else { continue };
+        if let Err(error) = disk.remove(&output.temporary) {
             tracing::warn!("cannot remove {}: {error}", output.temporary.display());
+        }
+        if let Some(lock) =
+            output.lock.as_ref().filter(|lock| matches!(disk.stamp(&lock.0), Ok(Some(_))))
+        {
+            // Whoever has held a lock removes it.
+            let _ = disk.try_lock(&lock.0);
         }
     }
 }

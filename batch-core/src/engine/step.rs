@@ -10,7 +10,9 @@ use super::error::{find_cause, messages};
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::setback::rewinding;
-use super::{Arguments, Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries};
+use super::{
+    Additions, Arguments, Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries,
+};
 use crate::graph::{StepInfo, matches_step};
 use crate::text::{count, shell_word};
 use crate::value::{self, Storable};
@@ -180,7 +182,8 @@ impl Call {
         let _in_span = span.enter();
         frame.insist(frame.partition.as_ref().map_or(Ok(()), |hooks| hooks.announce()))?;
         self.mark_started(&mut record);
-        let step = Arc::new(StepRun::new(run.clone(), self.info, record, self.listeners.clone()));
+        run.journal.iter().for_each(|journal| journal.files.note_step(&record, self.info));
+        let step = Arc::new(StepRun::new(frame, self.info, record, self.listeners.clone()));
         step.save(|_| {})?;
 
         run.active.lock().push(step.clone());
@@ -244,7 +247,8 @@ impl Call {
             _ => self.log(&status.to_string().to_lowercase()),
         }
         let halted = self.frame.halted().is_some();
-        step.stage(|record| {
+        let evidence = if result.is_ok() { step.evidence() } else { Additions::default() };
+        step.stage_with(&evidence, |record| {
             record.status = status;
             record.reopened = status == Status::Failed && halted;
             if let Ok(value) = result {

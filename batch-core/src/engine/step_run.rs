@@ -1,17 +1,15 @@
 use std::collections::BTreeMap;
 use std::mem;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use batch_store::{
-    Counts, Edit, FileRead, Progress, Reject, Repository, Slot, Step, StepFile, Time,
-};
+use batch_store::{Counts, Edit, Progress, Reject, Repository, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::seen::Seen;
 use super::{Frame, Listeners, Run, Settings};
 use crate::graph::{StepInfo, StepOptions};
 use crate::work::{Ambient, Clock, Entered};
@@ -22,11 +20,13 @@ const PIPELINE: &str = "pipeline";
 pub(crate) struct StepRun {
     pub run: Arc<Run>,
     pub info: &'static StepInfo,
+    /// The name of the innermost job around it.
+    pub(super) job: &'static str,
     pub path: String,
     pub key: u128,
     pub listeners: Listeners,
     /// The files that have been recorded, in this execution or an earlier one.
-    files: Mutex<BTreeMap<Slot, StepFile>>,
+    pub(super) files: Mutex<BTreeMap<Slot, StepFile>>,
     clock: Clock,
     record: Mutex<Step>,
     /// Counted since the last save. A repeat would count them again, so they are not recorded yet.
@@ -34,8 +34,7 @@ pub(crate) struct StepRun {
     progress_unsaved: AtomicBool,
     /// What this attempt has begun, of the things that a step has only one of.
     begun: Mutex<Vec<&'static str>>,
-    /// The files that this attempt has read through a plain iterator.
-    lookups: Mutex<Vec<FileRead>>,
+    pub(super) seen: Mutex<Seen>,
     can_rewind: AtomicBool,
 }
 
@@ -49,14 +48,15 @@ pub(crate) struct Additions {
 
 impl StepRun {
     pub(super) fn new(
-        run: Arc<Run>,
+        frame: &Frame,
         info: &'static StepInfo,
         mut record: Step,
         listeners: Listeners,
     ) -> Self {
         Self {
-            run,
+            run: frame.run.clone(),
             info,
+            job: frame.job,
             path: record.path.clone(),
             key: record.key,
             files: Mutex::new(mem::take(&mut record.files)),
@@ -66,7 +66,7 @@ impl StepRun {
             counters: Mutex::default(),
             progress_unsaved: AtomicBool::new(false),
             begun: Mutex::default(),
-            lookups: Mutex::default(),
+            seen: Mutex::default(),
             can_rewind: AtomicBool::new(true),
         }
     }
@@ -108,7 +108,7 @@ impl StepRun {
             "a pipeline runs in the job's body; move it into a `#[chunk]` function"
         );
         let record = Step { path: PLAIN.name.into(), key: fastrand::u128(..), ..Step::default() };
-        let step = Arc::new(Self::new(frame.run.clone(), &PLAIN, record, Listeners::default()));
+        let step = Arc::new(Self::new(&frame, &PLAIN, record, Listeners::default()));
         frame.step = Some(step.clone());
         Ok((step, frame.enter(ambient)))
     }
@@ -122,7 +122,6 @@ impl StepRun {
     }
 
     /// The instance as it was when this execution began, unless nothing is recorded.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn instance(&self) -> Option<&batch_store::Instance> {
         self.run.journal.as_ref().map(|journal| &journal.instance)
     }
@@ -134,6 +133,11 @@ impl StepRun {
             .as_ref()
             .map(|journal| &journal.repository)
             .filter(|store| store.is_shared())
+    }
+
+    /// The step that answers for this one's files: itself, unless it is a plain call inside another.
+    pub(super) fn outermost(&self) -> &Self {
+        self.run.host.as_deref().unwrap_or(self)
     }
 
     /// Whether this is a plain call from inside a step that is recorded.
@@ -154,19 +158,8 @@ impl StepRun {
         first
     }
 
-    /// Notes a lookup table for the step that the caller is in, unless its pipeline has
-    /// begun.
-    pub fn note_lookup(read: FileRead) {
-        let ambient = Ambient::current();
-        if let Some(step) = Frame::of(&ambient).and_then(Frame::host)
-            && !step.begun.lock().contains(&PIPELINE)
-        {
-            step.lookups.lock().push(FileRead { stamp: None, ..read });
-        }
-    }
-
-    pub fn lookups(&self) -> Vec<FileRead> {
-        self.lookups.lock().clone()
+    pub(super) fn has_begun_pipeline(&self) -> bool {
+        self.begun.lock().contains(&PIPELINE)
     }
 
     /// Notes that this process could not read the step's input a second time.
@@ -187,6 +180,11 @@ impl StepRun {
             .collect()
     }
 
+    pub(super) fn count_files(&self, part: u32) -> u32 {
+        let files = self.files.lock();
+        files.range((part, 0)..=(part, u32::MAX)).next_back().map_or(0, |((_, last), _)| last + 1)
+    }
+
     /// Looks at the record, or changes it for a later write to carry.
     pub fn edit<T>(&self, edit: impl FnOnce(&mut Step) -> T) -> T {
         edit(&mut self.record.lock())
@@ -199,6 +197,17 @@ impl StepRun {
 
     /// Changes the record durably, and adds to its files and rejects.
     pub fn save_with(&self, additions: &Additions, edit: impl FnOnce(&mut Step)) -> Result<()> {
+        let sealed: Vec<_> = (additions.files.iter())
+            .filter_map(|(_, file)| match file {
+                StepFile::Written(file) if file.sealed.is_some() => Some(file),
+                _ => None,
+            })
+            .collect();
+        match (&sealed[..], self.is_recorded()) {
+            ([], _) => {}
+            (_, true) => self.publish(sealed),
+            (_, false) => self.publish_aside(&sealed)?,
+        }
         self.stage_with(additions, edit);
         self.run.commit()
     }
@@ -207,7 +216,7 @@ impl StepRun {
         self.stage_with(&Additions::default(), edit)
     }
 
-    fn stage_with<T>(
+    pub(super) fn stage_with<T>(
         &self,
         Additions { files, rejects }: &Additions,
         edit: impl FnOnce(&mut Step) -> T,
@@ -217,27 +226,15 @@ impl StepRun {
             execution.updated = self.clock.now().into();
         }
         let result = edit(&mut record);
-        if let Some(journal) = &self.run.journal {
-            files.iter().for_each(|(_, file)| journal.inputs.note(&self.path, file));
-            self.files.lock().extend(files.iter().cloned());
-        }
+        self.files.lock().extend(files.iter().cloned());
+        let Some(journal) = &self.run.journal else { return result };
+        files.iter().for_each(|(slot, file)| journal.files.note(&record, *slot, file));
         let numbers = record.counts.skipped - rejects.len() as u64..;
         let rejects =
             numbers.zip(rejects).map(|(number, reject)| Edit::Reject(&self.path, number, reject));
         let files = files.iter().map(|(slot, file)| Edit::File(&self.path, *slot, file));
         self.run.stage(rejects.chain(files).chain([Edit::Step(&record)]));
         result
-    }
-
-    /// Halts the run if an earlier step read or wrote `path` and it has changed since.
-    pub fn verify_input(&self, path: &Path) -> Result<()> {
-        let Some(journal) = self.run.journal.as_ref().filter(|_| !self.settings().force) else {
-            return Ok(());
-        };
-        journal
-            .inputs
-            .verify(&*self.settings().disk, path, &self.path, |time| self.was_paused_at(time))
-            .map_err(|(refusal, step)| self.run.refuse(&refusal, &step))
     }
 
     /// Whether the instance was waiting to be resumed at `time`.
@@ -259,7 +256,7 @@ impl StepRun {
 
     pub(super) fn begin_attempt(&self) {
         self.begun.lock().clear();
-        self.lookups.lock().clear();
+        *self.seen.lock() = Seen::default();
         self.counters.lock().clear();
     }
 

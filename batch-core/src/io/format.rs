@@ -73,6 +73,11 @@ pub trait ReadFormat<T>: Send {
     /// Whether its framer can tell ASCII from the second bytes of Shift_JIS and its kin.
     const FRAMES_MULTI_BYTE: bool = true;
 
+    /// Whether even a file with no records has a first line.
+    fn expects_header(&self) -> bool {
+        false
+    }
+
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self::Dialect>>;
 
     fn decoder(&self, dialect: &Self::Dialect, spelling: &Spelling) -> Result<Self::Decoder>;

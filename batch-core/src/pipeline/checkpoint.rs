@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Syncer, Transaction, restore};
-use crate::engine::{Additions, Refusal, StepRun};
+use crate::engine::{Additions, Refusal, StepRun, has_changed};
 use crate::text::count;
 use crate::value;
 use crate::work::Interrupted;
@@ -41,26 +41,40 @@ pub(super) struct Checkpoint {
     pub failed_at_size: Option<usize>,
     /// How many times the destination's transaction has been committed.
     pub serial: u64,
-    /// The files that the step read before its pipeline, in which the items so far were looked up.
+    /// The files in which the items so far were looked up.
     pub lookups: Vec<FileRead>,
 }
 
 impl Checkpoint {
     /// Fails if the rest of the items would be looked up in other tables than those behind it.
     pub fn keep_lookups(&mut self, step: &StepRun) -> Result<()> {
-        let before = mem::replace(&mut self.lookups, step.lookups());
-        let is_midway = self.milestone == Milestone::Reading && self.records > 0;
-        let differs =
-            |old: &&FileRead| self.lookups.iter().any(|new| new.path == old.path && new != *old);
-        match before.iter().find(differs).filter(|_| is_midway && !step.settings().force) {
-            Some(changed) => bail!(Refusal::forceable(format!(
-                "{} has changed since the step {} used it for its first {}",
-                changed.path.display(),
-                step.path,
-                count(self.records, "record")
-            ))),
-            None => Ok(()),
+        let (before, now) = (mem::take(&mut self.lookups), step.tables_from(0));
+        if self.milestone > Milestone::Reading || self.records == 0 || step.settings().force {
+            return Ok(());
         }
+        let has_content_of = |tables: &[FileRead], table: &FileRead| {
+            tables.iter().any(|other| (other.len, other.checksum) == (table.len, table.checksum))
+        };
+        // Format 1 knew only of some.
+        let knows_all = step.instance().is_some_and(|instance| instance.format > 1);
+        let other = now.iter().find(|new| {
+            !has_content_of(&before, new)
+                && (knows_all || before.iter().any(|old| old.path == new.path && !new.partial))
+        });
+        let mut unread = before.iter().filter(|old| !has_content_of(&now, old));
+        let disk = &*step.settings().disk;
+        if let Some(changed) = other.or_else(|| unread.clone().find(|old| has_changed(disk, old))) {
+            let (name, records) = (changed.name().display(), count(self.records, "record"));
+            bail!(Refusal::forceable(match before.iter().any(|old| old.path == changed.path) {
+                true => format!(
+                    "{name} has changed since the step {} used it for its first {records}",
+                    step.path
+                ),
+                false => format!("the step {} did its first {records} without {name}", step.path),
+            }));
+        }
+        unread.by_ref().for_each(|old| step.inherit_table(old.clone()));
+        Ok(())
     }
 }
 

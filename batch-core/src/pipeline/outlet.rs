@@ -194,6 +194,8 @@ impl<T: Target> Outlet<'_, T> {
 
     fn offer(&mut self) -> Result<()> {
         self.commit.checkpoint.target = Some(self.target.state()?);
+        let lookups = &mut self.commit.checkpoint.lookups;
+        lookups.extend(self.policy.step.tables_from(lookups.len()));
         self.target.new_files(&mut self.additions.files);
         self.checkpointer.offer(self.commit.clone(), &mut self.additions);
         Ok(())

@@ -2,8 +2,9 @@
 //! halves: one that works in order, and one that the workers share.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,8 +30,11 @@ pub struct Opening {
     pub(crate) sealed: bool,
     /// What the parts want recorded with the first checkpoint.
     pub(crate) files: Files,
-    /// Which files are the destination's own.
-    pub(crate) claims: Vec<Claim>,
+    /// Whether the source is read through a plain iterator.
+    pub(crate) is_lookup: bool,
+    /// The source's files, resolved.
+    pub(crate) inputs: HashSet<PathBuf>,
+    pub(crate) outputs: Vec<Output>,
     /// The destination's transactions, of which there may be one.
     pub(crate) transactions: Vec<Arc<dyn Transaction>>,
     /// How many sources, destinations and calls have been numbered.
@@ -39,8 +43,13 @@ pub struct Opening {
 
 pub type Files = Vec<(Slot, StepFile)>;
 
-/// Tells whether a resolved path is an output of a destination.
-pub type Claim = Box<dyn Fn(&Path) -> bool>;
+/// The files that a destination may write.
+pub struct Output {
+    /// Whether a resolved path could be one of them.
+    pub includes: Box<dyn Fn(&Path) -> bool>,
+    /// Whether they are meant to be inputs too.
+    pub in_place: bool,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
@@ -51,7 +60,7 @@ pub(crate) enum Part {
 
 impl Opening {
     pub(super) fn new(policy: Policy) -> Self {
-        let (source, states, files, claims, transactions, numbered) = Default::default();
+        let (source, states, files, inputs, outputs, transactions, numbered) = Default::default();
         Self {
             policy,
             source,
@@ -60,7 +69,9 @@ impl Opening {
             waiting_workers: 0,
             sealed: false,
             files,
-            claims,
+            is_lookup: false,
+            inputs,
+            outputs,
             transactions,
             numbered,
         }
@@ -196,7 +207,9 @@ pub trait Destination<T> {
 
     /// Declares its files and its transaction, before anything is opened.
     #[doc(hidden)]
-    fn claim(&self, _opening: &mut Opening) {}
+    fn claim(&self, _opening: &mut Opening) -> Result<()> {
+        Ok(())
+    }
 
     /// `saved` is the target's [`Target::state`] in the checkpoint.
     #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Error, Result};
-use batch_store::{Progress, StepFile, Value};
+use batch_store::{Progress, Value};
 
 use super::intake::BLOCK_BYTES;
 use super::parts::{ChunkLimit, Feed, Files, Opening, Policy, Records, Source};
@@ -94,7 +94,8 @@ impl<S: Source> Pull<S> {
         self.records_before += self.chunks;
         (self.chunks, self.passed) = (0, 0);
         self.feed.begin(&mut self.block);
-        while self.chunks < RECORDS_PER_BLOCK
+        // Blocks start small, so that a step which wants only the top of a file relies on no more.
+        while self.chunks < self.records_before.clamp(1, RECORDS_PER_BLOCK)
             && !self.ended
             && self.error.is_none()
             && !self.feed.is_full(&self.block, BLOCK_BYTES)
@@ -113,16 +114,19 @@ impl<S: Source> Pull<S> {
     }
 }
 
-/// A file's items as a plain iterator, for a lookup table. It ends after the first error.
+/// A file's items as a plain iterator, for a lookup table.
 ///
-/// It does not count as a chunk step's pipeline. If the step reads it to its end first, a restart
-/// in the middle of the pipeline checks that the file is the same.
+/// A bad record is an error in its place, and the iterator goes on; after any other error it ends.
+/// It does not count as a chunk step's pipeline, but a restart checks what it has read.
 pub struct Items<S: Source>(Result<Pull<S>, Option<Error>>);
 
 impl<S: Source> Items<S> {
     pub(crate) fn new(source: S) -> Self {
-        let open =
-            || Pull::open(source, None, &mut Opening::new(Policy::new(StepRun::stand_in()?.0)));
+        let open = || {
+            let mut opening = Opening::new(Policy::new(StepRun::stand_in()?.0));
+            opening.is_lookup = true;
+            Pull::open(source, None, &mut opening)
+        };
         Self(open().map_err(Some))
     }
 }
@@ -137,15 +141,8 @@ impl<S: Source> Iterator for Items<S> {
         };
         let item = pull.take().transpose();
         match item {
-            Some(Ok(_)) => pull.pass(),
-            _ => {
-                for (_, file) in pull.files_read.drain(..) {
-                    if let StepFile::Read(read) = file {
-                        StepRun::note_lookup(read);
-                    }
-                }
-                self.0 = Err(None);
-            }
+            Some(_) if pull.passed < pull.chunks => pull.pass(),
+            _ => self.0 = Err(None),
         }
         item
     }

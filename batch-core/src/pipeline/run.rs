@@ -41,7 +41,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     let running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
     let policy = Policy::new(step.clone());
     let mut opening = Opening::new(policy.clone());
-    destination.claim(&mut opening);
+    destination.claim(&mut opening)?;
     let transaction = only_transaction(&opening, D::RECOVERY)?;
     if let Some(transaction) = &transaction {
         commit = commit.reconcile(&step, &**transaction)?;

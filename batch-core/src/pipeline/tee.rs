@@ -71,9 +71,8 @@ where
         if A::RECOVERY as u8 > B::RECOVERY as u8 { A::RECOVERY } else { B::RECOVERY };
     const TRANSACTIONAL: bool = A::TRANSACTIONAL || B::TRANSACTIONAL;
 
-    fn claim(&self, opening: &mut Opening) {
-        self.first.claim(opening);
-        self.second.claim(opening);
+    fn claim(&self, opening: &mut Opening) -> Result<()> {
+        self.first.claim(opening).and_then(|()| self.second.claim(opening))
     }
 
     fn prepare(
@@ -203,8 +202,8 @@ impl<T, U, F: Fn(T) -> U + Sync, D: Destination<U>> Destination<T> for Adapter<F
     const RECOVERY: Recovery = D::RECOVERY;
     const TRANSACTIONAL: bool = D::TRANSACTIONAL;
 
-    fn claim(&self, opening: &mut Opening) {
-        self.1.claim(opening);
+    fn claim(&self, opening: &mut Opening) -> Result<()> {
+        self.1.claim(opening)
     }
 
     fn prepare(

@@ -272,7 +272,9 @@ fn columns_that_changed_with_a_new_build_are_refused() {
 fn a_sealed_pipeline_only_finishes_its_rename_even_in_place() {
     #[chunk(size = 2)]
     fn renumber(file: &Path) -> Result<Counts> {
-        Csv::read(file).map(|row: Row| Row { id: row.id * 10, ..row }).write(Csv::create(file))
+        Csv::read(file)
+            .map(|row: Row| Row { id: row.id * 10, ..row })
+            .write(Csv::create(file).in_place())
     }
     #[job(repeatable)]
     fn in_place(file: &Path) -> Result<Counts> {
@@ -354,7 +356,7 @@ fn abandoning_removes_unfinished_output() {
 fn an_empty_output_still_replaces_the_old_one_after_any_crash() {
     for write in 2..6 {
         let mut case = Case { folder: Folder::default(), harness: Harness::new::<job>() };
-        case.folder.write("in.csv", "");
+        case.folder.write("in.csv", "id,note\n");
         case.folder.write("out.csv", "yesterday");
         case.harness.crash_at(Point::AfterWrite(write));
         assert_eq!([case.run().status, case.run().status], [Status::Crashed, Status::Completed]);

@@ -3,6 +3,7 @@
 
 mod chunks;
 mod every_construct;
+mod evidence;
 mod failures;
 mod fan_out;
 mod files;

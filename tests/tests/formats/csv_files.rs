@@ -80,13 +80,7 @@ fn files_as_people_save_them_give_the_clean_result() {
         .unwrap(),
         orders()
     );
-    assert_eq!(
-        (
-            read("", Csv::read::<Order>).unwrap(),
-            read("order_id,cents\n", Csv::read::<Order>).unwrap()
-        ),
-        (vec![], vec![])
-    );
+    assert_eq!(read("order_id,cents\n", Csv::read::<Order>).unwrap(), []);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod field_types;
 mod fixed_width;
 mod json;
 mod many_files;
+mod own_files;
 mod properties;
 mod public_data;
 

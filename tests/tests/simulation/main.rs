@@ -58,7 +58,9 @@ impl History {
                 .inputs()
                 .iter()
                 .for_each(|(path, bytes)| disk.put(path, &compress(path, bytes)));
-            workload.outputs().iter().for_each(|(path, _)| disk.put(path, OLD_OUTPUT));
+            if !workload.is_rolled() {
+                workload.outputs().iter().for_each(|(path, _)| disk.put(path, OLD_OUTPUT));
+            }
         }
         Self { rng, disk, workloads }
     }
@@ -84,7 +86,9 @@ impl History {
             self.disk.restart(self.rng.u8(..4) == 0);
             for workload in &self.workloads {
                 let is_whole = |file: &(PathBuf, _)| {
-                    self.holds(file) || self.disk.get(&file.0).as_deref() == Some(OLD_OUTPUT)
+                    self.holds(file)
+                        || self.disk.get(&file.0).as_deref()
+                            == (!workload.is_rolled()).then_some(OLD_OUTPUT)
                 };
                 ensure!(workload.outputs().iter().all(is_whole), "half a file is visible");
                 // The same bytes under a new stamp, which a restart has to verify.

@@ -108,6 +108,10 @@ impl Workload {
         if matches!(self.end, End::File | End::Both) { files } else { Vec::new() }
     }
 
+    pub fn is_rolled(&self) -> bool {
+        self.output.per_file.is_some()
+    }
+
     pub fn run(&self) -> Result<u64> {
         let (path, encoding) =
             (self.input.path(&format!("in{}", self.number), "*"), self.input.encoding);

@@ -68,7 +68,7 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     } else {
         None
     };
-    let has_header = csv.header.unwrap_or(fields.is_some() || shape.leaf == Leaf::Map);
+    let has_header = csv.has_header(shape);
     let sniffer = Sniffer { head, syntaxes, finds_spacing: has_header && csv.spaced.is_none() };
     let first_line = sniffer.lines(start).next();
     let row = match (first_line, fields) {

@@ -20,7 +20,7 @@ pub use self::row::Row;
 use super::compression::uncompressed_name;
 use super::format::{Head, LineFormat, ReadFormat, Sniffed, Tabular};
 use super::{FileReader, FileWriter};
-use crate::text::{Shape, Spelling};
+use crate::text::{Leaf, Shape, Spelling};
 
 /// CSV files, in and out, through serde.
 ///
@@ -113,12 +113,26 @@ impl<T: DeserializeOwned> ReadFormat<T> for Csv {
     type Dialect = Dialect;
     type Decoder = CsvDecoder;
 
+    fn expects_header(&self) -> bool {
+        self.has_header(Shape::of::<T>())
+    }
+
     fn sniff(&self, head: &Head) -> Result<Sniffed<Dialect>> {
         header::sniff(self, head, Shape::of::<T>())
     }
 
     fn decoder(&self, dialect: &Dialect, spelling: &Spelling) -> Result<CsvDecoder> {
         CsvDecoder::new(dialect, Shape::of::<T>(), spelling, self.keep_totals)
+    }
+}
+
+impl Csv {
+    fn has_header(&self, row: Shape) -> bool {
+        let has_names = matches!(
+            row,
+            Shape { leaf: Leaf::Struct(_), list: false, .. } | Shape { leaf: Leaf::Map, .. }
+        );
+        self.header.unwrap_or(has_names)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use batch_store::{Progress, StepFile};
+use batch_store::{FileRead, Progress, StepFile};
 
 use super::FileReader;
 use super::block::{ChunkEnd, FileBlock, Position, Span};
@@ -23,6 +23,8 @@ pub struct FileFeed<T, F: ReadFormat<T>> {
     step: Arc<StepRun>,
     ambient: Arc<Ambient>,
     part: u32,
+    /// How a file that it has read is recorded.
+    read: fn(FileRead) -> StepFile,
     paths: Vec<PathBuf>,
     /// Of the file that is open, or is to be opened next.
     file_number: u32,
@@ -55,6 +57,7 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
             step,
             ambient: Ambient::current(),
             part,
+            read: if opening.is_lookup { StepFile::Lookup } else { StepFile::Read },
             paths,
             file_number,
             current,
@@ -197,11 +200,22 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
                 current.file.name.display()
             );
         }
-        let evidence = current.input.evidence(current.offset).map(StepFile::Read);
+        let evidence = current.input.evidence(current.offset, false).map(self.read);
+        evidence.iter().for_each(|file| self.step.note_aside(file.clone()));
         block.finished.extend(
             evidence.map(|file| (block.chunk_ends.len(), (self.part, self.file_number), file)),
         );
         self.file_number += 1;
+    }
+}
+
+impl<T, F: ReadFormat<T>> Drop for FileFeed<T, F> {
+    fn drop(&mut self) {
+        if let Some(Current { input, offset, .. }) = &self.current
+            && let Some(read) = input.evidence(*offset, true)
+        {
+            self.step.note_aside((self.read)(read));
+        }
     }
 }
 

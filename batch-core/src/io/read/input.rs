@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{FileRead, FileStamp, Progress};
+use batch_store::{FileName, FileRead, FileStamp, Progress};
 use encoding_rs::{Encoding, UTF_8};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,8 @@ pub struct Input {
     pub transcoded: bool,
     /// The file's stamp, if an equal one will prove it untouched.
     pub proof: Option<FileStamp>,
-    path: PathBuf,
+    /// Resolved.
+    pub path: PathBuf,
     /// At opening; `None` for a pipe.
     stamp: Option<FileStamp>,
     file: Arc<dyn DiskFile>,
@@ -157,10 +158,11 @@ impl Input {
         self.stamp.map(|stamp| Progress { done: self.in_file(offset).0, total: stamp.len })
     }
 
-    /// The evidence of the whole file, given the offset of its end. A pipe leaves none.
-    pub fn evidence(&self, end: Offset) -> Option<FileRead> {
-        let (len, checksum) = self.in_file(end);
-        self.stamp.map(|_| FileRead { path: self.path.clone(), stamp: self.proof, len, checksum })
+    /// The evidence of the file up to `offset`, which is its end unless `partial`. A pipe leaves none.
+    pub fn evidence(&self, offset: Offset, partial: bool) -> Option<FileRead> {
+        let ((len, checksum), path) = (self.in_file(offset), self.path.clone());
+        let link = std::path::absolute(&self.name).ok().filter(|name| *name != path).map(FileName);
+        self.stamp.map(|_| FileRead { path, link, stamp: self.proof, len, checksum, partial })
     }
 
     fn in_file(&self, offset: Offset) -> (u64, u32) {

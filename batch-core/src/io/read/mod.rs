@@ -3,6 +3,7 @@
 mod block;
 mod feed;
 mod input;
+mod list;
 mod open;
 
 use std::fmt;
@@ -66,7 +67,8 @@ impl<T, F> FileReader<T, F> {
     }
 
     /// Takes the path as a pattern such as `in/*.csv`, and reads the matches in the order of their
-    /// names. The list is made once, without the step's own outputs, and must not be empty.
+    /// names. The list is made once for the run, without what this step has written, and must not
+    /// be empty.
     pub fn glob(self) -> Self {
         Self { glob: true, ..self }
     }

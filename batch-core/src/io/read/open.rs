@@ -1,19 +1,18 @@
-//! Finding a reader's files, and opening one at its start or at a checkpoint.
+//! Opening a file at its start or at a checkpoint.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use batch_store::{FileStamp, StepFile, Wrapping};
+use batch_store::{FileStamp, Wrapping};
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::FileReader;
 use super::input::{Input, Offset};
-use crate::engine::StepRun;
+use crate::engine::{StepRun, is_intact};
 use crate::io::charset::{self, BYTE_ORDER_MARK, Charset};
 use crate::io::format::{HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
-use crate::pipeline::parts::Opening;
 
 /// What is fixed for a file once it has been opened.
 #[derive(Serialize, Deserialize)]
@@ -52,42 +51,6 @@ pub struct Current<T, F: ReadFormat<T>> {
 }
 
 impl<T, F: ReadFormat<T>> FileReader<T, F> {
-    pub(super) fn list(&self, part: u32, opening: &mut Opening) -> Result<Vec<PathBuf>> {
-        if !self.glob {
-            return Ok(vec![self.path.clone()]);
-        }
-        let input = |file: StepFile| match file {
-            StepFile::Listed(path) => Some(path),
-            StepFile::Read(read) => Some(read.path),
-            StepFile::Written(_) => None,
-        };
-        let mut paths: Vec<PathBuf> =
-            opening.step().files_of(part).into_iter().filter_map(input).collect();
-        if paths.is_empty() {
-            let (disk, pattern) = (opening.step().settings().disk.clone(), self.path.display());
-            for found in disk.glob(&self.path).with_context(|| format!("cannot list {pattern}"))? {
-                let resolved = disk
-                    .resolve(&found)
-                    .with_context(|| format!("cannot read {}", found.display()))?;
-                if opening.claims.iter().any(|claim| claim(&resolved)) {
-                    tracing::warn!(
-                        "{} matches {pattern} but is not read, as the step's output replaces it",
-                        found.display()
-                    );
-                } else {
-                    paths.push(std::path::absolute(found)?);
-                }
-            }
-            ensure!(!paths.is_empty(), "no file matches {pattern}");
-            opening.files.extend(
-                (0..)
-                    .zip(&paths)
-                    .map(|(index, path)| ((part, index), StepFile::Listed(path.clone()))),
-            );
-        }
-        Ok(paths)
-    }
-
     pub(super) fn open(
         &self,
         step: &StepRun,
@@ -109,6 +72,22 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             }
             None => {
                 let bytes = input.take(HEAD_BYTES)?;
+                let is_blank = bytes.len() < HEAD_BYTES
+                    && bytes
+                        .strip_prefix(BYTE_ORDER_MARK.as_bytes())
+                        .unwrap_or(&bytes)
+                        .trim_ascii()
+                        .is_empty();
+                if is_blank && self.format.expects_header() {
+                    // We write no header if there is no row to learn it from.
+                    let ours = step.publication(&input.path)?;
+                    ensure!(
+                        ours.is_some_and(|ours| is_intact(&*step.settings().disk, &ours)),
+                        "{} is empty, and lacks even its header, so its transfer may have failed; if \
+                         it is meant to have no records, put the header in",
+                        name.display()
+                    );
+                }
                 self.read_head(&mut input, bytes, &trailer).with_context(in_file)?
             }
         };

@@ -2,6 +2,7 @@
 
 mod encoder;
 mod names;
+mod replace;
 mod staged;
 mod target;
 
@@ -18,7 +19,7 @@ use self::target::FileTarget;
 use super::charset::is_utf16;
 use super::compression::Compression;
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
-use crate::pipeline::parts::{Destination, Opening, Recovery};
+use crate::pipeline::parts::{Destination, Opening, Output, Recovery};
 
 type Amount<T> = Box<dyn Fn(&T) -> i128 + Send + Sync>;
 type Footer = Box<dyn Fn(&Totals) -> String + Send>;
@@ -47,6 +48,7 @@ pub struct FileWriter<T, F> {
     pub(super) style: Style,
     text: TextOptions,
     items_per_file: Option<u64>,
+    in_place: bool,
     title: Option<String>,
     amounts: Vec<Amount<T>>,
     footer: Option<Footer>,
@@ -64,15 +66,31 @@ pub struct Totals {
 
 impl<T, F> FileWriter<T, F> {
     pub(super) fn new(path: &Path, format: F) -> Self {
-        let (style, text, items_per_file, title, amounts, footer) = Default::default();
-        Self { path: path.into(), format, style, text, items_per_file, title, amounts, footer }
+        let (style, text, items_per_file, in_place, title, amounts, footer) = Default::default();
+        Self {
+            path: path.into(),
+            format,
+            style,
+            text,
+            items_per_file,
+            in_place,
+            title,
+            amounts,
+            footer,
+        }
     }
 
     /// Starts a new file after this many items: `out.csv` becomes `out-0001.csv` and so on.
     ///
-    /// The files replace an earlier set, so any that it had beyond the last new one are removed.
+    /// The files replace the set that this job wrote before, whose surplus files are removed. A
+    /// file of such a name that anybody else has written or changed is never replaced.
     pub fn roll_every(self, items: u64) -> Self {
         Self { items_per_file: Some(items.max(1)), ..self }
+    }
+
+    /// Lets the output replace a file that the step reads. Without this, such a step is refused.
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
     }
 }
 
@@ -127,10 +145,15 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
     type Target = FileTarget<F>;
     const RECOVERY: Recovery = Recovery::Rewinds;
 
-    fn claim(&self, opening: &mut Opening) {
-        if let Ok(names) = Names::new(opening.step(), &self.path, self.items_per_file.is_some()) {
-            opening.claims.push(Box::new(move |path| names.includes(path)));
+    fn claim(&self, opening: &mut Opening) -> Result<()> {
+        let (step, in_place) = (opening.step(), self.in_place);
+        // `prepare` reports a name that will not do.
+        if let Ok(names) = Names::new(step, &self.path, self.items_per_file.is_some(), in_place) {
+            step.adopt(names.destinations_from(0))?;
+            let includes = Box::new(move |path: &Path| names.includes(path));
+            opening.outputs.push(Output { includes, in_place });
         }
+        Ok(())
     }
 
     fn prepare(
@@ -138,14 +161,24 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         opening: &mut Opening,
         saved: Option<&Value>,
     ) -> Result<(Self::Encoder, Self::Target)> {
-        let Self { path, format, mut style, text, items_per_file, title, amounts, footer } = self;
+        let Self {
+            path,
+            format,
+            mut style,
+            text,
+            items_per_file,
+            in_place,
+            title,
+            amounts,
+            footer,
+        } = self;
         let mut check = || {
             (style.charset, style.spelling) = text.resolve()?;
             style.byte_order_mark = is_utf16(style.charset.encoding)
                 || (style.byte_order_mark && style.charset.encoding == encoding_rs::UTF_8);
             format.check(&style)?;
             anyhow::Ok((
-                Names::new(opening.step(), &path, items_per_file.is_some())?,
+                Names::new(opening.step(), &path, items_per_file.is_some(), in_place)?,
                 Compression::of(&path)?,
             ))
         };
@@ -179,4 +212,8 @@ impl<T, F: fmt::Debug> fmt::Debug for FileWriter<T, F> {
             .field("format", &self.format)
             .finish_non_exhaustive()
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

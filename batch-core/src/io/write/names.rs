@@ -21,10 +21,12 @@ pub struct Names {
     key: Option<u64>,
     /// With a shared store an earlier attempt may live on, so each has files of its own.
     pub attempt: Option<usize>,
+    /// Whether they may be the names of the step's inputs.
+    pub in_place: bool,
 }
 
 impl Names {
-    pub(super) fn new(step: &StepRun, name: &Path, rolling: bool) -> Result<Self> {
+    pub(super) fn new(step: &StepRun, name: &Path, rolling: bool, in_place: bool) -> Result<Self> {
         let disk = &step.settings().disk;
         disk.stamp(name)?;
         let path = disk.resolve(name).context("its folder must exist and be open to this user")?;
@@ -36,7 +38,7 @@ impl Names {
             step.is_recorded().then_some((step.key >> 80) as u64),
             step.shared_store().map(|_| step.attempt()),
         );
-        Ok(Self { path, around_number, key, attempt })
+        Ok(Self { path, around_number, key, attempt, in_place })
     }
 
     /// The final name of the file with this index.
@@ -47,6 +49,15 @@ impl Names {
             }
             None => self.path.clone(),
         }
+    }
+
+    /// The final names from this index on, which for a rolled set have no end.
+    pub fn destinations_from(&self, index: u32) -> impl Iterator<Item = PathBuf> {
+        (index..if self.is_rolled() { u32::MAX } else { 1 }).map(|index| self.destination(index))
+    }
+
+    pub fn is_rolled(&self) -> bool {
+        self.around_number.is_some()
     }
 
     pub fn temporary(&self, index: u32) -> PathBuf {

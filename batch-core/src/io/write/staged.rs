@@ -1,16 +1,18 @@
 //! Output files that nobody sees until all are whole, and that can be cut back to a checkpoint.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use batch_store::{FileStamp, FileWritten, Lock, Repository, StepFile};
+use batch_store::{FileName, FileWritten, Lock, Repository, StepFile};
 use parking_lot::Mutex;
 
+use super::cannot_write;
 use super::names::Names;
-use crate::disk::{Disk, DiskFile, checksum, extend_checksum};
+use super::replace::Replacer;
+use crate::disk::{Disk, DiskFile, extend_checksum, starts_with};
 use crate::engine::{Refusal, StepRun};
 use crate::pipeline::parts::{Files, Opening, Part, Syncer};
 use crate::value::fingerprint;
@@ -20,6 +22,7 @@ use crate::work::Ambient;
 pub struct Staged {
     step: Arc<StepRun>,
     names: Names,
+    replacer: Replacer,
     part: u32,
     files: Vec<FileWritten>,
     /// How many have been recorded as they are now, apart from the growth of the last.
@@ -27,7 +30,7 @@ pub struct Staged {
     open: Arc<Mutex<Option<Arc<dyn DiskFile>>>>,
     /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
     superseded: Option<u32>,
-    _lock: Lock,
+    lock: Option<Lock>,
 }
 
 impl Staged {
@@ -47,6 +50,7 @@ impl Staged {
             .and_then(|lock| lock.context("another step or process is writing it"))
             .with_context(|| cannot_write(&names.destination(0)))?;
         let mut staged = Self {
+            replacer: Replacer { step: step.clone(), inputs: opening.inputs.clone() },
             step,
             names,
             part,
@@ -54,10 +58,10 @@ impl Staged {
             recorded: 0,
             open: Arc::default(),
             superseded: Some(saved.as_ref().map_or(0, |saved| saved.0)).filter(|_| !opening.sealed),
-            _lock: lock,
+            lock: Some(lock),
         };
         let Some((index, last)) = saved else {
-            staged.remove_temporaries_from(1)?;
+            staged.remove_temporaries(staged.names.attempt, 1)?;
             return staged.begin_file().map(|()| staged);
         };
         if last.path != staged.names.destination(index) {
@@ -86,7 +90,7 @@ impl Staged {
         }
         (staged.files, staged.recorded) = (files, index as usize + 1);
         if !opening.sealed {
-            staged.remove_temporaries_from(index + 1)?;
+            staged.remove_temporaries(staged.names.attempt, index + 1)?;
             if staged.position().1.temporary == staged.names.temporary(index) {
                 staged.reopen()?;
             } else {
@@ -127,12 +131,7 @@ impl Staged {
         let Some((index, ours)) = self.superseded.take().zip(self.names.attempt) else {
             return Ok(());
         };
-        (1..ours).try_for_each(|attempt| {
-            self.remove_series(
-                (index..).map(|index| self.names.temporary_of(Some(attempt), index)),
-                |_| Ok(()),
-            )
-        })
+        (1..ours).try_for_each(|attempt| self.remove_temporaries(Some(attempt), index))
     }
 
     fn disk(&self) -> &dyn Disk {
@@ -150,25 +149,16 @@ impl Staged {
         let index = self.files.len() as u32;
         let path = self.names.destination(index);
         let file = FileWritten {
-            replaces: self.replaceable(&path)?,
+            replaces: self.replacer.claim(&path, &self.names)?,
             temporary: self.names.temporary(index),
+            lock: Some(FileName(self.names.lock())),
             path,
-            len: 0,
-            checksum: 0,
+            ..FileWritten::default()
         };
-        self.check_destination(&file)?;
+        self.replacer.check(&file)?;
         self.recorded = self.recorded.min(self.files.len().saturating_sub(1));
         self.files.push(file);
         self.reopen()
-    }
-
-    /// What appeared while the run was waiting to be resumed is not ours to replace.
-    fn replaceable(&self, path: &Path) -> Result<Option<FileStamp>> {
-        Ok(self
-            .disk()
-            .stamp(path)
-            .with_context(|| cannot_write(path))?
-            .filter(|file| !self.step.was_paused_at(file.modified)))
     }
 
     fn reopen(&mut self) -> Result<()> {
@@ -188,20 +178,16 @@ impl Staged {
     }
 
     /// An earlier execution may have got further than its checkpoint.
-    fn remove_temporaries_from(&self, index: u32) -> Result<()> {
-        self.remove_series((index..).map(|index| self.names.temporary(index)), |_| Ok(()))
+    fn remove_temporaries(&self, attempt: Option<usize>, from: u32) -> Result<()> {
+        let paths = (from..).map(|index| self.names.temporary_of(attempt, index));
+        self.remove(
+            paths.take_while(|path| matches!(self.disk().stamp(path), Ok(Some(_)))).collect(),
+        )
     }
 
-    /// Removes files up to the first that is missing, last first, so that a crash leaves no gap.
-    fn remove_series(
-        &self,
-        paths: impl Iterator<Item = std::path::PathBuf>,
-        check: impl Fn(&Path) -> Result<()>,
-    ) -> Result<()> {
-        let present: Vec<_> =
-            paths.take_while(|path| matches!(self.disk().stamp(path), Ok(Some(_)))).collect();
-        present.iter().try_for_each(|path| check(path))?;
-        present.iter().rev().try_for_each(|path| {
+    /// Last first, so that a crash leaves no gap.
+    fn remove(&self, series: Vec<PathBuf>) -> Result<()> {
+        series.iter().rev().try_for_each(|path| {
             self.disk()
                 .remove(path)
                 .and_then(|()| self.disk().sync_folder(self.names.folder()))
@@ -210,7 +196,7 @@ impl Staged {
     }
 
     fn verify(&self, file: &FileWritten) -> Result<()> {
-        self.check_destination(file)?;
+        self.replacer.check(file)?;
         if file.len > 0 && !self.holds(&file.temporary, file)? {
             bail!(Refusal::new(format!(
                 "{}, which holds the output so far, is missing or has changed",
@@ -222,28 +208,8 @@ impl Staged {
 
     /// Whether the file at `path` starts with all that was `written`.
     fn holds(&self, path: &Path, written: &FileWritten) -> Result<bool> {
-        match self.disk().open(path).and_then(|mut file| checksum(&mut file, written.len)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            found => Ok(found.with_context(|| format!("cannot read {}", path.display()))?
-                == (written.len, written.checksum)),
-        }
-    }
-
-    fn check_destination(&self, FileWritten { path, replaces, .. }: &FileWritten) -> Result<()> {
-        let present = self.disk().stamp(path).with_context(|| cannot_write(path))?;
-        let content =
-            |stamp: Option<FileStamp>| stamp.map(|stamp| (stamp.inode, stamp.len, stamp.modified));
-        if present.is_some()
-            && content(present) != content(*replaces)
-            && !self.step.settings().force
-        {
-            let cause = format!(
-                "{} was written after this run began, and would be lost; move it away first",
-                path.display()
-            );
-            bail!(Refusal { redoable: false, ..Refusal::forceable(cause) });
-        }
-        Ok(())
+        starts_with(self.disk(), path, written.len, written.checksum)
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
@@ -274,12 +240,22 @@ impl Staged {
         self.recorded = self.files.len();
     }
 
-    pub fn publish(&mut self, rolling: bool) -> Result<()> {
+    /// Marks the files as whole, so that the next checkpoint says who wrote them.
+    pub fn seal(&mut self) -> Result<()> {
+        let disk = &self.step.settings().disk;
+        for file in &mut self.files {
+            file.sealed = disk.stamp(&file.temporary).with_context(|| cannot_write(&file.path))?;
+        }
+        self.recorded = 0;
+        Ok(())
+    }
+
+    pub fn publish(&mut self) -> Result<()> {
         self.remove_superseded()?;
         let mut unpublished = Vec::new();
         for file in &self.files {
             if self.disk().stamp(&file.temporary)?.is_some() {
-                self.check_destination(file)?;
+                self.replacer.check(file)?;
                 unpublished.push(file);
             } else if self.disk().stamp(&file.path)?.map(|stamp| stamp.len) != Some(file.len)
                 || !self.holds(&file.path, file)?
@@ -290,26 +266,23 @@ impl Staged {
                 )));
             }
         }
-        if rolling {
-            let leftovers = (self.files.len() as u32..).map(|index| self.names.destination(index));
-            self.remove_series(leftovers, |path| {
-                tracing::warn!(
-                    "{} is left from an earlier, longer set, and is to be removed",
-                    path.display()
-                );
-                self.check_destination(&FileWritten {
-                    path: path.into(),
-                    replaces: self.replaceable(path)?,
-                    ..FileWritten::default()
-                })
-            })?;
+        let leftovers = self.replacer.leftovers(&self.names, self.files.len() as u32)?;
+        for path in &leftovers {
+            tracing::info!(
+                "removing {}, which is left from an earlier, longer set",
+                path.display()
+            );
         }
+        self.remove(leftovers)?;
         for FileWritten { path, temporary, .. } in unpublished {
             self.disk().rename(temporary, path).with_context(|| cannot_write(path))?;
         }
         self.disk()
             .sync_folder(self.names.folder())
-            .with_context(|| cannot_write(self.names.folder()))
+            .with_context(|| cannot_write(self.names.folder()))?;
+        // Now, because a step that resumes after the next commit would not come here to remove it.
+        self.lock = None;
+        Ok(())
     }
 }
 
@@ -331,8 +304,4 @@ fn lock_in(store: &Repository, name: &Path) -> Result<Option<Lock>> {
         Ambient::current().sleep(PAUSE)?;
     }
     Ok(None)
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

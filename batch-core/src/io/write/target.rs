@@ -207,10 +207,11 @@ impl<F: Envelope> Target for FileTarget<F> {
             }
             self.open_file()?;
         }
-        self.close_file()
+        self.close_file()?;
+        self.staged.seal()
     }
 
     fn publish(&mut self) -> Result<Published> {
-        self.staged.publish(self.plan.items_per_file.is_some()).map(|()| Published::Files)
+        self.staged.publish().map(|()| Published::Files)
     }
 }

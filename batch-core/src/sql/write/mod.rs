@@ -56,8 +56,9 @@ impl<T: serde::Serialize> Destination<T> for SqlWriter<IntoTable> {
     const RECOVERY: Recovery = Recovery::Rewinds;
     const TRANSACTIONAL: bool = true;
 
-    fn claim(&self, opening: &mut Opening) {
+    fn claim(&self, opening: &mut Opening) -> Result<()> {
         opening.transactions.push(self.ledger.clone());
+        Ok(())
     }
 
     fn prepare(
@@ -81,8 +82,9 @@ where
     const RECOVERY: Recovery = Recovery::Rewinds;
     const TRANSACTIONAL: bool = true;
 
-    fn claim(&self, opening: &mut Opening) {
+    fn claim(&self, opening: &mut Opening) -> Result<()> {
         opening.transactions.push(self.ledger.clone());
+        Ok(())
     }
 
     fn prepare(self, opening: &mut Opening, _: Option<&Value>) -> Result<(Keep, Self::Target)> {

@@ -1,0 +1,78 @@
+//! Which files a reader reads.
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use batch_store::{FileName, Listing, StepFile};
+
+use super::FileReader;
+use crate::engine::is_intact;
+use crate::pipeline::parts::Opening;
+
+/// The number of a listing among its source's files, which none of those has.
+const LISTING: u32 = u32::MAX;
+
+impl<T, F> FileReader<T, F> {
+    pub(super) fn list(&self, part: u32, opening: &mut Opening) -> Result<Vec<PathBuf>> {
+        let paths = match self.glob.then(|| recorded(part, opening)) {
+            None => vec![self.path.clone()],
+            Some(paths) if !paths.is_empty() => paths,
+            Some(_) => {
+                let listing = find(&self.path, opening)?;
+                let paths = listing.files.iter().map(|file| file.0.clone()).collect();
+                opening.step().note_aside(StepFile::Listing(listing.clone()));
+                opening.files.push(((part, LISTING), StepFile::Listing(listing)));
+                paths
+            }
+        };
+        let disk = opening.step().settings().disk.clone();
+        opening.inputs.extend(paths.iter().filter_map(|path| disk.resolve(path).ok()));
+        Ok(paths)
+    }
+}
+
+/// The list that an earlier execution made, if any. Format 1 has it file by file.
+fn recorded(part: u32, opening: &Opening) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for file in opening.step().files_of(part) {
+        match file {
+            StepFile::Listing(listing) => {
+                return listing.files.into_iter().map(|file| file.0).collect();
+            }
+            StepFile::Listed(path) => paths.push(path),
+            StepFile::Read(read) => paths.push(read.path),
+            _ => {}
+        }
+    }
+    paths
+}
+
+fn find(pattern: &Path, opening: &Opening) -> Result<Listing> {
+    let (step, shown) = (opening.step(), pattern.display());
+    let mut listing = Listing { pattern: FileName(path::absolute(pattern)?), files: Vec::new() };
+    let disk = &step.settings().disk;
+    for found in disk.glob(pattern).with_context(|| format!("cannot list {shown}"))? {
+        let resolved =
+            disk.resolve(&found).with_context(|| format!("cannot read {}", found.display()))?;
+        if is_own_output(&resolved, &listing.pattern, opening)? {
+            tracing::info!("{} matches {shown}, but is this step's own output", found.display());
+        } else {
+            listing.files.push(FileName(path::absolute(found)?));
+        }
+    }
+    step.keep_to_earlier_list(&mut listing);
+    ensure!(!listing.files.is_empty(), "no file matches {shown}");
+    Ok(listing)
+}
+
+/// What a step once made from other input is no such thing: it may well be meant to be read now.
+fn is_own_output(path: &Path, pattern: &FileName, opening: &Opening) -> Result<bool> {
+    let (step, output) =
+        (opening.step(), opening.outputs.iter().find(|output| (output.includes)(path)));
+    Ok(output.is_none_or(|output| !output.in_place)
+        && step.publication(path)?.is_some_and(|publication| {
+            step.is_from_this_step(&publication)
+                && (output.is_some() || publication.patterns.contains(pattern))
+                && is_intact(&*step.settings().disk, &publication)
+        }))
+}

@@ -1,0 +1,242 @@
+//! What one step has read or written, and what a later step or execution makes of that.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use batch_core::Status;
+use batch_core::operator::{Redo, RunOptions};
+use batch_core::prelude::*;
+use batch_core::testing::{Harness, Point};
+use batch_tests::{Folder, assert_mentions};
+
+type Code<'a> = &'a (dyn Fn() -> Result<u64> + Sync);
+
+const NOTHING: Code = &|| Ok(0);
+
+#[step]
+fn plain(code: Code) -> Result<u64> {
+    code()
+}
+
+#[chunk(size = 1)]
+fn chunked(code: Code) -> Result<u64> {
+    code()
+}
+
+#[job]
+fn plain_then_chunked(#[param(from = [NOTHING; 2])] code: [Code<'_>; 2]) -> Result<u64> {
+    Ok(plain(code[0])? + chunked(code[1])?)
+}
+
+#[job]
+fn two_chunked(#[param(from = [NOTHING; 2])] code: [Code<'_>; 2]) -> Result<u64> {
+    let total = 'first: { chunked(code[0])? };
+    Ok(total + 'second: { chunked(code[1])? })
+}
+
+fn numbers(path: impl AsRef<Path>) -> batch_core::io::FileReader<u64, Csv> {
+    Csv::read(path)
+}
+
+fn sum(path: impl AsRef<Path>) -> Result<u64> {
+    numbers(path).glob().fold(0, |sum, n| *sum += n)
+}
+
+fn first(path: impl AsRef<Path>) -> Result<u64> {
+    numbers(path).into_iter().next().context("empty")?
+}
+
+#[test]
+fn what_a_plain_step_has_read_in_any_way_must_not_change_before_a_resume() {
+    let ways: [fn(PathBuf) -> Result<u64>; 3] =
+        [sum, first, |path| numbers(path).into_iter().sum()];
+    for read in ways {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+        let path = folder.write("rates", "1\n0\n0\n");
+        let job = || plain_then_chunked([&|| read(path.clone()), NOTHING]);
+        harness.fail_at(Point::Before("chunked")).run(job).unwrap();
+        folder.write("rates", "2\n0\n0\n");
+        assert_mentions(harness.run(job).unwrap_err(), &["rates has changed", "`redo 1 plain`"]);
+        harness.operator().unwrap().redo(1, "plain", Redo::Onwards).unwrap().apply().unwrap();
+        assert_eq!(harness.run(job).unwrap().returned, Some(2));
+    }
+}
+
+#[test]
+fn a_step_that_looked_at_the_top_of_a_file_lets_a_later_row_be_fixed() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+    let path = folder.write("in", "1\n2\n3\nx\n");
+    let job = || plain_then_chunked([&|| first(&path), &|| Ok(first(&path)? + sum(&path)?)]);
+    assert_eq!(harness.run(job).unwrap().status, Status::Failed);
+    folder.edit("in", "x", "40");
+    assert_eq!(harness.run(job).unwrap().returned, Some(48));
+}
+
+#[test]
+fn a_plain_step_may_rewrite_what_it_has_read() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+    let path = folder.write("counter", "1\n");
+    let advance =
+        || first(&path).inspect(|n| drop(folder.write("counter", format!("{}\n", n + 1))));
+    let job = || plain_then_chunked([&advance, &|| sum(&path)]);
+    harness.fail_at(Point::Before("chunked")).run(job).unwrap();
+    assert_eq!(harness.run(job).unwrap().returned, Some(3));
+}
+
+#[test]
+fn a_table_must_not_change_under_a_half_done_pipeline_however_it_is_read() {
+    let ways: [fn(&Folder) -> Result<u64>; 4] = [
+        |folder| {
+            let rate = first(folder.path("rate1"))?;
+            vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
+        },
+        |folder| {
+            let rate = OnceLock::new();
+            let rate = || {
+                rate.get_or_init(|| {
+                    numbers(folder.path("rate1")).into_iter().flatten().sum::<u64>()
+                })
+            };
+            vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate())
+        },
+        |folder| {
+            let rate =
+                numbers(folder.path("rate*")).glob().into_iter().last().context("none")??;
+            vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
+        },
+        |folder| {
+            let rate = first(folder.path(folder.names().last().context("none")?))?;
+            vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
+        },
+    ];
+    for (way, changed) in ways.into_iter().zip(["rate1", "rate1", "rate2", "rate2"]) {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+        folder.write("rate1", "5\n");
+        let job = || plain_then_chunked([NOTHING, &|| way(&folder)]);
+        harness.crash_at(Point::Chunk("chunked", 2)).run(job).unwrap();
+        harness.crash_at(Point::Chunk("chunked", 3)).run(job).unwrap();
+        folder.write(changed, "7\n");
+        let refused = harness.run(job).unwrap();
+        assert_eq!(refused.exit_code, Some(6));
+        assert_mentions(refused.error.as_ref().unwrap(), &[changed, "`redo 1 chunked`"]);
+    }
+}
+
+#[test]
+fn a_completed_pipelines_table_may_change() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
+    let path = folder.write("rate", "5\n");
+    let job = || two_chunked([&|| vec![first(&path)?].fold(0, |sum, n| *sum += n), NOTHING]);
+    harness.fail_at(Point::Before("second")).run(job).unwrap();
+    folder.write("rate", "7\n");
+    assert_eq!(harness.run(job).unwrap().returned, Some(5));
+}
+
+#[test]
+fn a_link_that_has_moved_is_a_change() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
+    let link = folder.path("current");
+    std::os::unix::fs::symlink(folder.write("monday", "1\n"), &link).unwrap();
+    let job = || two_chunked([&|| sum(&link), &|| sum(&link)]);
+    harness.fail_at(Point::Before("second")).run(job).unwrap();
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink(folder.write("tuesday", "2\n"), &link).unwrap();
+    assert_mentions(harness.run(job).unwrap_err(), &["current has changed"]);
+}
+
+#[test]
+fn a_pattern_has_one_list_in_a_run_until_its_files_are_gone() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
+    let all = || sum(folder.path("*.csv"));
+    folder.write("a.csv", "1\n");
+    harness.fail_at(Point::Before("second")).run(|| two_chunked([&all, &all])).unwrap();
+    folder.write("unchecked.csv", "100\n");
+    assert_eq!(harness.run(|| two_chunked([&all, &all])).unwrap().returned, Some(2));
+
+    let next_delivery = || {
+        folder.names().iter().try_for_each(|name| fs::remove_file(folder.path(name)))?;
+        folder.write("b.csv", "5\n");
+        all()
+    };
+    assert_eq!(harness.run(|| two_chunked([&all, &next_delivery])).unwrap().returned, Some(106));
+}
+
+#[chunk]
+fn export(n: u64, output: &Path) -> Result<Counts> {
+    vec![n].write(Csv::create(output))
+}
+
+#[test]
+fn a_step_does_not_replace_what_an_earlier_one_wrote_and_nothing_has_read() {
+    #[step]
+    fn export_plainly(n: u64, output: &Path) -> Result<Counts> {
+        vec![n].write(Csv::create(output))
+    }
+    #[job]
+    fn copy_all(output: &Path, plainly: bool) -> Result<()> {
+        for n in 1..3 {
+            if plainly {
+                export_plainly(n, output)?
+            } else {
+                export(n, output)?
+            };
+        }
+        Ok(())
+    }
+    for plainly in [false, true] {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<copy_all>());
+        let job = || copy_all(&folder.path("out"), plainly);
+        for _ in 0..2 {
+            let refused = harness.run(job).unwrap();
+            assert_eq!((refused.exit_code, &*folder.read("out")), (Some(6), "1\n"));
+            assert_mentions(refused.error.as_ref().unwrap(), &["[1] has written", "--force"]);
+        }
+        assert_eq!(harness.options(RunOptions::new().force()).resume(job).unwrap().error, None);
+    }
+}
+
+#[test]
+fn a_scratch_file_may_be_reused_once_a_pipeline_or_a_plain_step_has_had_it() {
+    #[job]
+    fn send_all(
+        scratch: &Path,
+        plainly: bool,
+        #[param(from = NOTHING)] send: Code<'_>,
+    ) -> Result<u64> {
+        let mut sent = 0;
+        for n in 1..4 {
+            export(n, scratch)?;
+            sent += if plainly { plain(send)? } else { chunked(send)? };
+        }
+        Ok(sent)
+    }
+    let folder = Folder::default();
+    let scratch = folder.path("scratch");
+    let sends: [(bool, Code); 3] = [
+        (true, &|| Ok(folder.read("scratch").trim().parse()?)),
+        (false, &|| sum(&scratch)),
+        (false, &|| first(&scratch)),
+    ];
+    for (plainly, send) in sends {
+        let mut harness = Harness::new::<send_all>();
+        harness
+            .fail_at(Point::Before("export[2]"))
+            .run(|| send_all(&scratch, plainly, send))
+            .unwrap();
+        assert_eq!(harness.run(|| send_all(&scratch, plainly, send)).unwrap().returned, Some(6));
+    }
+}
+
+#[test]
+fn giving_a_run_up_removes_the_lock_of_its_killed_writer() {
+    #[job]
+    fn once(output: &Path) -> Result<Counts> {
+        export(1, output)
+    }
+    let (folder, mut harness) = (Folder::default(), Harness::new::<once>());
+    harness.crash_at(Point::Chunk("export", 1)).run(|| once(&folder.path("out"))).unwrap();
+    folder.write(".out.lock", "");
+    harness.operator().unwrap().abandon(1).unwrap();
+    assert_eq!(folder.names(), [""; 0]);
+}
