@@ -40,6 +40,7 @@ mod cli;
 mod daemon;
 mod disk;
 mod engine;
+mod executable;
 pub mod graph;
 pub mod io;
 mod job;

@@ -6,13 +6,20 @@
 /// # #[job] fn remind() -> Result<()> { Ok(()) }
 /// batch_core::main!(invoice, remind);
 /// ```
+///
+/// `main!(version = "2", invoice, remind)` vouches that all builds with that version treat items
+/// alike, so that one may finish a pipeline that another began.
 #[macro_export]
 macro_rules! main {
-    ($($(#[$attribute:meta])* $job:path),+ $(,)?) => {
+    (version = $version:expr, $($jobs:tt)+) => { $crate::main!(@with ::core::option::Option::Some($version), $($jobs)+); };
+    (@with $version:expr, $($(#[$attribute:meta])* $job:path),+ $(,)?) => {
         fn main() -> ::std::process::ExitCode {
             let program = ::core::option_env!("CARGO_BIN_NAME").unwrap_or(::core::env!("CARGO_PKG_NAME"));
-            $crate::__private::main(program, $crate::jobs![$($(#[$attribute])* $job),+])
+            $crate::__private::main(program, $version, $crate::jobs![$($(#[$attribute])* $job),+])
         }
+    };
+    ($($(#[$attribute:meta])* $job:path),+ $(,)?) => {
+        $crate::main!(@with ::core::option::Option::None, $($(#[$attribute])* $job),+);
     };
 }
 

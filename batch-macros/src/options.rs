@@ -31,6 +31,7 @@ impl Attribute {
                 "size",
                 "time_limit",
                 "skip",
+                "version",
                 "name",
                 "retry",
                 "timeout",
@@ -66,6 +67,7 @@ pub struct Options {
     pub size: Option<usize>,
     pub time_limit: Option<Duration>,
     pub skip: Option<Skip>,
+    pub version: Option<LitStr>,
 }
 
 #[derive(Default)]
@@ -121,6 +123,7 @@ impl Options {
             "retry" => self.retry = Some(retry(meta)?),
             "size" => self.size = Some(positive(meta)?),
             "time_limit" => self.time_limit = Some(nonzero(meta)?),
+            "version" => self.version = Some(value(meta, r#""2""#)?),
             _ => self.skip = Some(skip(meta)?),
         }
         Ok(())

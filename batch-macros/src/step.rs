@@ -98,8 +98,9 @@ fn step_options(function: &Function, options: &Options) -> TokenStream {
         quote!(::batch_core::graph::Skip { limit: #limit, on: #on, keep_text: #keep_text })
     }));
     let (size, time_limit) = (option(options.size), option(options.time_limit));
+    let version = option(options.version.as_ref());
     let chunk = option((function.attribute == Attribute::Chunk).then(|| {
-        quote!(::batch_core::graph::ChunkOptions { size: #size, time_limit: #time_limit, skip: #skip })
+        quote!(::batch_core::graph::ChunkOptions { size: #size, time_limit: #time_limit, skip: #skip, version: #version })
     }));
     let value_from_json = match &function.result {
         Some(result) if !function.result_is_generic() => {

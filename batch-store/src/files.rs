@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::record::is_default;
-use crate::{Order, Repository, Result, Time, keys};
+use crate::{Order, Repository, Result, Time, Value, keys};
 
 /// How many of a job's runs of format 1 are asked about a file.
 const RUNS_ASKED: usize = 1000;
@@ -114,7 +114,7 @@ pub struct Listing {
 /// Which part of a step a file belongs to, and its number there.
 pub type Slot = (u32, u32);
 
-/// One file of a step.
+/// One file of a step, or something else of which a step can have many.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StepFile {
     /// An input of whose content nothing is known.
@@ -127,6 +127,24 @@ pub enum StepFile {
     Lookup(FileRead),
     /// An output.
     Written(FileWritten),
+    /// The rows that an unfinished step first got for the question with this digest.
+    Answer(u64, Value),
+    /// Records beyond the checkpoint whose items have gone to a service.
+    Sent(Vec<SentRecord>),
+}
+
+/// A record's number, the digest of its text, and what has come of it.
+pub type SentRecord = (u64, u64, Fate);
+
+/// What has come of giving a record's items to a service, from the least effect to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fate {
+    /// The service answered with an error.
+    Failed,
+    /// The process died before it could say.
+    Unknown,
+    /// The service has it.
+    Taken,
 }
 
 /// Who last wrote a file. It is recorded just before the file gets its name, and outlives its run.

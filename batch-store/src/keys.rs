@@ -5,7 +5,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::Slot;
+use crate::{Load, Slot};
 
 pub const FORMAT: &str = "format";
 /// The first id that no instance of format 1 has, if the store ever had that format.
@@ -14,6 +14,7 @@ pub const NEXT_ID: &str = "next-id";
 pub const INSTANCES: &str = "i/";
 /// The instances that have not completed, which are few, and what people look for.
 pub const UNFINISHED: &str = "u/";
+pub const LOADS: &str = "h/";
 pub const NEXT_REQUEST: &str = "next-request";
 pub const REQUESTS: &str = "q/";
 pub const OPEN_REQUESTS: &str = "o/";
@@ -63,6 +64,18 @@ pub fn identity(identity: &str) -> String {
 
 pub fn publication(path: &Path) -> String {
     format!("p/{:032x}", xxh3_128(path.as_os_str().as_encoded_bytes()))
+}
+
+pub fn loads(id: u64) -> String {
+    format!("{LOADS}{id:016x}/")
+}
+
+pub fn step_loads(id: u64, path: &str) -> String {
+    format!("{}{path}\0", loads(id))
+}
+
+pub fn load(load: &Load) -> String {
+    format!("{}{:08x}", step_loads(load.run, &load.step), load.input)
 }
 
 pub fn job(job: &str) -> String {

@@ -8,6 +8,7 @@ mod dispatch;
 mod error;
 mod files;
 mod keys;
+mod loads;
 mod memory;
 mod owner;
 #[cfg(feature = "postgres")]
@@ -21,7 +22,11 @@ mod upgrade;
 
 pub use dispatch::{Cluster, Dispatch, Launcher, Share, ShareEnd};
 pub use error::{Error, Result};
-pub use files::{FileName, FileRead, FileStamp, FileWritten, Listing, Publication, Slot, StepFile};
+pub use files::{
+    Fate, FileName, FileRead, FileStamp, FileWritten, Listing, Publication, SentRecord, Slot,
+    StepFile,
+};
+pub use loads::{Extent, Load};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};

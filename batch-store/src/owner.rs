@@ -1,11 +1,12 @@
 use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
 use crate::{
-    Change, Dispatch, Error, Guard, Instance, Lock, Publication, Reject, Result, Share, Slot,
+    Change, Dispatch, Error, Guard, Instance, Load, Lock, Publication, Reject, Result, Share, Slot,
     Status, Step, StepFile, Store, keys,
 };
 
@@ -18,9 +19,15 @@ pub enum Edit<'a> {
     Step(&'a Step),
     /// Sets a file of the step with this path.
     File(&'a str, Slot, &'a StepFile),
+    /// Removes some files of the step with this path.
+    RemoveFiles(&'a str, &'a RangeInclusive<Slot>),
+    /// Says what a step has added to a table.
+    Load(&'a Load),
+    /// Lets new runs repeat a load, of whatever instance.
+    Dismiss(&'a Load),
     /// Says who has written a file.
     Publication(&'a Publication),
-    /// Removes the step with this path, with its files and rejects.
+    /// Removes the step with this path, with its files, rejects and loads.
     Forget(&'a str),
     /// Sets the reject with this number of the step with this path.
     Reject(&'a str, u64, &'a Reject),
@@ -90,6 +97,13 @@ impl Owner {
                     changes
                         .push(Change::Put(keys::file(id, path, slot), encode(&(path, slot, file))));
                 }
+                Edit::RemoveFiles(path, slots) => {
+                    let [first, last] =
+                        [slots.start(), slots.end()].map(|&slot| keys::file(id, path, slot));
+                    changes.push(Change::DeleteRange(first..last + "0"));
+                }
+                Edit::Load(load) => changes.push(Change::Put(keys::load(load), encode(load))),
+                Edit::Dismiss(load) => changes.push(Change::Delete(keys::load(load))),
                 Edit::Publication(publication) => {
                     let key = keys::publication(&publication.file.path);
                     changes.push(Change::Put(key, encode(publication)));
@@ -105,7 +119,11 @@ impl Owner {
                     changes.push(Change::Put(keys::share(id, name, share.worker), encode(share)));
                 }
                 Edit::Forget(path) => {
-                    let prefixes = [keys::files(id, path), keys::rejects(id, path)];
+                    let prefixes = [
+                        keys::files(id, path),
+                        keys::rejects(id, path),
+                        keys::step_loads(id, path),
+                    ];
                     changes.push(Change::Delete(keys::step(id, path)));
                     changes
                         .extend(prefixes.map(|prefix| Change::DeleteRange(keys::under(&prefix))));
@@ -159,5 +177,10 @@ pub(crate) fn instance_changes(instance: &Instance) -> impl Iterator<Item = Chan
     let request = instance.executions.last().and_then(|last| last.request);
     let link = request.filter(|_| status.is_running());
     let link = link.map(|request| Change::Put(keys::run_of(request), encode(id)));
-    [Change::Put(keys::instance(*id), encode(instance)), unfinished].into_iter().chain(link)
+    let loads =
+        (*status == Status::Completed).then(|| Change::DeleteRange(keys::under(&keys::loads(*id))));
+    [Change::Put(keys::instance(*id), encode(instance)), unfinished]
+        .into_iter()
+        .chain(link)
+        .chain(loads)
 }

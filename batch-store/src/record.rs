@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Slot, StepFile};
+use crate::{Load, Slot, StepFile};
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
@@ -96,6 +96,9 @@ pub struct Instance {
     /// Whether it was started in the knowledge that its identity may have run before.
     #[serde(skip_serializing_if = "is_default")]
     pub successor: bool,
+    /// Whether it was started with `--again`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub again: bool,
     /// Whether the same identity may run again after completion.
     #[serde(skip_serializing_if = "is_default")]
     pub repeatable: bool,
@@ -121,6 +124,11 @@ pub struct Instance {
 }
 
 impl Instance {
+    /// The [turn](Execution::turn) of its newest execution.
+    pub fn last_turn(&self) -> Option<Time> {
+        self.executions.last().map(Execution::turn)
+    }
+
     /// Records that the process that was running it, if any, is gone.
     pub(crate) fn orphan(&mut self) {
         if self.status.is_running() {
@@ -140,6 +148,14 @@ pub struct Execution {
     pub status: Status,
     /// When it began.
     pub started: Time,
+    /// What stands in for that in [`turn`](Self::turn), if the clock had gone back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: Option<Time>,
+    /// A digest of the program's version, or else of its executable.
+    pub build: Option<u64>,
+    /// Whether it had `--force`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forced: bool,
     /// When it ended, unless it is running or crashed.
     pub ended: Option<Time>,
     /// The machine that it ran on.
@@ -165,6 +181,13 @@ pub struct Execution {
     /// The paths of the steps whose errors ended it, if the job's body returned an error.
     #[serde(skip_serializing_if = "is_default")]
     pub causes: Option<Vec<String>>,
+}
+
+impl Execution {
+    /// A time that is later than that of each earlier execution with the same identity.
+    pub fn turn(&self) -> Time {
+        self.turn.unwrap_or(self.started)
+    }
 }
 
 /// Overrides of the options that a job's chunk steps declare.
@@ -245,6 +268,12 @@ pub struct Step {
     /// Whether it may have committed to a database, which forgetting the step would not undo.
     #[serde(skip_serializing_if = "is_default")]
     pub has_transactions: bool,
+    /// Whether its pipeline gives items to a service, under ids that forgetting the step would change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sends_items: bool,
+    /// The other run's load for which it was refused. That run may have completed since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overlaps: Option<Load>,
     /// The files that it reads and writes. There can be very many, so each is stored on its own, by
     /// [`Edit::File`](crate::Edit::File).
     #[serde(skip)]

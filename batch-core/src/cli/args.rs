@@ -16,7 +16,7 @@ use crate::operator::{RunOptions, STOP};
 use crate::text::{Field, Leaf};
 use crate::{JobDefinition, Params, value};
 
-const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 resume refused";
+const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 refused";
 
 pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
     let job_names = || PossibleValuesParser::new(jobs.iter().map(|job| job.graph.name));
@@ -34,6 +34,8 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             .help("A step's name or path, as `show` prints it")
     };
     let dry_run = || flag("dry-run", "Only say what would change");
+    let force =
+        || flag("force", "Go on past a refusal that names this flag").help_heading("Run options");
     let wait = || flag("wait", "Wait for the end, and exit as `run` would");
     let on_run = |name, about| Command::new(name).about(about).arg(id());
     let launch = |name, about| {
@@ -54,7 +56,10 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
                     .chain(tuning())
                     .map(|arg| arg.global(true).help_heading("Run options")),
             )
-            .subcommands(jobs.iter().map(|job| job_command(job).args(worker::flags())))
+            .arg(force())
+            .subcommands(
+                jobs.iter().map(|job| also(job_command(job).args(worker::flags()), force())),
+            )
     };
     let paging = |before, help| {
         let limit = option("limit", "N", "How many").value_parser(value_parser!(usize));
@@ -85,19 +90,20 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             on_run("show", "Show a run with its executions, steps and errors"),
             on_run("stop", "Ask a run to stop at its next step or chunk"),
             on_run("resume", "Resume a run, also past a stop")
-                .arg(flag("force", "Go on although arguments, files that were read or the destination have changed"))
+                .arg(force().help_heading(None))
                 .args(tuning())
                 .args(worker::flags()),
             on_run("abandon", "Give a run up for good"),
             on_run("redo", "Forget a step and those after it, so that they run afresh").args([
                 step(),
                 flag("only", "Keep the steps after it"),
-                flag("force", "Also steps that have written to a database; they will write everything again"),
+                flag("force", "Also steps that have written to a database or a service; they will write everything again"),
                 dry_run(),
             ]),
             on_run("skip", "Mark a step as completed without running it").args([
                 step(),
                 option("value", "JSON", "What the step returns").allow_negative_numbers(true),
+                flag("force", "Also a step whose unfinished files would be removed"),
                 dry_run(),
             ]),
             on_run("rejects", "List the records that a run skipped").args([
@@ -113,11 +119,7 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
             launch("submit", "Queue a run for a daemon")
                 .subcommand(Command::new(STOP).about("End one daemon, once it has finished the earlier requests"))
                 .arg(wait())
-                .mut_subcommands(|job| {
-                    // After the job's name too, unless a parameter has that flag.
-                    let is_taken = job.get_arguments().any(|arg| arg.get_long() == Some("wait"));
-                    job.args((!is_taken).then(wait))
-                }),
+                .mut_subcommands(|job| also(job, wait())),
             Command::new("requests").about("List the queue's requests, newest first").args(paging("NUMBER", "Only requests older than this one")),
             Command::new("cancel").about("Take back a queued request").arg(
                 Arg::new("number").value_name("NUMBER").required(true).value_parser(value_parser!(u64)).help("The request's number"),
@@ -129,6 +131,12 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
                 .about("Print a shell's completion script")
                 .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell))),
         ])
+}
+
+/// Accepts a command's flag after the job's name too, unless a parameter has that flag.
+fn also(job: Command, flag: Arg) -> Command {
+    let is_taken = job.get_arguments().any(|arg| arg.get_long() == flag.get_long());
+    job.args((!is_taken).then_some(flag))
 }
 
 fn flag(name: &'static str, help: &'static str) -> Arg {
@@ -226,11 +234,13 @@ pub fn is_set(matches: &ArgMatches, flag: &str) -> bool {
     matches!(matches.try_get_one(flag), Ok(Some(true)))
 }
 
-pub fn run_options(matches: &ArgMatches) -> RunOptions {
+/// `command` is `run`, `submit` or `resume`.
+pub fn run_options(command: &ArgMatches) -> RunOptions {
+    let matches = command.subcommand().map_or(command, |(_, job)| job);
     let flags = Flags {
         again: is_set(matches, "again"),
         ok_if_completed: is_set(matches, "ok-if-completed"),
-        force: is_set(matches, "force"),
+        force: is_set(command, "force") || is_set(matches, "force"),
         until: matches.get_one("until").cloned(),
         launcher: worker::launcher(matches).map(|launcher| launcher.0),
         tuning: Tuning {

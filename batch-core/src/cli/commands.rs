@@ -46,8 +46,7 @@ impl Cli<'_> {
             "redo" => {
                 let extent = if matches.get_flag("only") { Redo::Only } else { Redo::Onwards };
                 self.amend(id, matches, |operator| {
-                    let redo = operator.redo(id, text("step").unwrap_or_default(), extent)?;
-                    Ok(if matches.get_flag("force") { redo.force() } else { redo })
+                    Ok(operator.redo(id, text("step").unwrap_or_default(), extent)?)
                 })
             }
             "skip" => self.amend(id, matches, |operator| {
@@ -107,6 +106,7 @@ impl Cli<'_> {
     ) -> Result<()> {
         let operator = self.operator(Access::Write)?;
         let amendment = prepare(&operator)?;
+        let amendment = if matches.get_flag("force") { amendment.force() } else { amendment };
         let (change, apply) = (amendment.to_string(), !matches.get_flag("dry-run"));
         if apply {
             amendment.apply()?;

@@ -33,6 +33,7 @@ use crate::{JobDefinition, Operator};
 /// One call of the program.
 struct Cli<'a> {
     program: &'static str,
+    version: Option<&'static str>,
     jobs: &'a [JobDefinition],
     matches: &'a ArgMatches,
     console: Console,
@@ -40,13 +41,18 @@ struct Cli<'a> {
 }
 
 /// Runs the command in the process's arguments. `program` names the default store.
-pub fn main(program: &'static str, jobs: &[JobDefinition]) -> ExitCode {
+pub fn main(
+    program: &'static str,
+    version: Option<&'static str>,
+    jobs: &[JobDefinition],
+) -> ExitCode {
     let matches = args::command(program, jobs).get_matches();
     // With a handler, a file-size limit is an error that can be reported instead of a silent death.
     let _ =
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     let mut cli = Cli {
         program,
+        version,
         jobs,
         matches: &matches,
         console: Console::install(),
@@ -90,6 +96,7 @@ impl Cli<'_> {
                 (Operator::with_store(store, self.jobs)?, path.display().to_string())
             }
         };
+        operator.settings.version = self.version.map(Into::into);
         operator.settings.program = match self.matches.value_source("store") {
             Some(ValueSource::CommandLine) => {
                 format!("{} --store {}", self.program, shell_word(&spelling))

@@ -14,12 +14,13 @@ const POLL: Duration = Duration::from_millis(50);
 
 impl Cli<'_> {
     pub fn submit(&mut self, matches: &ArgMatches) -> Result<u8> {
+        let options = args::run_options(matches);
         let (waits, (name, matches)) =
             (args::is_set(matches, "wait"), matches.subcommand().context("no job")?);
         let params =
             if name == STOP { Default::default() } else { args::params(&self.job(name)?, matches) };
         let operator = self.operator(Access::Write)?;
-        let mut request = operator.submit(name, &params, &args::run_options(matches))?;
+        let mut request = operator.submit(name, &params, &options)?;
         if !waits && !args::is_set(matches, "wait") {
             let location = operator.location();
             self.print(&request, |request| {

@@ -19,9 +19,10 @@ const REDRAW: Duration = Duration::from_millis(100);
 
 impl Cli<'_> {
     pub fn run(&mut self, matches: &ArgMatches) -> Result<u8> {
+        let options = args::run_options(matches);
         let (name, matches) = matches.subcommand().context("no job")?;
         let params = args::params(&self.job(name)?, matches);
-        self.follow(matches, |operator| operator.start(name, &params, &args::run_options(matches)))
+        self.follow(matches, |operator| operator.start(name, &params, &options))
     }
 
     pub fn resume(&mut self, id: u64, matches: &ArgMatches) -> Result<u8> {

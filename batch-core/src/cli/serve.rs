@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, ArgMatches, Command};
 use serde_json::json;
 
-use super::args::option;
+use super::args::{age, option};
 use super::{Cli, signals};
 use crate::Secret;
 use crate::daemon::{Daemon, Limits};
@@ -36,6 +36,13 @@ pub fn command() -> Command {
             )
             .action(ArgAction::Append)
             .value_parser(job_limit),
+            option(
+                "grace",
+                "TIME",
+                "How long a shutdown waits for pipelines that another build could not finish",
+            )
+            .value_parser(age)
+            .default_value("25s"),
         ])
 }
 
@@ -58,6 +65,7 @@ impl Cli<'_> {
         let limits = Limits {
             concurrency: *matches.get_one("concurrency").context("no concurrency")?,
             per_job: matches.get_many("job-limit").into_iter().flatten().cloned().collect(),
+            grace: *matches.get_one("grace").context("no grace")?,
         };
         let operator = self.operator(Access::Write)?;
         let (store, daemon) = (operator.location(), Daemon::new(operator, limits)?);

@@ -9,6 +9,7 @@ mod web;
 use std::collections::{BTreeMap, HashMap};
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +24,8 @@ pub(crate) struct Limits {
     pub concurrency: usize,
     /// How many of one job all daemons do.
     pub per_job: HashMap<String, usize>,
+    /// How long a shutdown waits for a pipeline that no other build could finish.
+    pub grace: Duration,
 }
 
 pub(crate) struct Daemon {
@@ -64,7 +67,15 @@ impl Daemon {
     pub fn interrupt(&self, reason: &str) {
         self.update(|state| {
             state.interruption = Some(reason.into());
-            state.busy.values().flatten().for_each(|run| run.interrupt(reason));
+            for run in state.busy.values().flatten() {
+                let (waiting, why, grace) = (run.clone(), reason.to_owned(), self.limits.grace);
+                if thread::Builder::new()
+                    .spawn(move || waiting.interrupt_within(&why, grace))
+                    .is_err()
+                {
+                    run.interrupt(reason);
+                }
+            }
         });
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use batch_store::{FileRead, FileStamp, FileWritten, Listing, Slot, Step, StepFile, Time};
+use batch_store::{Fate, FileRead, FileStamp, FileWritten, Listing, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
 
 use super::Refusal;
@@ -20,6 +20,16 @@ const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
 /// The parts of a step that hold the files of its own code. Its pipeline's parts come after them.
 pub(super) const WRITTEN_ASIDE: u32 = 0;
 pub(super) const READ_ASIDE: u32 = 1;
+/// The parts that only an unfinished step needs.
+pub(super) const ANSWERS: u32 = u32::MAX - 1;
+pub(crate) const SENT: u32 = u32::MAX;
+
+/// Whether a service may have items that a step's checkpoint does not cover.
+pub(crate) fn has_sent<'a>(files: impl IntoIterator<Item = &'a StepFile>) -> bool {
+    files.into_iter().any(|file| {
+        matches!(file, StepFile::Sent(records) if records.iter().any(|record| record.2 > Fate::Failed))
+    })
+}
 
 /// The earliest time that a file written at `time` may show: file times lag by up to a clock tick.
 pub(super) fn as_file_time(time: Time) -> Time {
@@ -84,7 +94,7 @@ impl RunFiles {
 
     pub fn note(&self, step: &Step, (part, _): Slot, file: &StepFile) {
         let (read, reliance) = match file {
-            StepFile::Listed(_) => return,
+            StepFile::Listed(_) | StepFile::Answer(..) | StepFile::Sent(_) => return,
             StepFile::Listing(listing) => {
                 let entry = (step.path.clone(), listing.clone());
                 return drop(self.listings.lock().insert(listing.pattern.0.clone(), entry));

@@ -3,6 +3,7 @@
 //! The callee records itself: every annotated function finds the current [`Frame`] on its thread.
 //! With none there it makes one that has no journal, which is all that a plain call is.
 
+mod answers;
 #[allow(missing_docs, reason = "public only for the macros")]
 mod arguments;
 #[allow(missing_docs, reason = "public only for the macros")]
@@ -19,6 +20,8 @@ mod keys;
 mod listener;
 mod order;
 mod published;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod question;
 pub(crate) mod remote;
 mod restart;
 mod retry;
@@ -36,7 +39,7 @@ pub(crate) use self::context::Tally;
 pub(crate) use self::error::{Halt, Refusal};
 pub use self::error::{MarkTransient, StepError, Stopped, Transient, has_cause};
 pub(crate) use self::execution::{Execution, host_name};
-pub(crate) use self::files::{has_changed, trusted_stamp};
+pub(crate) use self::files::{SENT, has_changed, has_sent, trusted_stamp};
 pub(crate) use self::frame::Frame;
 pub use self::frame::{handler, label};
 pub use self::job::{Exit, job, stop};
@@ -44,6 +47,8 @@ pub use self::keys::{Keys, KeysProbe, ProbeBorrowed, ProbeOwned, ProbeTwiceBorro
 pub use self::listener::{Listener, Listeners, Outcome};
 pub(crate) use self::order::Followers;
 pub(crate) use self::published::is_intact;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use self::question::Question;
 pub(crate) use self::restart::{Resumption, discard_outputs};
 pub(crate) use self::retry::{is_fatal, with_retries};
 pub(crate) use self::run::{Run, Settings};

@@ -12,6 +12,7 @@ use super::remote::Role;
 use super::{Halt, Listeners, Refusal, StepRun};
 use crate::disk::{Disk, RealDisk};
 use crate::text::shell_word;
+use crate::value::fingerprint;
 use crate::work::{Signal, Slots};
 
 /// Stands in for the steps that a name matches.
@@ -23,6 +24,10 @@ pub(crate) struct Settings {
     pub tuning: Tuning,
     pub until: Option<String>,
     pub force: bool,
+    /// A digest of the program's file.
+    pub executable: u64,
+    /// What the program declares, to vouch that its builds treat items alike.
+    pub version: Option<String>,
     pub role: Role,
     /// The start of the commands that messages suggest, such as `demo --store runs.redb`.
     pub program: String,
@@ -39,6 +44,8 @@ impl Default for Settings {
             tuning: Tuning::default(),
             until: None,
             force: false,
+            executable: 0,
+            version: None,
             role: Role::Alone,
             program: String::new(),
             disk: Arc::new(RealDisk),
@@ -54,6 +61,11 @@ impl Settings {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
         self.tuning.threads.unwrap_or_else(|| *CORES)
+    }
+
+    /// What two builds have in common if either may finish the other's work, given a step's `version`.
+    pub fn build(&self, version: Option<&str>) -> u64 {
+        version.or(self.version.as_deref()).map_or(self.executable, fingerprint)
     }
 
     /// A command to suggest, in backticks.
@@ -104,6 +116,20 @@ impl Run {
         self.signal.raise();
     }
 
+    /// As [`request_stop`](Self::request_stop), but first waits up to `grace` for the pipelines that
+    /// no other build could finish.
+    #[cfg(feature = "serve")]
+    pub fn stop_within(&self, reason: &str, grace: Duration) {
+        self.stop_request.get_or_init(|| Halt::Stopped { reason: reason.into(), held: false });
+        let began = std::time::Instant::now();
+        while began.elapsed() < grace
+            && self.active.lock().iter().any(|step| step.is_bound_to_build())
+        {
+            thread::sleep(Duration::from_millis(10));
+        }
+        self.signal.raise();
+    }
+
     /// The steps that are running now.
     pub fn active_steps(&self) -> Vec<Step> {
         let remote = self.journal.iter().flat_map(|journal| {
@@ -122,14 +148,14 @@ impl Run {
         self.halt(Halt::Refused(self.shared.settings.explain(refusal, id, step)))
     }
 
-    pub(super) fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {
+    pub fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {
         if let Some(journal) = &self.journal {
             journal.owner.stage(edits);
         }
     }
 
     /// A run that cannot record anything must not do anything, so a failure halts it.
-    pub(super) fn commit(&self) -> Result<()> {
+    pub fn commit(&self) -> Result<()> {
         let Some(Err(error)) = self.journal.as_ref().map(|journal| journal.owner.commit()) else {
             return Ok(());
         };

@@ -7,6 +7,7 @@ use batch_store::{Edit, Kind, Status, Step, StepExecution, Value};
 use tracing::Level;
 
 use super::error::{find_cause, messages};
+use super::files::{ANSWERS, SENT};
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::setback::rewinding;
@@ -248,7 +249,7 @@ impl Call {
         }
         let halted = self.frame.halted().is_some();
         let evidence = if result.is_ok() { step.evidence() } else { Additions::default() };
-        step.stage_with(&evidence, |record| {
+        let record = step.stage_with(&evidence, |record| {
             record.status = status;
             record.reopened = status == Status::Failed && halted;
             if let Ok(value) = result {
@@ -265,7 +266,11 @@ impl Call {
                     .unwrap_or_default();
             }
             record.clone()
-        })
+        });
+        if result.is_ok() {
+            step.remove_files((ANSWERS, 0)..=(SENT, u32::MAX));
+        }
+        record
     }
 
     /// Thousands of partitions would drown everything else.

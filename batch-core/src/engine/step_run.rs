@@ -1,16 +1,20 @@
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use batch_store::{Counts, Edit, Progress, Reject, Repository, Slot, Step, StepFile, Time};
+use batch_store::{Counts, Edit, Extent, Progress, Reject, Repository, Slot, Step, StepFile, Time};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::answers::Answers;
+use super::files::WRITTEN_ASIDE;
 use super::seen::Seen;
-use super::{Frame, Listeners, Run, Settings};
+use super::{Frame, Listeners, Run, Settings, discard_outputs};
 use crate::graph::{StepInfo, StepOptions};
 use crate::work::{Ambient, Clock, Entered};
 
@@ -35,7 +39,10 @@ pub(crate) struct StepRun {
     /// What this attempt has begun, of the things that a step has only one of.
     begun: Mutex<Vec<&'static str>>,
     pub(super) seen: Mutex<Seen>,
+    pub(super) answers: Mutex<Answers>,
     can_rewind: AtomicBool,
+    /// Whether no other build could finish its pipeline.
+    bound_to_build: AtomicBool,
 }
 
 /// What a step has come to since its last save, apart from its record.
@@ -44,6 +51,9 @@ pub(crate) struct Additions {
     pub files: Vec<(Slot, StepFile)>,
     /// The newest of the rejects that the record counts.
     pub rejects: Vec<Reject>,
+    /// How much of each input file is behind the checkpoint, where that has changed.
+    #[serde(skip)]
+    pub extents: BTreeMap<u32, Extent>,
 }
 
 impl StepRun {
@@ -67,7 +77,9 @@ impl StepRun {
             progress_unsaved: AtomicBool::new(false),
             begun: Mutex::default(),
             seen: Mutex::default(),
+            answers: Mutex::default(),
             can_rewind: AtomicBool::new(true),
+            bound_to_build: AtomicBool::new(false),
         }
     }
 
@@ -126,13 +138,14 @@ impl StepRun {
         self.run.journal.as_ref().map(|journal| &journal.instance)
     }
 
+    /// The store, unless nothing is recorded.
+    pub fn store(&self) -> Option<&Repository> {
+        self.run.journal.as_ref().map(|journal| &journal.repository)
+    }
+
     /// The store, if it is one whose owners may lose their locks and live on.
     pub fn shared_store(&self) -> Option<&Repository> {
-        self.run
-            .journal
-            .as_ref()
-            .map(|journal| &journal.repository)
-            .filter(|store| store.is_shared())
+        self.store().filter(|store| store.is_shared())
     }
 
     /// The step that answers for this one's files: itself, unless it is a plain call inside another.
@@ -167,8 +180,64 @@ impl StepRun {
         self.can_rewind.store(false, Relaxed);
     }
 
-    pub(super) fn can_rewind(&self) -> bool {
+    pub fn can_rewind(&self) -> bool {
         self.can_rewind.load(Relaxed)
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.info
+            .options
+            .chunk
+            .and_then(|chunk| chunk.version)
+            .or(self.settings().version.as_deref())
+    }
+
+    /// What this build has in common with those that may finish its pipeline.
+    pub fn build(&self) -> u64 {
+        self.settings().build(self.version())
+    }
+
+    /// Notes that its pipeline cannot start over, so that only a version lets another build finish it.
+    pub fn bind_to_build(&self) {
+        self.bound_to_build.store(self.version().is_none(), Relaxed);
+    }
+
+    #[cfg(feature = "serve")]
+    pub(super) fn is_bound_to_build(&self) -> bool {
+        self.bound_to_build.load(Relaxed)
+    }
+
+    /// Forgets all that its pipeline has done, but for its lists of files.
+    pub fn start_over(&self) -> Result<()> {
+        let (mut record, mut files) = (self.record.lock(), self.files.lock());
+        let is_kept = |slot: &Slot, file: &StepFile| {
+            slot.0 == WRITTEN_ASIDE || matches!(file, StepFile::Listing(_))
+        };
+        let discarded = files.extract_if(.., |slot, file| !is_kept(slot, file)).collect();
+        (record.checkpoint, record.counts, record.progress, record.wrappings) = Default::default();
+        let kept = files.iter().map(|(slot, file)| Edit::File(&self.path, *slot, file));
+        self.run.stage([Edit::Forget(&self.path), Edit::Step(&record)].into_iter().chain(kept));
+        drop((record, files));
+        self.run.commit()?;
+        discard_outputs(&[Step { files: discarded, ..Step::default() }], &*self.settings().disk);
+        Ok(())
+    }
+
+    /// Has the next commit remove some of its files, if it has any of them.
+    pub fn remove_files(&self, slots: RangeInclusive<Slot>) {
+        if self.files.lock().extract_if(slots.clone(), |_, _| true).count() > 0 {
+            self.run.stage([Edit::RemoveFiles(&self.path, &slots)]);
+        }
+    }
+
+    /// Whether all files that its pipeline has read or listed are still there.
+    pub fn has_all_inputs(&self) -> bool {
+        let exists = |path: &Path| matches!(self.settings().disk.stamp(path), Ok(Some(_)));
+        self.files.lock().values().all(|file| match file {
+            StepFile::Listing(listing) => listing.files.iter().all(|file| exists(&file.0)),
+            StepFile::Read(read) => exists(read.name()),
+            _ => true,
+        })
     }
 
     /// The recorded files of one part of the pipeline.
@@ -180,7 +249,7 @@ impl StepRun {
             .collect()
     }
 
-    pub(super) fn count_files(&self, part: u32) -> u32 {
+    pub fn count_files(&self, part: u32) -> u32 {
         let files = self.files.lock();
         files.range((part, 0)..=(part, u32::MAX)).next_back().map_or(0, |((_, last), _)| last + 1)
     }
@@ -216,9 +285,9 @@ impl StepRun {
         self.stage_with(&Additions::default(), edit)
     }
 
-    pub(super) fn stage_with<T>(
+    pub fn stage_with<T>(
         &self,
-        Additions { files, rejects }: &Additions,
+        Additions { files, rejects, .. }: &Additions,
         edit: impl FnOnce(&mut Step) -> T,
     ) -> T {
         let mut record = self.record.lock();
@@ -257,6 +326,7 @@ impl StepRun {
     pub(super) fn begin_attempt(&self) {
         self.begun.lock().clear();
         *self.seen.lock() = Seen::default();
+        *self.answers.lock() = Answers::default();
         self.counters.lock().clear();
     }
 

@@ -25,6 +25,7 @@ pub struct ChunkOptions {
     pub size: Option<usize>,
     pub time_limit: Option<Duration>,
     pub skip: Option<Skip>,
+    pub version: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]

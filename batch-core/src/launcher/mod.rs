@@ -65,7 +65,7 @@ impl remote::Launcher for Launcher {
     }
 
     fn prepare(&self, dispatch: &mut Dispatch) -> Result<()> {
-        dispatch.build = sameness::build()?;
+        dispatch.build = crate::executable::digest();
         dispatch.landmarks = sameness::put_up_landmarks(&dispatch.name, &self.paths);
         Ok(())
     }

@@ -1,32 +1,17 @@
 //! Whether a worker has the same program and the same files as its coordinator.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use batch_store::Dispatch;
 
-use crate::disk::checksum;
+use crate::executable;
 
 /// For a network file system to show a new file.
 const LAG: Duration = Duration::from_secs(5);
-
-/// A digest of this executable.
-pub fn build() -> Result<u64> {
-    static BUILD: OnceLock<u64> = OnceLock::new();
-    if let Some(build) = BUILD.get() {
-        return Ok(*build);
-    }
-    let read = || -> io::Result<_> {
-        checksum(&mut File::open(env::current_exe()?)? as &mut dyn Read, u64::MAX)
-    };
-    let (len, crc) = read().context("cannot read this program's own file")?;
-    Ok(*BUILD.get_or_init(|| len << 32 | u64::from(crc)))
-}
 
 /// Those of `paths` that exist, and an empty hidden file in the folder of each that can have one.
 ///
@@ -55,7 +40,7 @@ fn is_marker(path: &Path, dispatch: &Dispatch) -> bool {
 
 pub fn check(dispatch: &Dispatch) -> Result<()> {
     ensure!(
-        build()? == dispatch.build,
+        executable::digest() == dispatch.build,
         "it is another build than the coordinator; give both the very same executable"
     );
     let began = Instant::now();

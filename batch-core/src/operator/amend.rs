@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use batch_store::{Edit, Instance, Intervention, Kind, Owner, Status, Step};
+use batch_store::{Edit, Instance, Intervention, Kind, Owner, Status, Step, StepFile};
 
 use super::{Operator, OperatorError, Result};
-use crate::engine::{Followers, discard_outputs};
+use crate::engine::{Followers, discard_outputs, has_sent};
 use crate::graph::{blank_keys, matches_step};
 use crate::secret::describe;
-use crate::text::{list, quoted, shell_word};
+use crate::text::{count, list, quoted, shell_word};
 
 /// How much [`Operator::redo`] forgets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Operator {
     /// Prepares to forget a step, so that the next execution runs it afresh. A completed run
     /// becomes stopped. `step` is a path, or any name or label in it.
     ///
-    /// What the steps have written to a database stays, so forgetting such a step takes
+    /// What the steps have written to a database or sent to a service stays, so forgetting such a step takes
     /// [`force`](Amendment::force).
     pub fn redo(&self, id: u64, step: &str, extent: Redo) -> Result<Amendment> {
         let mut amendment = self.amend(id)?;
@@ -66,14 +66,28 @@ impl Operator {
             steps if steps.is_empty() => format!("forget {step}"),
             steps => format!("forget {steps}"),
         };
-        let writers = paths(amendment.forgotten.iter().filter(|record| record.has_transactions));
+        let (mut objections, forgotten) = (Vec::new(), &amendment.forgotten);
+        let writers = paths(forgotten.iter().filter(|record| record.has_transactions));
         if !writers.is_empty() {
             amendment.description += &format!(", but not undo what {writers} wrote to a database");
-            amendment.objection = Some(format!(
-                "what {writers} wrote to a database would be written a second time; remove it \
-                 unless that does no harm, and then add `--force`"
+            objections
+                .push(format!("what {writers} wrote to a database would be written a second time"));
+        }
+        let senders = paths(forgotten.iter().filter(|record| {
+            record.sends_items && (record.counts.commits > 0 || has_sent(record.files.values()))
+        }));
+        if !senders.is_empty() {
+            amendment.description += &format!(", but not undo what {senders} sent to a service");
+            objections.push(format!(
+                "what {senders} sent to a service would be sent again under new ids"
             ));
         }
+        amendment.objection = (!objections.is_empty()).then(|| {
+            format!(
+                "{}; undo it unless that does no harm, and then add `--force`",
+                objections.join(", and ")
+            )
+        });
         let instance = &mut amendment.instance;
         if instance.status == Status::Completed {
             (instance.status, instance.value, instance.exit) = (Status::Stopped, None, None);
@@ -83,6 +97,9 @@ impl Operator {
 
     /// Prepares to mark a step as completed without running it. `value` is its result as JSON,
     /// and may be left out for a step that returns `()` or [`Counts`](crate::Counts).
+    ///
+    /// The step's unfinished files are removed, so if they hold anything it takes
+    /// [`force`](Amendment::force).
     pub fn skip(&self, id: u64, step: &str, value: Option<&str>) -> Result<Amendment> {
         let mut amendment = self.amend(id)?;
         let graph = self.job(&amendment.instance.job)?.graph.steps();
@@ -152,6 +169,27 @@ impl Operator {
             ),
             None => format!("mark {path} as completed"),
         };
+        let unpublished = list(record.files.values().filter_map(|file| match file {
+            StepFile::Written(file)
+                if matches!(self.settings.disk.stamp(&file.temporary), Ok(Some(_))) =>
+            {
+                Some(file.path.display())
+            }
+            _ => None,
+        }));
+        if !unpublished.is_empty() && record.counts.written > 0 {
+            let loss = format!(
+                "the {} written so far for {unpublished}",
+                count(record.counts.written, "item")
+            );
+            amendment.description += &format!(", and discard {loss}");
+            amendment.objection = Some(format!(
+                "skipping {path} would discard {loss}; if that is meant, add `--force`"
+            ));
+            if !record.has_transactions && !record.sends_items {
+                record.counts.written = 0;
+            }
+        }
         amendment.given_up.push(record.clone());
         (record.status, record.value, record.arguments, record.checkpoint) =
             (Status::Completed, Some(stored), None, None);
@@ -191,7 +229,8 @@ fn paths<'a>(records: impl IntoIterator<Item = &'a Step>) -> String {
 }
 
 impl Amendment {
-    /// Lets it forget steps that have written to a database. They will write everything again.
+    /// Lets it do what it warns of: forget steps that will write everything again, or remove a
+    /// skipped step's unfinished files.
     pub fn force(self) -> Self {
         Self { objection: None, ..self }
     }

@@ -68,6 +68,13 @@ impl RunHandle {
         self.run.upgrade().inspect(|run| run.request_stop(reason, false));
     }
 
+    /// As [`interrupt`](Self::interrupt), but first waits up to `grace` for the pipelines that no
+    /// other build could finish.
+    #[cfg(feature = "serve")]
+    pub(crate) fn interrupt_within(&self, reason: &str, grace: Duration) {
+        self.run.upgrade().inspect(|run| run.stop_within(reason, grace));
+    }
+
     /// The steps that are running now, without a visit to the store.
     pub fn active_steps(&self) -> Vec<StepReport> {
         let steps = self.run.upgrade().map(|run| run.active_steps()).unwrap_or_default();

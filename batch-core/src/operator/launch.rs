@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use batch_store::{Flags, Instance, Latest, Owner, Status, Tuning, Value};
+use batch_store::{Flags, Instance, Latest, Owner, Status, Time, Tuning, Value};
 
 use super::{Launcher, Operator, OperatorError, Result, RunHandle};
 use crate::engine::remote::Role;
 use crate::engine::{Execution, Resumption, Settings};
 use crate::job::{Launch, Resolved, check_secrets};
-use crate::launcher::sameness;
 use crate::secret::describe;
 use crate::value::random_id;
 use crate::work::catch;
@@ -36,7 +35,7 @@ impl RunOptions {
         self
     }
 
-    /// Resumes although steps' arguments, files that were read or the destination have changed.
+    /// Goes on past every refusal that names `--force`.
     pub fn force(mut self) -> Self {
         self.flags.force = true;
         self
@@ -193,10 +192,13 @@ impl Operator {
                 identity: params.identity.clone(),
                 nonce: random_id(),
                 successor: options.flags.again || latest.is_some(),
+                again: options.flags.again,
                 repeatable,
                 ..Instance::default()
             };
-            self.add_execution(&mut instance, params, &settings, options);
+            let predecessor = latest.as_ref().and_then(|latest| latest.instance.as_ref());
+            let after = predecessor.and_then(Instance::last_turn);
+            self.add_execution(&mut instance, after, params, &settings, options);
             if let Some(owner) =
                 self.repository.create(&mut instance, latest.map(|latest| latest.id))?
             {
@@ -257,7 +259,7 @@ impl Operator {
             && options.flags.launcher == last.launcher
             && !settings.force;
         let attaches = self.withdraw_workers(&owner, |dispatch| {
-            may_attach && sameness::build().is_ok_and(|build| build == dispatch.build)
+            may_attach && settings.executable == dispatch.build
         })?;
         let resumption = Resumption::plan(
             &instance,
@@ -270,7 +272,8 @@ impl Operator {
             id,
             message: format!("cannot resume run {id}: {why}"),
         })?;
-        self.add_execution(&mut instance, params, &settings, options);
+        let after = instance.last_turn();
+        self.add_execution(&mut instance, after, params, &settings, options);
         resumption.commit(&owner, &instance, &*settings.disk)?;
         tracing::info!(
             run = id,
@@ -296,17 +299,23 @@ impl Operator {
         )
     }
 
+    /// `after` is the turn of the last execution with the same identity.
     fn add_execution(
         &self,
         instance: &mut Instance,
+        after: Option<Time>,
         params: &Resolved,
         settings: &Settings,
         options: &RunOptions,
     ) {
         (instance.status, instance.held, instance.params) =
             (Status::Started, false, params.values.clone());
+        let started = Time::from(self.clock.now());
         instance.executions.push(batch_store::Execution {
-            started: self.clock.now().into(),
+            started,
+            turn: after.filter(|after| *after >= started).map(|after| Time(after.0 + 1)),
+            build: Some(settings.build(None)),
+            forced: settings.force,
             params: params.non_identifying.clone(),
             tuning: settings.tuning,
             host: Some(crate::engine::host_name()),

@@ -89,10 +89,18 @@ impl Operator {
         Ok(Self {
             jobs: jobs.into(),
             repository: Repository::open(store)?,
-            settings: Settings::default(),
+            settings: Settings { executable: crate::executable::digest(), ..Settings::default() },
             clock: Clock::default(),
             store_url: None,
         })
+    }
+
+    /// Vouches that all builds with this version treat items alike, so that one may finish a pipeline
+    /// that another began. A `#[chunk]`'s own `version` takes precedence.
+    #[must_use]
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.settings.version = Some(version.into());
+        self
     }
 
     /// Where its store is.

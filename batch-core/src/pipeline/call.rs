@@ -1,14 +1,17 @@
 //! The stage for work that waits on a service.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use batch_store::{Counts, Phase};
+use batch_store::{Counts, Fate, Phase};
 use parking_lot::{Condvar, Mutex};
 
+use super::lane::Fault;
 use super::ordered::hold_back;
 use super::parts::{Flow, Opening, Part, Policy};
+use super::sent::Sent;
 use super::turnstile::Turnstile;
 use super::{Lane, Pipeline};
 use crate::engine::{Tally, with_retries};
@@ -57,7 +60,9 @@ where
         let Self { before, f, concurrency, spacing } = self;
         let (feed, before) = before.assemble(opening)?;
         opening.waiting_workers += BLOCKS_IN_FLIGHT;
+        opening.sends_items = true;
         let caller = Caller {
+            sent: opening.sent.clone(),
             call: Call { before, f, concurrency, spacing },
             number: opening.number(Part::Call),
             starts: Turnstile::new(()),
@@ -72,6 +77,7 @@ where
 
 pub struct Caller<P, F> {
     call: Call<P, F>,
+    sent: Arc<Sent>,
     /// Tells this stage's item ids from another's.
     number: u32,
     /// Held by a block until all of its calls have started.
@@ -103,18 +109,24 @@ where
         lane.pace
             .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(items.len().max(1)));
         let ids = lane.item_ids(block, self.number, origins.iter().copied());
+        let names: Vec<_> =
+            origins.iter().map(|origin| Sent::name(lane, block, origin.record)).collect();
         let answers: Vec<_> = ids.iter().map(|_| Mutex::new(None)).collect();
         let waiting = Mutex::new(items.into_iter().zip(ids).zip(&answers).enumerate());
         let (policy, ambient, ticket) = (lane.policy, lane.ambient, lane.ticket);
         let serve = || {
             while let Some((index, ((item, id), answer))) = { waiting.lock().next() } {
-                *answer.lock() = Some(self.ask(&item, id, policy, (ticket, index)));
+                *answer.lock() = Some(self.ask(&item, (id, names[index]), policy, (ticket, index)));
             }
             ambient.clock.join(&Ambient::current().clock);
             *self.threads.lock() -= 1;
             self.thread_ended.notify_one();
         };
         let Some(turn) = self.starts.enter(lane) else { return };
+        if let Err(error) = self.sent.check(lane, block).and_then(|()| self.sent.announce(&names)) {
+            lane.cut(0, Fault { origin: None, phase: Phase::Read, error });
+            return turn.pass(lane);
+        }
         thread::scope(|scope| {
             for _ in 0..answers.len() {
                 let mut threads = self.threads.lock();
@@ -150,7 +162,7 @@ impl<P: Flow, U, F: Fn(&P::Item, &str) -> Result<U>> Caller<P, F> {
     fn ask(
         &self,
         item: &P::Item,
-        id: u128,
+        (id, name): (u128, (u64, u64)),
         policy: &Policy,
         order: (u64, usize),
     ) -> (Counts, Result<U>) {
@@ -163,7 +175,9 @@ impl<P: Flow, U, F: Fn(&P::Item, &str) -> Result<U>> Caller<P, F> {
         let result = Tally::collect(&mut counts.counters, || {
             with_retries(&policy.step, Some(Phase::Process), &mut counts.retries, || {
                 self.wait_for_rate(policy)?;
-                catch(|| (self.call.f)(item, &id))
+                let answer = catch(|| (self.call.f)(item, &id));
+                self.sent.note(name, if answer.is_ok() { Fate::Taken } else { Fate::Failed });
+                answer
             })
         });
         if result.as_ref().is_err_and(|error| !policy.skips(error)) {

@@ -9,9 +9,11 @@ use batch_store::{Counts, FileRead, Progress, Value, Wrapping};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::basis::Basis;
+use super::loads::Loading;
 use super::parts::{Syncer, Transaction, restore};
-use crate::engine::{Additions, Refusal, StepRun, has_changed};
-use crate::text::count;
+use super::sent::Sent;
+use crate::engine::{Additions, Refusal, StepRun};
 use crate::value;
 use crate::work::Interrupted;
 
@@ -43,39 +45,8 @@ pub(super) struct Checkpoint {
     pub serial: u64,
     /// The files in which the items so far were looked up.
     pub lookups: Vec<FileRead>,
-}
-
-impl Checkpoint {
-    /// Fails if the rest of the items would be looked up in other tables than those behind it.
-    pub fn keep_lookups(&mut self, step: &StepRun) -> Result<()> {
-        let (before, now) = (mem::take(&mut self.lookups), step.tables_from(0));
-        if self.milestone > Milestone::Reading || self.records == 0 || step.settings().force {
-            return Ok(());
-        }
-        let has_content_of = |tables: &[FileRead], table: &FileRead| {
-            tables.iter().any(|other| (other.len, other.checksum) == (table.len, table.checksum))
-        };
-        // Format 1 knew only of some.
-        let knows_all = step.instance().is_some_and(|instance| instance.format > 1);
-        let other = now.iter().find(|new| {
-            !has_content_of(&before, new)
-                && (knows_all || before.iter().any(|old| old.path == new.path && !new.partial))
-        });
-        let mut unread = before.iter().filter(|old| !has_content_of(&now, old));
-        let disk = &*step.settings().disk;
-        if let Some(changed) = other.or_else(|| unread.clone().find(|old| has_changed(disk, old))) {
-            let (name, records) = (changed.name().display(), count(self.records, "record"));
-            bail!(Refusal::forceable(match before.iter().any(|old| old.path == changed.path) {
-                true => format!(
-                    "{name} has changed since the step {} used it for its first {records}",
-                    step.path
-                ),
-                false => format!("the step {} did its first {records} without {name}", step.path),
-            }));
-        }
-        unread.by_ref().for_each(|old| step.inherit_table(old.clone()));
-        Ok(())
-    }
+    /// What else they rely on. Format 1 has none.
+    pub basis: Option<Basis>,
 }
 
 /// A checkpoint with everything else that is committed along with it.
@@ -138,6 +109,8 @@ pub(super) struct Checkpointer<'a> {
     step: &'a StepRun,
     sync: Syncer,
     transaction: Option<Arc<dyn Transaction>>,
+    loading: Option<Loading>,
+    sent: Arc<Sent>,
     pending: Mutex<Option<(Commit, Additions)>>,
     /// Locked while flushing.
     gate: Mutex<Gate>,
@@ -158,11 +131,12 @@ impl<'a> Checkpointer<'a> {
     pub fn new(
         step: &'a StepRun,
         sync: Syncer,
-        transaction: Option<Arc<dyn Transaction>>,
+        (transaction, loading): (Option<Arc<dyn Transaction>>, Option<Loading>),
+        sent: Arc<Sent>,
         serial: u64,
     ) -> Self {
         let gate = Mutex::new(Gate { failed: false, level: true, overdue: false, serial });
-        Self { step, sync, transaction, pending: Mutex::default(), gate }
+        Self { step, sync, transaction, loading, sent, pending: Mutex::default(), gate }
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -193,6 +167,7 @@ impl<'a> Checkpointer<'a> {
         let mut unsaved = pending.take().map(|(_, unsaved)| unsaved).unwrap_or_default();
         unsaved.files.append(&mut additions.files);
         unsaved.rejects.append(&mut additions.rejects);
+        unsaved.extents.append(&mut additions.extents);
         *pending = Some((commit, unsaved));
         drop(pending);
         // What cannot be resumed had better not be half there.
@@ -248,8 +223,15 @@ impl<'a> Checkpointer<'a> {
         }
         if let Some(transaction) = transaction {
             let state = value::encode(&(&commit, additions))?;
-            transaction.commit(&state, milestone == Milestone::Sealed)?;
+            let commit_rows = || transaction.commit(&state, milestone == Milestone::Sealed);
+            match self.loading.as_ref().filter(|_| commit.counts.written > 0) {
+                Some(loading) => loading.around(self.step, &additions.extents, commit_rows)?,
+                None => commit_rows()?,
+            }
         }
-        commit.record(self.step, additions)
+        let records = commit.checkpoint.records;
+        commit.record(self.step, additions)?;
+        self.sent.forget_before(records);
+        Ok(())
     }
 }

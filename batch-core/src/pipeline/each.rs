@@ -9,16 +9,19 @@ use super::{Lane, Pipeline};
 /// What a stage makes of one item.
 pub trait Apply<T>: Sync {
     type Out: IntoIterator;
+    /// Whether that may be several items.
+    const EXPANDS: bool;
 
     fn apply(&self, item: T) -> Result<Self::Out>;
 }
 
 macro_rules! stages {
-    ($($stage:ident<$($generic:ident $(: $bound:path)?),*>($input:ty) -> $output:ty => $out:ty: |$f:ident, $item:ident| $apply:expr;)*) => {$(
+    ($($stage:ident<$($generic:ident $(: $bound:path)?),*>($input:ty) -> $output:ty => $out:ty, $expands:literal: |$f:ident, $item:ident| $apply:expr;)*) => {$(
         pub struct $stage<F>(pub(super) F);
 
         impl<T, $($generic $(: $bound)?,)* F: Fn($input) -> $output + Sync> Apply<T> for $stage<F> {
             type Out = $out;
+            const EXPANDS: bool = $expands;
 
             #[inline]
             fn apply(&self, $item: T) -> Result<$out> {
@@ -30,10 +33,10 @@ macro_rules! stages {
 }
 
 stages! {
-    Map<U>(T) -> U => Option<U>: |f, item| Ok(Some(f(item)));
-    TryMap<U>(T) -> Result<U> => Option<U>: |f, item| f(item).map(Some);
-    Filter<>(&T) -> bool => Option<T>: |keep, item| Ok(keep(&item).then_some(item));
-    FlatMap<I: IntoIterator>(T) -> I => I: |f, item| Ok(f(item));
+    Map<U>(T) -> U => Option<U>, false: |f, item| Ok(Some(f(item)));
+    TryMap<U>(T) -> Result<U> => Option<U>, false: |f, item| f(item).map(Some);
+    Filter<>(&T) -> bool => Option<T>, false: |keep, item| Ok(keep(&item).then_some(item));
+    FlatMap<I: IntoIterator>(T) -> I => I, true: |f, item| Ok(f(item));
 }
 
 /// A pipeline with one more stage that has no state.
@@ -70,8 +73,11 @@ impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
                 Ok(items) => items,
                 Err(error) => return lane.reject(Phase::Process, error),
             };
-            let mut filtered = 1;
-            for item in items {
+            let (mut filtered, origin) = (1, lane.at);
+            for (index, item) in items.into_iter().enumerate() {
+                if F::EXPANDS {
+                    lane.at = origin.offshoot(index);
+                }
                 filtered = 0;
                 out(item, lane)?;
             }

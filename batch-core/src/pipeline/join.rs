@@ -59,7 +59,14 @@ struct Side<S: Source, K, KeyOf> {
     ahead: Option<(K, S::Item)>,
     behind: Option<K>,
     /// Of the item that was passed last.
+    marks: Marks,
+}
+
+/// What the id of a record's items is made from.
+#[derive(Clone, Copy, Default)]
+struct Marks {
     identity: Option<u128>,
+    text: Option<u128>,
 }
 
 impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
@@ -73,7 +80,7 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
             key_of,
             ahead: None,
             behind,
-            identity: None,
+            marks: Marks::default(),
         })
     }
 
@@ -104,7 +111,9 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
 
     fn advance(&mut self) -> Option<S::Item> {
         let (key, item) = self.ahead.take()?;
-        self.identity = self.pull.identity();
+        let identity = self.pull.identity();
+        let text = identity.is_none().then(|| self.pull.text_digest()).flatten();
+        self.marks = Marks { identity, text };
         self.pull.pass();
         self.behind = Some(key);
         Some(item)
@@ -152,13 +161,13 @@ where
 
 pub struct JoinBlock<T> {
     items: Vec<Option<T>>,
-    identities: Vec<Option<u128>>,
+    marks: Vec<Marks>,
     chunk_ends: Vec<(Value, Option<Progress>, Files)>,
 }
 
 impl<T> Default for JoinBlock<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), identities: Vec::new(), chunk_ends: Vec::new() }
+        Self { items: Vec::new(), marks: Vec::new(), chunk_ends: Vec::new() }
     }
 }
 
@@ -168,7 +177,11 @@ impl<T> Records for JoinBlock<T> {
     }
 
     fn identity(&self, record: usize) -> Option<u128> {
-        *self.identities.get(record)?
+        self.marks.get(record)?.identity
+    }
+
+    fn text_digest(&self, record: usize) -> Option<u128> {
+        self.marks.get(record)?.text
     }
 
     fn files_read(&self, chunk: usize, files: &mut Files) {
@@ -188,7 +201,7 @@ where
 
     fn begin(&mut self, block: &mut Self::Block) {
         block.items.clear();
-        block.identities.clear();
+        block.marks.clear();
         block.chunk_ends.clear();
     }
 
@@ -202,10 +215,13 @@ where
         while block.items.len() - first < limit.records
             && let Some(joined) = self.next()?
         {
-            block.identities.push(match joined {
+            block.marks.push(match joined {
                 // Inverted, since both sides may have the same keys.
-                Joined::Right(_) => self.right.identity.map(|identity| !identity),
-                _ => self.left.identity,
+                Joined::Right(_) => Marks {
+                    identity: self.right.marks.identity.map(|identity| !identity),
+                    ..self.right.marks
+                },
+                _ => self.left.marks,
             });
             block.items.push(Some(joined));
         }

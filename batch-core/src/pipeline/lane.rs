@@ -17,8 +17,19 @@ use crate::work::{Ambient, catch};
 pub struct Origin {
     pub chunk: usize,
     pub record: usize,
+    /// Tells it from the other items of its record, whatever becomes of those.
+    pub branch: u64,
     /// Whether the item sums up earlier records, and this one only set it off.
     pub summary: bool,
+}
+
+impl Origin {
+    /// That of the item with this index among those that a stage makes of this one.
+    #[inline]
+    pub(super) fn offshoot(self, index: usize) -> Self {
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        Self { branch: self.branch.wrapping_mul(ODD).wrapping_add(index as u64 + 1), ..self }
+    }
 }
 
 /// Everything about one chunk that is committed with it.
@@ -92,7 +103,8 @@ impl<'a> Lane<'a> {
     /// Calls `each` once per whole chunk, until it fails or panics.
     pub(super) fn drive(&mut self, mut each: impl FnMut(&mut Self) -> Result<()>) {
         for chunk in 0..self.markers.len() {
-            self.at = Origin { chunk, record: self.markers[chunk].records.start, summary: false };
+            self.at =
+                Origin { chunk, record: self.markers[chunk].records.start, ..Origin::default() };
             let mut counters = mem::take(&mut self.marker().counts.counters);
             let result = Tally::collect(&mut counters, || {
                 self.ambient.check()?;
@@ -117,7 +129,7 @@ impl<'a> Lane<'a> {
     ) {
         self.drive(|lane| {
             for record in lane.marker().records.clone() {
-                lane.at.record = record;
+                (lane.at.record, lane.at.branch) = (record, 0);
                 match decode(record) {
                     Ok(item) => {
                         lane.marker().counts.read += 1;
@@ -190,21 +202,25 @@ impl<'a> Lane<'a> {
         purpose: u32,
         origins: impl Iterator<Item = Origin>,
     ) -> Vec<u128> {
-        let mut previous = (None, 0u64);
-        let id = |origin: Origin| {
-            previous = if previous.0 == Some(origin.record) {
-                (previous.0, previous.1 + 1)
-            } else {
-                (Some(origin.record), 0)
-            };
-            let (number, text) = records.identity(origin.record).map_or_else(
-                || {
-                    let text = records.raw(origin.record).map(|(bytes, _)| bytes);
-                    (self.first_record + origin.record as u64, xxh3_128(&text.unwrap_or_default()))
-                },
-                |identity| (0, identity),
-            );
-            digest([self.policy.step.key, purpose.into(), number.into(), previous.1.into(), text])
+        let step = &self.policy.step;
+        let is_format_1 = step.instance().is_some_and(|instance| instance.format < 2);
+        let mut survivor = (None, 0);
+        let id = |Origin { record, branch, .. }| {
+            let (mut place, mut text) = (branch, None);
+            let identity = records.identity(record);
+            // Its ids must stay as they were: it counted the items that came this far, and knew no
+            // text of a joined record.
+            if is_format_1 {
+                survivor =
+                    (Some(record), if survivor.0 == Some(record) { survivor.1 + 1 } else { 0 });
+                place = survivor.1;
+            }
+            if identity.is_none() && (!is_format_1 || records.raw(record).is_some()) {
+                text = records.text_digest(record);
+            }
+            let number = if identity.is_some() { 0 } else { self.first_record + record as u64 };
+            let text = identity.or(text).unwrap_or_else(|| xxh3_128(&[]));
+            digest([step.key, purpose.into(), number.into(), place.into(), text])
         };
         origins.map(id).collect()
     }

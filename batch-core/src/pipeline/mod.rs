@@ -8,14 +8,17 @@
 //! [`Outlet`]: outlet::Outlet
 //! [`Turnstile`]: turnstile::Turnstile
 
+mod basis;
 mod call;
 mod checkpoint;
+mod crew;
 mod each;
 mod error;
 mod group;
 mod intake;
 mod join;
 pub(crate) mod lane;
+mod loads;
 mod ordered;
 mod outlet;
 pub(crate) mod parts;
@@ -24,6 +27,7 @@ mod pull;
 mod reader;
 mod run;
 mod scan;
+mod sent;
 mod tee;
 mod turnstile;
 pub(crate) mod vec;

@@ -66,11 +66,11 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
             }
             lane.replay(&mut inputs, |item, lane| {
                 let origin = Origin { summary: lane.at.summary || M::SUMMARISES, ..lane.at };
-                machine.step(state, item, |output| outputs.push((origin, output)))
+                machine.step(state, item, collect(origin, &mut outputs))
             })?;
             if lane.is_end_of_input(lane.at.chunk) {
                 lane.at.summary = true;
-                machine.end(state, |output| outputs.push((lane.at, output)))?;
+                machine.end(state, collect(lane.at, &mut outputs))?;
             }
             if lane.wants_snapshot(lane.at.chunk) {
                 lane.marker().states.push(value::store(state).context("in the state of a stage")?);
@@ -81,6 +81,12 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
         let mut outputs = outputs.into_iter().peekable();
         lane.drive(|lane| lane.replay(&mut outputs, &mut out));
     }
+}
+
+/// Takes the items that a stage makes at `origin`.
+fn collect<T>(origin: Origin, outputs: &mut Vec<(Origin, T)>) -> impl FnMut(T) {
+    let first = outputs.len();
+    move |output| outputs.push((origin.offshoot(outputs.len() - first), output))
 }
 
 /// Runs the stages so far over the whole block, and keeps what they yield for whole chunks.

@@ -125,6 +125,9 @@ impl<T: Target> Outlet<'_, T> {
         let step = &self.policy.step;
         let marker = &mut lane.markers[chunk];
         records.files_read(chunk, &mut self.additions.files);
+        if self.checkpointer.is_transactional() {
+            records.extents(chunk, &mut self.additions.extents);
+        }
         self.counts += &marker.counts;
         self.counts.commits += u64::from(!marker.records.is_empty() || marker.counts.written > 0);
         marker.skips.sort_by_key(|skip| skip.origin.map(|origin| origin.record));

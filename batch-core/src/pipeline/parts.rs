@@ -2,18 +2,20 @@
 //! halves: one that works in order, and one that the workers share.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Error, Result};
-use batch_store::{Counts, Phase, Progress, Slot, StepFile, Value, Wrapping};
+use batch_store::{Counts, Extent, Phase, Progress, Slot, StepFile, Value, Wrapping};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Lane;
 use super::lane::{Fault, Origin};
 pub use super::policy::Policy;
+use super::sent::Sent;
 use crate::engine::{Refusal, StepRun};
 use crate::value::{self, Storable};
 
@@ -35,6 +37,15 @@ pub struct Opening {
     /// The source's files, resolved.
     pub(crate) inputs: HashSet<PathBuf>,
     pub(crate) outputs: Vec<Output>,
+    /// Which databases the source reads.
+    pub(crate) databases: Vec<String>,
+    /// Whether the source may be unable to go back to its start.
+    pub(super) reads_once: bool,
+    /// Whether a part gives items to a service.
+    pub(super) sends_items: bool,
+    pub(super) sent: Arc<Sent>,
+    /// Whether anything has come of the items so far.
+    pub(crate) is_midway: bool,
     /// The destination's transactions, of which there may be one.
     pub(crate) transactions: Vec<Arc<dyn Transaction>>,
     /// How many sources, destinations and calls have been numbered.
@@ -62,6 +73,7 @@ impl Opening {
     pub(super) fn new(policy: Policy) -> Self {
         let (source, states, files, inputs, outputs, transactions, numbered) = Default::default();
         Self {
+            sent: Arc::new(Sent::recall(&policy.step, 0)),
             policy,
             source,
             states,
@@ -72,6 +84,10 @@ impl Opening {
             is_lookup: false,
             inputs,
             outputs,
+            databases: Vec::new(),
+            reads_once: false,
+            sends_items: false,
+            is_midway: false,
             transactions,
             numbered,
         }
@@ -139,6 +155,17 @@ pub trait Feed: Send {
 
     /// Takes back whatever `block` holds beyond its last chunk.
     fn end(&mut self, _block: &Self::Block) {}
+
+    /// Which of these the source's files start with.
+    fn beginning(&self, _extents: &[Extent]) -> Result<Beginning> {
+        Ok(Beginning::Unknown)
+    }
+}
+
+pub enum Beginning {
+    /// The source is no file, or cannot be read twice.
+    Unknown,
+    Among(Vec<Extent>),
 }
 
 /// The raw records of one block.
@@ -156,6 +183,11 @@ pub trait Records {
         None
     }
 
+    /// A digest of a record's text, if it has any.
+    fn text_digest(&self, record: usize) -> Option<u128> {
+        self.raw(record).map(|(bytes, _)| xxh3_128(&bytes))
+    }
+
     /// What tells a record from all others, if a restart may find another under its number.
     fn identity(&self, _record: usize) -> Option<u128> {
         None
@@ -163,6 +195,9 @@ pub trait Records {
 
     /// Adds the files whose end is in this chunk.
     fn files_read(&self, _chunk: usize, _files: &mut Files) {}
+
+    /// Sets how much has been read, after this chunk, of each file that has records in it.
+    fn extents(&self, _chunk: usize, _extents: &mut BTreeMap<u32, Extent>) {}
 }
 
 /// A pipeline that has no stages yet: a file, a `Vec` or a [`Reader`](super::Reader).
@@ -236,8 +271,20 @@ pub(crate) trait Transaction: Send + Sync {
     /// Whether nothing is to be committed until the output is whole.
     fn is_atomic(&self) -> bool;
 
+    /// Whether writing an item twice is as good as writing it once.
+    fn is_repeatable(&self) -> bool;
+
+    /// The one table that it adds to, if there is one, with its database.
+    fn table(&self) -> Result<Option<String>>;
+
+    /// Whether there is such a table, and it has no rows.
+    fn is_table_empty(&self) -> Result<bool>;
+
     /// Shuts out the step's earlier executions, and returns the last state that they committed.
     fn open(&self, step: &StepRun) -> Result<Option<Value>>;
+
+    /// Shuts out the same step of earlier runs, which can then no longer be resumed.
+    fn take_over(&self, step: &StepRun) -> Result<()>;
 
     /// Commits what has been written since the last commit, along with `state`.
     fn commit(&self, state: &Value, finished: bool) -> Result<()>;

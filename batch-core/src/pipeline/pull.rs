@@ -79,6 +79,11 @@ impl<S: Source> Pull<S> {
         self.block.identity(self.passed)
     }
 
+    /// Of the item just taken.
+    pub fn text_digest(&self) -> Option<u128> {
+        self.block.text_digest(self.passed)
+    }
+
     pub fn position(&self) -> Result<(Option<Value>, Option<Progress>)> {
         match self.passed.checked_sub(1) {
             Some(last) => {

@@ -69,6 +69,7 @@ impl<R: Reader> Pipeline for R {
             // The same reader may have to come back here, if it outlives a lost connection.
             opening.source = Some(value::store(&self.position())?);
         }
+        opening.reads_once = true;
         let feed = ReaderFeed {
             reader: self,
             policy: opening.policy.clone(),

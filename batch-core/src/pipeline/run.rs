@@ -1,27 +1,20 @@
 //! Opens a pipeline at its checkpoint, runs its workers, and completes it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Instant;
 
-use anyhow::{Error, Result, bail, ensure};
-use batch_store::{Counts, Phase, Value};
-use parking_lot::Mutex;
+use anyhow::{Result, bail, ensure};
+use batch_store::{Counts, Value};
 
+use super::Pipeline;
+use super::basis::{Basis, Midway};
 use super::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
-use super::intake::{Intake, Pace};
-use super::lane::Snapshots;
+use super::crew::Crew;
+use super::loads::Loading;
 use super::outlet::Outlet;
-use super::parts::{
-    Destination, Encoder, Feed, Flow, Opening, Policy, Recovery, Target, Transaction,
-};
-use super::turnstile::Turnstile;
-use super::{Lane, Pipeline};
-use crate::engine::{Additions, Refusal, StepRun, has_cause};
-use crate::work::{Ambient, Interrupted, catch};
+use super::parts::{Destination, Feed, Opening, Policy, Recovery, Target, Transaction};
+use super::sent::Sent;
+use crate::engine::{Additions, Refusal, StepRun};
+use crate::work::Ambient;
 
 /// Returns the step's counts and the final state of each ordered stage.
 pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
@@ -29,10 +22,12 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     destination: D,
 ) -> Result<(Counts, Vec<Value>)> {
     let (step, _in_step) = StepRun::for_pipeline()?;
-    let mut commit = match D::RECOVERY {
-        Recovery::Forgets => Commit::default(),
-        _ => Commit::recorded(&step)?,
-    };
+    let mut commit = Commit::recorded(&step)?;
+    if D::RECOVERY == Recovery::Forgets {
+        let Checkpoint { lookups, basis, .. } = commit.checkpoint;
+        let checkpoint = Checkpoint { lookups, basis, ..Checkpoint::default() };
+        commit = Commit { checkpoint, ..Commit::default() };
+    }
     if commit.checkpoint.milestone == Milestone::Published {
         return Ok((commit.counts, commit.checkpoint.states));
     }
@@ -46,27 +41,34 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     if let Some(transaction) = &transaction {
         commit = commit.reconcile(&step, &**transaction)?;
     }
-    commit.checkpoint.keep_lookups(&step)?;
-    let Checkpoint { milestone, source, states, target, serial, .. } = commit.checkpoint.clone();
-    (opening.source, opening.states, opening.sealed) =
-        (source, states, milestone == Milestone::Sealed);
+    resume_from(&mut commit, &mut opening)?;
 
     // The source first: if it refuses, the output has not been touched.
-    let source =
-        (milestone == Milestone::Reading).then(|| pipeline.assemble(&mut opening)).transpose()?;
-    if source.is_some()
-        && commit.checkpoint.records > 0
-        && opening.stages_with_state != opening.states.len()
-    {
-        bail!(Refusal::new("this build's pipeline has other ordered stages than the checkpoint"));
-    }
-    let (encoder, target) = destination.prepare(&mut opening, target.as_ref())?;
+    let source = (commit.checkpoint.milestone == Milestone::Reading)
+        .then(|| open_source(pipeline, &commit.checkpoint, &mut opening))
+        .transpose()?;
+    let loading = match &transaction {
+        Some(transaction) => {
+            let feed =
+                source.as_ref().filter(|_| commit.checkpoint.records == 0).map(|source| &source.0);
+            begin_loading(&step, &**transaction, feed)?
+        }
+        None => None,
+    };
+    let (encoder, target) = destination.prepare(&mut opening, commit.checkpoint.target.as_ref())?;
     step.edit(|record| {
         record.has_output = opening.has_output();
         record.has_transactions |= transaction.is_some();
+        record.sends_items |= opening.sends_items;
     });
     commit.checkpoint.source = opening.source.take();
-    let checkpointer = Checkpointer::new(&step, target.syncer(), transaction, serial);
+    if source.is_some() {
+        commit.checkpoint.basis = Some(Basis::of(&opening));
+        step.keep_answers();
+    }
+    let (sent, serial) = (opening.sent.clone(), commit.checkpoint.serial);
+    let checkpointer =
+        Checkpointer::new(&step, target.syncer(), (transaction, loading), sent, serial);
     let mut outlet = Outlet {
         target,
         recovery: D::RECOVERY,
@@ -75,16 +77,72 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         stages_with_state: opening.stages_with_state,
         counts: commit.counts.clone(),
         commit,
-        additions: Additions { files: std::mem::take(&mut opening.files), rejects: Vec::new() },
+        additions: Additions { files: std::mem::take(&mut opening.files), ..Additions::default() },
         drained: false,
     };
     if let Some((feed, flow)) = source {
         outlet.flush()?;
-        outlet = Crew::new(feed, &flow, &encoder, outlet, &opening).run()?;
+        outlet = Crew::new(feed, &flow, &encoder, outlet, &opening)
+            .run()
+            .inspect_err(|_| opening.sent.settle())?;
     }
     drop(running);
     outlet.complete()?;
     Ok((outlet.commit.counts, outlet.commit.checkpoint.states))
+}
+
+/// Sets `opening` to go on from `commit`, or from the start if that is the safe way.
+fn resume_from(commit: &mut Commit, opening: &mut Opening) -> Result<()> {
+    let (step, checkpoint) = (opening.step().clone(), &commit.checkpoint);
+    opening.sent = Arc::new(Sent::recall(&step, checkpoint.records));
+    opening.is_midway = checkpoint.records > 0 || opening.sent.has_had_effect();
+    if checkpoint.milestone == Milestone::Reading && opening.is_midway && !step.settings().force {
+        if checkpoint.basis.as_ref().is_some_and(|basis| basis.calls_for_a_new_start(&step)) {
+            tracing::info!("starting over, since another build began this step");
+            step.start_over()?;
+            (*commit, opening.is_midway) = (Commit::default(), false);
+        } else {
+            midway(&step, checkpoint).check(&checkpoint.lookups)?;
+        }
+    }
+    let Checkpoint { milestone, source, states, lookups, .. } = &mut commit.checkpoint;
+    lookups.clear();
+    (opening.source, opening.states) = (source.clone(), states.clone());
+    opening.sealed = *milestone == Milestone::Sealed;
+    Ok(())
+}
+
+fn midway<'a>(step: &'a StepRun, checkpoint: &'a Checkpoint) -> Midway<'a> {
+    Midway { step, records: checkpoint.records, basis: checkpoint.basis.as_ref() }
+}
+
+fn open_source<P: Pipeline>(
+    pipeline: P,
+    checkpoint: &Checkpoint,
+    opening: &mut Opening,
+) -> Result<(P::Feed, P::Flow)> {
+    let source = pipeline.assemble(opening)?;
+    if checkpoint.records > 0 && opening.stages_with_state != opening.states.len() {
+        bail!(Refusal::new("this build's pipeline has other ordered stages than the checkpoint"));
+    }
+    if opening.is_midway && !opening.step().settings().force {
+        midway(opening.step(), checkpoint).check_source(opening)?;
+    }
+    Ok(source)
+}
+
+/// `feed` is the source, if none of it has been written yet.
+fn begin_loading(
+    step: &StepRun,
+    transaction: &dyn Transaction,
+    feed: Option<&impl Feed>,
+) -> Result<Option<Loading>> {
+    let loading = Loading::of(step, transaction)?;
+    if let Some((loading, feed)) = loading.as_ref().zip(feed) {
+        loading.check(step, transaction, feed)?;
+    }
+    // Only now, so that a refusal leaves the other run able to finish.
+    transaction.take_over(step).map(|()| loading)
 }
 
 fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<dyn Transaction>>> {
@@ -111,159 +169,4 @@ fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<
         );
     }
     Ok(Some(transaction.clone()))
-}
-
-/// What the workers of one pipeline share.
-struct Crew<'a, 'w, F, W, E, T> {
-    intake: Mutex<Intake<F>>,
-    flow: &'w W,
-    encoder: &'a E,
-    outlet: Turnstile<Outlet<'a, T>>,
-    policy: &'a Policy,
-    checkpointer: &'a Checkpointer<'a>,
-    waiting_workers: usize,
-    pace: Pace,
-    workers: AtomicUsize,
-    error: Mutex<Option<Error>>,
-}
-
-impl<'a, 'w, F, W, E, T> Crew<'a, 'w, F, W, E, T>
-where
-    F: Feed,
-    W: Flow<Block = F::Block>,
-    E: Encoder<W::Item>,
-    T: Target<Batch = E::Batch>,
-{
-    fn new(feed: F, flow: &'w W, encoder: &'a E, outlet: Outlet<'a, T>, opening: &Opening) -> Self {
-        let (policy, checkpoint) = (outlet.policy, &outlet.commit.checkpoint);
-        // A smaller size after a failed write is the operator's way past a chunk that is too big.
-        let shrunk = checkpoint.failed_at_size.is_some_and(|size| policy.chunk_size < size);
-        let intake = Intake {
-            feed,
-            records: checkpoint.records,
-            repeat: checkpoint.next_chunk.filter(|_| !shrunk),
-            snapshots: match outlet.recovery {
-                _ if !policy.step.is_recorded() => Some(Snapshots::Never),
-                Recovery::Forgets => Some(Snapshots::Never),
-                Recovery::Repeats => Some(Snapshots::EachChunk),
-                Recovery::Rewinds => None,
-            },
-            last_snapshot: Instant::now(),
-            ticket: 0,
-            ended: false,
-        };
-        let to_database = outlet.checkpointer.is_transactional();
-        Self {
-            intake: Mutex::new(intake),
-            flow,
-            encoder,
-            policy,
-            checkpointer: outlet.checkpointer,
-            outlet: Turnstile::new(outlet),
-            waiting_workers: opening.waiting_workers,
-            pace: Pace::new(to_database),
-            workers: AtomicUsize::new(1),
-            error: Mutex::new(None),
-        }
-    }
-
-    fn run(self) -> Result<Outlet<'a, T>> {
-        let step = &self.policy.step;
-        thread::scope(|timer_scope| {
-            let (_working, ended) = mpsc::channel::<()>();
-            let (this, interval) = (&self, step.settings().checkpoint_interval);
-            let timer = move || {
-                let mut last = Instant::now();
-                while ended.recv_timeout(interval / 5) == Err(RecvTimeoutError::Timeout) {
-                    if last.elapsed() < interval {
-                        this.attempt(|| this.checkpointer.sync_ahead());
-                    } else {
-                        last = Instant::now();
-                        this.attempt(|| this.checkpointer.flush());
-                    }
-                }
-            };
-            if step.is_recorded() && !interval.is_zero() {
-                self.attempt(|| {
-                    Ok(Ambient::current().spawn(timer_scope, "batch-checkpoint", timer)?)
-                });
-            }
-            thread::scope(|scope| self.attempt(|| self.work(&|| self.hire(scope))));
-        });
-        let outlet = self.outlet.into_inner();
-        match self.error.into_inner() {
-            None if outlet.drained => Ok(outlet),
-            error => {
-                // Failing to keep the last whole chunk only means that it is done again.
-                let _ = self.checkpointer.flush();
-                Err(error.unwrap_or_else(|| Interrupted.into()))
-            }
-        }
-    }
-
-    /// Adds workers as far as the run's threads allow.
-    fn hire<'s>(&'s self, scope: &'s thread::Scope<'s, '_>) {
-        let step = &self.policy.step;
-        let threads = step.settings().threads();
-        while let workers = self.workers.load(Relaxed)
-            && workers < threads.max(self.waiting_workers)
-        {
-            let most = if workers < self.waiting_workers { usize::MAX } else { threads - 1 };
-            if !step
-                .run
-                .shared
-                .worker_threads
-                .try_spawn(scope, most, || self.attempt(|| self.work(&|| {})))
-            {
-                break;
-            }
-            self.workers.fetch_add(1, Relaxed);
-        }
-    }
-
-    fn work(&self, hire: &dyn Fn()) -> Result<()> {
-        let ambient = Ambient::current();
-        let mut lane = Lane::new(self.policy, &self.pace, &ambient);
-        let (mut block, mut batch) = (F::Block::default(), E::Batch::default());
-        loop {
-            ambient.check()?;
-            let began = Instant::now();
-            let mut intake = self.intake.lock();
-            if !intake.fetch(&mut block, &mut lane) {
-                return Ok(());
-            }
-            let (more, chunks) = (!intake.ended, lane.markers.len());
-            drop(intake);
-            if more {
-                hire();
-            }
-
-            self.encoder.clear(&mut batch);
-            self.flow.run(&mut block, &mut lane, |item, lane| {
-                match self.encoder.put(&mut batch, item, lane) {
-                    Ok(()) => {
-                        lane.marker().counts.written += 1;
-                        Ok(())
-                    }
-                    Err(error) => lane.reject(Phase::Write, error),
-                }
-            });
-
-            self.encoder.close(&mut batch, lane.markers.len());
-
-            let Some(mut outlet) = self.outlet.enter(&mut lane) else { return Ok(()) };
-            outlet.deliver(&mut batch, &block, &mut lane)?;
-            outlet.pass(&lane);
-            self.pace.took(chunks, began.elapsed());
-        }
-    }
-
-    /// The first real error ends the pipeline. The interruptions that it causes do not count.
-    fn attempt(&self, task: impl FnOnce() -> Result<()>) {
-        let Err(error) = catch(task) else { return };
-        if !has_cause::<Interrupted>(&error) {
-            self.error.lock().get_or_insert(error);
-        }
-        Ambient::current().signal.raise();
-    }
 }

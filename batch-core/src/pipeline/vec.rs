@@ -26,7 +26,8 @@ impl<T: Serialize + Send> Pipeline for Vec<T> {
         let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
         // Items may get their ids before any chunk is done.
         opening.source.get_or_insert(value::encode(&reader.position())?);
-        reader.assemble(opening)
+        let reads_once = opening.reads_once;
+        reader.assemble(opening).inspect(|_| opening.reads_once = reads_once)
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::ops::{Deref, Range};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use batch_store::{Counts, Phase, Value};
+use batch_store::{Counts, Fate, Phase, Value};
 use serde::{Deserialize, Serialize};
 
 use super::lane::{Origin, digest};
 use super::parts::{Delivery, Destination, Opening, Part, Recovery, Target, restore};
+use super::sent::Sent;
 use super::vec::{Keep, Kept, take_delivered};
 use crate::engine::with_retries;
 use crate::secret::describe;
@@ -99,9 +101,16 @@ impl<W: Writer> Destination<W::Item> for W {
         saved: Option<&Value>,
     ) -> Result<(Keep, WriterTarget<W>)> {
         let settled = restore(saved, "writer")?.unwrap_or_default();
+        opening.sends_items = true;
         Ok((
             Keep,
-            WriterTarget { writer: self, number: opening.number(Part::Destination), settled },
+            WriterTarget {
+                writer: self,
+                number: opening.number(Part::Destination),
+                sent: opening.sent.clone(),
+                checked: None,
+                settled,
+            },
         ))
     }
 }
@@ -109,6 +118,9 @@ impl<W: Writer> Destination<W::Item> for W {
 pub struct WriterTarget<W> {
     writer: W,
     number: u32,
+    sent: Arc<Sent>,
+    /// The ticket of the last block that was checked against that.
+    checked: Option<u64>,
     /// The items of the current chunk that narrowing has dealt with. If the step then fails, a
     /// restart leaves them out.
     settled: Vec<Settled>,
@@ -133,6 +145,9 @@ impl<W: Writer> Target for WriterTarget<W> {
     type Batch = Kept<W::Item>;
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
+        if self.checked.replace(delivery.lane.ticket) != Some(delivery.lane.ticket) {
+            self.sent.check(delivery.lane, delivery.records)?;
+        }
         let (origins, items): (Vec<_>, Vec<_>) = take_delivered(batch, delivery).unzip();
         let ids = delivery.lane.item_ids(delivery.records, self.number, origins.iter().copied());
         let mut attempt = Attempt { items, origins, ids, delivery };
@@ -150,7 +165,7 @@ impl<W: Writer> Target for WriterTarget<W> {
         let all = attempt.items.len();
         if known < all {
             self.settled.truncate(known);
-            self.write_part(&mut attempt, known..all)?;
+            self.write_part(&mut attempt, known..all).inspect_err(|_| self.note_sent(&attempt))?;
         }
         self.settled.drain(..all);
         Ok(())
@@ -170,6 +185,18 @@ impl<W: Writer> Target for WriterTarget<W> {
 }
 
 impl<W: Writer> WriterTarget<W> {
+    /// Of a chunk that has failed. Any other is behind the next checkpoint.
+    fn note_sent(&self, Attempt { origins, delivery, .. }: &Attempt<W::Item>) {
+        for (index, origin) in origins.iter().enumerate() {
+            let fate = match self.settled.get(index) {
+                Some(Settled { error: None, .. }) => Fate::Taken,
+                _ if W::ROLLS_BACK => continue,
+                _ => Fate::Failed,
+            };
+            self.sent.note(Sent::name(delivery.lane, delivery.records, origin.record), fate);
+        }
+    }
+
     fn write_part(&mut self, attempt: &mut Attempt<W::Item>, part: Range<usize>) -> Result<()> {
         let chunk = Chunk { items: &attempt.items[part.clone()], ids: &attempt.ids[part.clone()] };
         let lane = &mut *attempt.delivery.lane;

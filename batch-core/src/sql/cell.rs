@@ -10,7 +10,7 @@ use crate::text::{CellKind, CellSink, Field, Name, Problem, TextError, write_cel
 use crate::value::has_non_finite;
 
 /// Dates, times and UUIDs are text in their standard form, as serde has them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Cell<'a> {
     Null,
     Bool(bool),

@@ -173,6 +173,11 @@ pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// Of `table` or `schema.table`.
+pub fn quote_table(name: &str) -> String {
+    name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
+}
+
 /// `$from, .., $to`.
 pub fn placeholders(numbers: impl IntoIterator<Item = usize>) -> String {
     numbers.into_iter().map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")

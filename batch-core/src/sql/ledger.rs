@@ -37,7 +37,7 @@ struct Entry {
     step_key: String,
     /// The number of the step's execution.
     epoch: u64,
-    /// When the job's execution began.
+    /// The turn of the job's execution.
     since: u64,
     sequence: u64,
     finished: bool,
@@ -63,7 +63,7 @@ impl Claim {
             instance: format!("{:032x}", instance.nonce),
             step_key: format!("{:032x}", step.key),
             epoch: step.attempt() as u64,
-            since: instance.executions.last().map_or(0, |last| last.started.0),
+            since: instance.last_turn().map_or(0, |turn| turn.0),
             sequence: 0,
             finished: false,
             state: None,
@@ -119,7 +119,7 @@ impl Claim {
 
 impl Entry {
     fn check_yields_to(&self, ours: &Self, instance: &Instance) -> Result<(), Refusal> {
-        let starts = || instance.executions.iter().map(|execution| execution.started.0);
+        let starts = || instance.executions.iter().map(|execution| execution.turn().0);
         let is_earlier = starts().all(|start| self.since < start);
         let expected = instance.successor || (instance.repeatable && self.finished);
         let cause = match (self.step_key == ours.step_key, self.instance == ours.instance) {
@@ -173,7 +173,16 @@ fn read_entry(connection: &mut dyn Connection, row: &[Cell]) -> Result<Option<En
 pub struct Ledger {
     pub pool: Arc<Pool>,
     pub atomic: bool,
+    pub writes: Writes,
     state: Mutex<State>,
+}
+
+#[derive(Clone)]
+pub enum Writes {
+    /// To the table with this quoted name.
+    Inserts(String),
+    Upserts,
+    OwnStatements,
 }
 
 #[derive(Default)]
@@ -185,8 +194,8 @@ struct State {
 }
 
 impl Ledger {
-    pub fn new(pool: Arc<Pool>, atomic: bool) -> Self {
-        Self { pool, atomic, state: Mutex::default() }
+    pub fn new(pool: Arc<Pool>, atomic: bool, writes: Writes) -> Self {
+        Self { pool, atomic, writes, state: Mutex::default() }
     }
 
     /// Does `work` in the open transaction, or a new one.
@@ -196,6 +205,13 @@ impl Ledger {
         let value = work(&mut *connection)?;
         state.open = Some(connection);
         Ok(value)
+    }
+
+    fn claim(&self, step: &StepRun, instance: &Instance) -> Result<Option<Value>> {
+        let (claim, state) =
+            self.pool.with(|connection| Claim::take(connection, (step, instance), &step.path))?;
+        self.state.lock().claim = Some(claim);
+        Ok(state)
     }
 
     fn resume(&self, state: &mut State) -> Result<Lease> {
@@ -216,12 +232,37 @@ impl Transaction for Ledger {
         self.atomic
     }
 
+    fn is_repeatable(&self) -> bool {
+        matches!(self.writes, Writes::Upserts)
+    }
+
+    fn table(&self) -> Result<Option<String>> {
+        let Writes::Inserts(table) = &self.writes else { return Ok(None) };
+        Ok(Some(format!("{table} of {}", self.pool.with(|connection| connection.identity())?)))
+    }
+
+    fn is_table_empty(&self) -> Result<bool> {
+        let Writes::Inserts(table) = &self.writes else { return Ok(false) };
+        let sql = format!("SELECT 1 FROM {table} LIMIT 1");
+        Ok(self.pool.with(|connection| connection.look(&sql, &[]))?.len() == 0)
+    }
+
     fn open(&self, step: &StepRun) -> Result<Option<Value>> {
         let Some(instance) = step.instance() else { return Ok(None) };
-        let (claim, state) =
-            self.pool.with(|connection| Claim::take(connection, (step, instance), &step.path))?;
-        self.state.lock().claim = Some(claim);
-        Ok(state)
+        let row = parameters(&(&instance.job, &instance.identity, &step.path))?;
+        let found = self.pool.with(|connection| read_entry(connection, &row))?;
+        match found.is_some_and(|found| found.step_key == format!("{:032x}", step.key)) {
+            true => self.claim(step, instance),
+            false => Ok(None),
+        }
+    }
+
+    fn take_over(&self, step: &StepRun) -> Result<()> {
+        if let Some(instance) = step.instance().filter(|_| self.state.lock().claim.is_none()) {
+            // An earlier attempt that lives on may have got there first.
+            ensure!(self.claim(step, instance)?.is_none(), taken_over());
+        }
+        Ok(())
     }
 
     fn commit(&self, saved: &Value, finished: bool) -> Result<()> {

@@ -31,6 +31,7 @@
 //! # batch_core::Result::<()>::Ok(())
 //! ```
 
+mod answer;
 mod cell;
 mod decode;
 mod driver;
@@ -51,6 +52,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::driver::quote_table;
+use self::ledger::Writes;
 use self::pool::Pool;
 pub use self::read::{KeyRange, Query, SqlReader};
 pub use self::tx::Tx;
@@ -85,19 +88,24 @@ impl Database {
     }
 
     /// All rows of a query at once, for a lookup table or a check. It may not change anything.
+    ///
+    /// Before the pipeline of a chunk step that is half done, it yields what it first did.
     pub fn query<T: DeserializeOwned>(
         &self,
         sql: &str,
         parameters: impl Serialize,
     ) -> Result<Vec<T>> {
-        let cells = cell::parameters(&parameters)?;
-        tx::decode_all(&*self.0.with(|connection| connection.look(sql, &cells))?)
+        tx::decode_all(&*answer::look(&self.0, sql, &cell::parameters(&parameters)?)?)
     }
 
     /// Adds each item to `table`, or `schema.table`, as a row. Fields go to the columns of their
     /// names, and the step's counter `inserted` counts them.
     pub fn insert(&self, table: &str) -> SqlWriter<IntoTable> {
-        SqlWriter::new(self.0.clone(), IntoTable { table: table.into(), key: None })
+        SqlWriter::new(
+            self.0.clone(),
+            Writes::Inserts(quote_table(table)),
+            IntoTable { table: table.into(), key: None },
+        )
     }
 
     /// As [`insert`](Self::insert), but an item whose `key` columns match a row updates it, and
@@ -108,7 +116,7 @@ impl Database {
         key: impl IntoIterator<Item: Into<String>>,
     ) -> SqlWriter<IntoTable> {
         let key = Some(key.into_iter().map(Into::into).collect());
-        SqlWriter::new(self.0.clone(), IntoTable { table: table.into(), key })
+        SqlWriter::new(self.0.clone(), Writes::Upserts, IntoTable { table: table.into(), key })
     }
 
     /// Runs your own statements for each item, in order, in the checkpoint's transaction.
@@ -120,7 +128,7 @@ impl Database {
     where
         F: FnMut(&mut Tx<'_>, &T) -> Result<()> + Send,
     {
-        SqlWriter::new(self.0.clone(), EachItem(write))
+        SqlWriter::new(self.0.clone(), Writes::OwnStatements, EachItem(write))
     }
 
     /// Commits a transaction exactly once for the current step, and remembers its value: after a

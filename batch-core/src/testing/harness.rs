@@ -72,7 +72,8 @@ impl Harness {
 
     /// Goes on with `J`, a job of the same name, as after the release of a new build.
     #[must_use]
-    pub fn rebuilt<J: Job>(self) -> Self {
+    pub fn rebuilt<J: Job>(mut self) -> Self {
+        self.settings.executable += 1;
         Self { job: J::DEFINITION, ..self }
     }
 

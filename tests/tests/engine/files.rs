@@ -21,7 +21,7 @@ struct Row {
 
 type Hook<'a> = &'a (dyn Fn(u32) + Sync);
 
-#[chunk(size = 2)]
+#[chunk(size = 2, version = "1")]
 fn copy(input: &Path, output: &Path, hook: Hook) -> Result<Counts> {
     Csv::read(input).map(|row: Row| (hook(row.id), row).1).write(Csv::create(output))
 }
@@ -249,7 +249,7 @@ fn columns_that_changed_with_a_new_build_are_refused() {
         id: u32,
         remark: String,
     }
-    #[chunk(name = "copy")]
+    #[chunk(name = "copy", version = "1")]
     fn rename(input: &Path, output: &Path) -> Result<Counts> {
         Csv::read(input)
             .map(|Row { id, note }| Renamed { id, remark: note })
@@ -418,4 +418,16 @@ fn a_lookup_table_may_change_only_until_a_record_has_used_it() {
     harness.operator().unwrap().redo(1, "price", Redo::Onwards).unwrap().apply().unwrap();
     assert_eq!(run(&mut harness, "USD,93\nGBP,117\n").status, Status::Completed);
     assert_eq!(folder.read("out"), "93\n117\n93\n");
+}
+
+#[test]
+fn skipping_a_half_written_file_takes_force_and_counts_nothing_as_written() {
+    let case = Case::failed();
+    let (operator, temporary) = (case.harness.operator().unwrap(), case.temporary());
+    let skip = || operator.skip(1, "copy", None).unwrap();
+    assert_mentions(skip().apply().unwrap_err(), &["discard the 4 items", "out.csv", "--force"]);
+    assert!(case.folder.path(temporary).exists());
+    skip().force().apply().unwrap();
+    assert_eq!(operator.run(1).unwrap().steps[0].counts.written, 0);
+    assert_eq!(case.folder.names(), ["in.csv", "out.csv"]);
 }

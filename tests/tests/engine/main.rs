@@ -1,6 +1,7 @@
 //! The engine in one process: the job language, restarts, pipelines and the operator.
 #![cfg(test)]
 
+mod builds;
 mod chunks;
 mod every_construct;
 mod evidence;
@@ -11,6 +12,7 @@ mod listeners;
 mod operator;
 mod rebuilds;
 mod scenario;
+mod sent;
 mod stages;
 mod steps;
 mod stream;

@@ -26,6 +26,8 @@ macro_rules! on_each_database {
 mod access;
 #[cfg(feature = "postgres")]
 mod faults;
+mod loads;
+mod lookups;
 mod protocol;
 mod readers;
 mod sqlite_file;

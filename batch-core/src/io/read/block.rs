@@ -1,12 +1,13 @@
 //! The raw records that one worker has, and decoding them.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use batch_store::{Progress, Slot, StepFile, Value, Wrapping};
+use batch_store::{Extent, Progress, Slot, StepFile, Value, Wrapping};
 use encoding_rs::UTF_8;
 
 use super::input::Offset;
@@ -44,8 +45,15 @@ pub struct FileBlock<T, F: ReadFormat<T>> {
     pub filled: usize,
     pub records: Vec<Span>,
     pub chunk_ends: Vec<ChunkEnd>,
-    /// The files that ended, each with its chunk.
-    pub finished: Vec<(usize, Slot, StepFile)>,
+    pub finished: Vec<Finished>,
+}
+
+/// A file that has ended.
+pub struct Finished {
+    pub chunk: usize,
+    pub slot: Slot,
+    pub evidence: StepFile,
+    pub end: Offset,
 }
 
 impl<T, F: ReadFormat<T>> Default for FileBlock<T, F> {
@@ -56,6 +64,11 @@ impl<T, F: ReadFormat<T>> Default for FileBlock<T, F> {
 }
 
 impl<T, F: ReadFormat<T>> FileBlock<T, F> {
+    fn finished_in(&self, chunk: usize) -> impl Iterator<Item = &Finished> {
+        let from = self.finished.partition_point(|file| file.chunk < chunk);
+        self.finished[from..].iter().take_while(move |file| file.chunk == chunk)
+    }
+
     /// Space for `len` more bytes.
     pub fn room(&mut self, len: usize) -> &mut [u8] {
         let end = self.filled + len;
@@ -106,13 +119,17 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
     }
 
     fn files_read(&self, chunk: usize, files: &mut Files) {
-        let from = self.finished.partition_point(|finished| finished.0 < chunk);
-        files.extend(
-            self.finished[from..]
-                .iter()
-                .take_while(|finished| finished.0 == chunk)
-                .map(|(_, slot, file)| (*slot, file.clone())),
-        );
+        files.extend(self.finished_in(chunk).map(|file| (file.slot, file.evidence.clone())));
+    }
+
+    fn extents(&self, chunk: usize, extents: &mut BTreeMap<u32, Extent>) {
+        let ChunkEnd { file_number, within, .. } = self.chunk_ends[chunk];
+        let ends = self.finished_in(chunk).map(|file| (file.slot.1, file.end));
+        for (number, offset) in ends.chain(within.map(|(offset, _)| (file_number, offset))) {
+            if offset.records > 0 {
+                extents.insert(number, Extent { len: offset.bytes, checksum: offset.checksum });
+            }
+        }
     }
 }
 

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use batch_store::{FileRead, Progress, StepFile};
+use batch_store::{Extent, FileRead, Progress, StepFile};
 
 use super::FileReader;
-use super::block::{ChunkEnd, FileBlock, Position, Span};
+use super::block::{ChunkEnd, FileBlock, Finished, Position, Span};
+use super::input::Input;
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
 use crate::io::format::{Frame, Framer, ReadFormat, frame_line};
-use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
+use crate::pipeline::parts::{Beginning, ChunkLimit, Feed, Opening, Part};
 use crate::text::{count, quoted};
 use crate::work::Ambient;
 
@@ -202,9 +203,13 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
         }
         let evidence = current.input.evidence(current.offset, false).map(self.read);
         evidence.iter().for_each(|file| self.step.note_aside(file.clone()));
-        block.finished.extend(
-            evidence.map(|file| (block.chunk_ends.len(), (self.part, self.file_number), file)),
-        );
+        let (chunk, slot) = (block.chunk_ends.len(), (self.part, self.file_number));
+        block.finished.extend(evidence.map(|evidence| Finished {
+            chunk,
+            slot,
+            evidence,
+            end: current.offset,
+        }));
         self.file_number += 1;
     }
 }
@@ -306,6 +311,21 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
             progress: if self.paths.len() > 1 { Some(by_files) } else { self.progress },
         });
         Ok(block.records.len() - first)
+    }
+
+    fn beginning(&self, extents: &[Extent]) -> Result<Beginning> {
+        let (mut found, encoding) = (Vec::new(), self.reader.text.resolve()?.0.encoding);
+        for path in self.paths.iter().filter(|_| !extents.is_empty()) {
+            // A pipe can be read only once.
+            if self.step.settings().disk.stamp(path).is_err() {
+                return Ok(Beginning::Unknown);
+            }
+            found.extend(
+                Input::open(&self.step, path, encoding, F::FRAMES_MULTI_BYTE)?
+                    .beginnings(extents)?,
+            );
+        }
+        Ok(Beginning::Among(found))
     }
 
     fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {

@@ -87,7 +87,10 @@ impl RowFeed {
         fixed_size: Option<usize>,
         opening: &mut Opening,
     ) -> Result<Self> {
-        let (names, last, after): Position = match opening.position()? {
+        opening.databases.push(pager.pool.with(|connection| connection.identity())?);
+        // Until a row has had an effect, the greatest key may as well be that of today's data.
+        let (names, last, after): Position = match opening.position()?.filter(|_| opening.is_midway)
+        {
             Some(position) => position,
             None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
             None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),

@@ -14,7 +14,7 @@ use batch_store::Value;
 use self::narrow::{SqlTarget, Statements};
 use self::table::{TableEncoder, TableStatements};
 use super::driver::{Connection, Failure};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Writes};
 use super::pool::Pool;
 use super::tx::Tx;
 use crate::pipeline::lane::Origin;
@@ -39,13 +39,20 @@ pub struct IntoTable {
 pub struct EachItem<F>(pub(super) F);
 
 impl<How> SqlWriter<How> {
-    pub(super) fn new(pool: Arc<Pool>, how: How) -> Self {
-        Self { ledger: Arc::new(Ledger::new(pool, false)), how }
+    pub(super) fn new(pool: Arc<Pool>, writes: Writes, how: How) -> Self {
+        Self { ledger: Arc::new(Ledger::new(pool, false, writes)), how }
     }
 
     /// Writes all or nothing, in one transaction. A restart begins at the top.
     pub fn atomic(self) -> Self {
-        Self { ledger: Arc::new(Ledger::new(self.ledger.pool.clone(), true)), ..self }
+        Self {
+            ledger: Arc::new(Ledger::new(
+                self.ledger.pool.clone(),
+                true,
+                self.ledger.writes.clone(),
+            )),
+            ..self
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::pipeline::{BadRecord, Lane, Unskippable};
 use crate::sql::cell::{for_each_field, short_type_name};
 use crate::sql::decode::misfit;
 use crate::sql::driver::{
-    Column, Connection, Failure, Shape, Tuples, find_column, put_cell, quote,
+    Column, Connection, Failure, Shape, Tuples, find_column, put_cell, quote, quote_table,
 };
 use crate::sql::pool::Pool;
 use crate::text::{Name, Problem, TextError, count};
@@ -45,7 +45,7 @@ pub struct TableStatements(Arc<Table>);
 
 pub fn open(pool: &Arc<Pool>, into: &IntoTable) -> Result<(TableEncoder, TableStatements)> {
     let name = into.table.clone();
-    let quoted = name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".");
+    let quoted = quote_table(&name);
     let columns = pool
         .with(|connection| connection.columns(&format!("SELECT * FROM {quoted}")))
         .with_context(|| format!("cannot write to the table {quoted} in {pool}"))?;
