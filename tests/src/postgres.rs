@@ -63,8 +63,17 @@ impl Server {
 
     /// Ends it at once, as `pg_ctl stop --mode immediate` does.
     pub fn stop(&mut self) {
+        self.end_by(Signal::QUIT);
+    }
+
+    /// Ends it cleanly, as `pg_ctl stop --mode fast` does.
+    pub fn shut_down(&mut self) {
+        self.end_by(Signal::INT);
+    }
+
+    fn end_by(&mut self, signal: Signal) {
         if let Some(process) = self.process.take() {
-            process.signal(Signal::QUIT);
+            process.signal(signal);
             process.end();
         }
     }

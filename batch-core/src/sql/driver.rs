@@ -64,6 +64,25 @@ pub trait Connection: Send {
     fn evict(&mut self, _table: &str, _condition: &str, _parameters: &[Cell]) -> Result<()> {
         Ok(())
     }
+
+    /// The ids and names of tables that a crash empties.
+    fn unlogged(&mut self, _which: Unlogged) -> Result<Vec<(i64, String)>> {
+        Ok(Vec::new())
+    }
+
+    /// Text that changes whenever they are emptied, and outlasts a clean restart.
+    fn last_crash(&mut self) -> Result<String> {
+        Ok(String::new())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Unlogged {
+    All,
+    /// By the open transaction.
+    Used,
+    /// By the open transaction, its triggers included.
+    Changed,
 }
 
 pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Send + Sync>;

@@ -16,6 +16,7 @@ use super::cell::{Cell, parameters};
 use super::driver::Connection;
 use super::pool::{Lease, Pool};
 use super::tx::{Tx, decode_all};
+use super::unlogged::Watch;
 use crate::engine::setback::Setback;
 use crate::engine::{Frame, Refusal, StepRun, has_cause};
 use crate::pipeline::parts::{Transaction, restore};
@@ -49,6 +50,7 @@ struct Entry {
 struct Claim {
     row: Vec<Cell<'static>>,
     sequence: u64,
+    watch: Watch,
 }
 
 impl Claim {
@@ -59,6 +61,7 @@ impl Claim {
         name: &str,
     ) -> Result<(Self, Option<Value>)> {
         let row = parameters(&(&instance.job, &instance.identity, name))?;
+        let mut watch = Watch::new((step, instance), name)?;
         let mut ours = Entry {
             instance: format!("{:032x}", instance.nonce),
             step_key: format!("{:032x}", step.key),
@@ -95,7 +98,8 @@ impl Claim {
             // One statement, so that no pause can come between its lock and its commit. It changes
             // nothing if a commit that was under way has landed since the read.
             if connection.execute(&sql, &[row.clone(), values].concat())? == 1 {
-                return Ok((Self { row, sequence: ours.sequence }, ours.state.map(Value)));
+                watch.check(connection)?;
+                return Ok((Self { row, sequence: ours.sequence, watch }, ours.state.map(Value)));
             }
         }
     }
@@ -110,7 +114,13 @@ impl Claim {
         Ok(())
     }
 
-    fn save(&self, connection: &mut dyn Connection, state: &Value, finished: bool) -> Result<()> {
+    fn save(
+        &mut self,
+        connection: &mut dyn Connection,
+        state: &Value,
+        finished: bool,
+    ) -> Result<()> {
+        self.watch.before_commit(connection)?;
         let sql = format!("UPDATE {TABLE} SET state = $4, finished = $5 WHERE {IS_OURS}");
         let values = [&self.row[..], &[Cell::Bytes(state.0[..].into()), Cell::Bool(finished)]];
         connection.execute(&sql, &values.concat()).map(drop)
@@ -268,7 +278,10 @@ impl Transaction for Ledger {
     fn commit(&self, saved: &Value, finished: bool) -> Result<()> {
         let state = &mut *self.state.lock();
         let mut connection = self.resume(state)?;
-        state.claim.iter().try_for_each(|claim| claim.save(&mut *connection, saved, finished))?;
+        state
+            .claim
+            .iter_mut()
+            .try_for_each(|claim| claim.save(&mut *connection, saved, finished))?;
         connection.commit().context("cannot commit")
     }
 }

@@ -43,6 +43,7 @@ mod read;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod tx;
+mod unlogged;
 mod write;
 
 use std::fmt;

@@ -32,6 +32,8 @@ mod protocol;
 mod readers;
 mod sqlite_file;
 mod types;
+#[cfg(feature = "postgres")]
+mod unlogged;
 mod writers;
 
 use std::ops::RangeInclusive;

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use self::values::{Bound, Fetched};
 use super::cell::Cell;
 use super::driver::{
-    Column, Connection, Driver, Failure, Rows, Shape, Tuples, placeholders, setback,
+    Column, Connection, Driver, Failure, Rows, Shape, Tuples, Unlogged, placeholders, setback,
 };
 use super::tx::decode_all;
 use crate::Secret;
@@ -296,6 +296,31 @@ impl Connection for Session {
             Ok(_) => {}
         }
         Ok(())
+    }
+
+    fn unlogged(&mut self, which: Unlogged) -> Result<Vec<(i64, String)>> {
+        let is_locked = "oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()";
+        let condition = match which {
+            Unlogged::All => "TRUE".into(),
+            Unlogged::Used => format!("{is_locked})"),
+            // The second mode is that of `CREATE TABLE AS`. The size is asked last, since that
+            // would wait for other sessions' locks.
+            Unlogged::Changed => format!(
+                "CASE WHEN {is_locked} AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')) \
+                 THEN pg_relation_size(oid) > 0 END"
+            ),
+        };
+        let sql = format!(
+            "SELECT oid::int8, oid::regclass::text FROM pg_class \
+             WHERE relpersistence = 'u' AND relkind = 'r' AND {condition}"
+        );
+        decode_all(&*self.query(&sql, &[])?)
+    }
+
+    fn last_crash(&mut self) -> Result<String> {
+        // Recovery resets all statistics, and any role may read these. The server's start time
+        // would miss the crash of one backend, and change with a clean restart.
+        self.value("SELECT concat(extract(epoch FROM stats_reset)) FROM pg_stat_archiver")
     }
 }
 

@@ -7,11 +7,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use ciborium::Value as Cbor;
 
 use super::{KeyRange, Query};
+use crate::engine::Refusal;
 use crate::sql::cell::Cell;
 use crate::sql::decode::misfit;
 use crate::sql::driver::{Rows, find_column, placeholders, quote};
 use crate::sql::pool::Pool;
 use crate::sql::tx::decode_all;
+use crate::sql::unlogged;
 
 /// The values of a row's key columns, in a form that can be stored.
 pub type Key = Vec<Cbor>;
@@ -28,6 +30,8 @@ pub struct Pager {
     key: Vec<usize>,
     /// The key's columns, quoted and listed.
     order: String,
+    /// Whether a crash would empty a table that the query reads.
+    is_unlogged: bool,
 }
 
 pub struct Page {
@@ -48,7 +52,10 @@ impl Pager {
         let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
         let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
         let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
-        let pager = Self { pool, with, parameters: parameters?, columns, key, order };
+        let (parameters, no_rows) = (parameters?, format!("{with} SELECT 1 {FROM} LIMIT 0"));
+        let is_unlogged =
+            pool.with(|connection| unlogged::is_read_by(connection, &no_rows, &parameters))?;
+        let pager = Self { pool, with, parameters, columns, key, order, is_unlogged };
         // No comparison would find such a row.
         for name in pager.key_names() {
             let sql = format!("SELECT 1 {FROM} WHERE {} IS NULL LIMIT 1", quote(&name));
@@ -70,20 +77,40 @@ impl Pager {
     }
 
     /// Adds `key` to the parameters, and returns their placeholders.
-    fn bind<'a>(&self, key: &'a Key, parameters: &mut Vec<Cell<'a>>) -> Result<String> {
+    fn bind<'a>(&self, key: &'a [Cbor], parameters: &mut Vec<Cell<'a>>) -> Result<String> {
         ensure!(key.len() == self.key.len(), "the range was split by another key");
         let first = parameters.len() + 1;
         parameters.extend(key.iter().map(to_cell));
         Ok(placeholders(first..=parameters.len()))
     }
 
-    /// The greatest key that the query has now.
+    /// The greatest key that the query has now. If that holds only until the next crash, a list
+    /// with the server's last one follows its values.
     pub fn last_key(&self) -> Result<Option<Key>> {
+        let last_crash = self.last_crash()?;
         let names = self.key_names().into_iter().map(|name| quote(&name) + " DESC");
         let sql =
             format!("SELECT * {FROM} ORDER BY {} LIMIT 1", names.collect::<Vec<_>>().join(", "));
         let rows = self.run(&sql, &self.parameters)?;
-        (rows.len() > 0).then(|| self.key_of(&*rows, 0)).transpose()
+        let key = (rows.len() > 0).then(|| self.key_of(&*rows, 0)).transpose()?;
+        self.check_no_crash_since(last_crash.as_ref())?;
+        Ok(key.map(|key| key.into_iter().chain(last_crash).collect()))
+    }
+
+    fn last_crash(&self) -> Result<Option<Cbor>> {
+        let ask = || self.pool.with(|connection| connection.last_crash());
+        self.is_unlogged.then(|| Ok(Cbor::Array(vec![ask()?.into()]))).transpose()
+    }
+
+    fn check_no_crash_since(&self, before: Option<&Cbor>) -> Result<()> {
+        ensure!(
+            before.is_none() || self.last_crash()?.is_none_or(|now| Some(&now) == before),
+            Refusal::new(
+                "the query reads an unlogged table, which a crash or a failover of the server has \
+                 emptied since the reading began; fill it again first"
+            )
+        );
+        Ok(())
     }
 
     /// Up to `size` rows of `range` that come `after` one key and not after the `last`.
@@ -95,6 +122,10 @@ impl Pager {
         size: usize,
     ) -> Result<Page> {
         let order = &self.order;
+        let (last, last_crash) = match last.split_last() {
+            Some((crash @ Cbor::Array(_), key)) => (key, Some(crash)),
+            _ => (&last[..], None),
+        };
         let mut parameters = self.parameters.clone();
         let mut conditions = vec![format!("({order}) <= ({})", self.bind(last, &mut parameters)?)];
         let mut is_after = String::new();
@@ -111,6 +142,7 @@ impl Pager {
         let sql =
             format!("SELECT *{is_after} {FROM} WHERE {condition} ORDER BY {order} LIMIT {limit}");
         let rows = self.run(&sql, &parameters)?;
+        self.check_no_crash_since(last_crash)?;
 
         let mut first = 0;
         while after.is_some()
