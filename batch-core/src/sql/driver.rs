@@ -1,9 +1,14 @@
 //! What a kind of database provides. The protocol above it is written once.
+#![cfg_attr(
+    not(all(feature = "postgres", feature = "sqlite")),
+    allow(dead_code, reason = "each driver uses a part")
+)]
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Error, Result};
+use serde::Deserialize;
 
 use super::cell::{Cell, expected};
 use crate::engine::Transient;
@@ -54,10 +59,16 @@ pub trait Connection: Send {
     /// As [`query`](Self::query), outside any transaction, and refusing to change anything.
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
-    fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure>;
+    /// What a writer needs to know of a table, whose name is quoted.
+    fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)>;
 
-    /// `key` indexes the shape's columns. Returns how many of the rows were updates.
-    fn upsert(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<u64, Failure>;
+    /// Inserts, or upserts by a `key` that indexes the shape's columns.
+    fn write(
+        &mut self,
+        into: &Shape,
+        key: Option<&[usize]>,
+        rows: Tuples,
+    ) -> Result<Written, Failure>;
 
     /// Ends the transaction, if there is one and it can, that has changed the rows of `table`
     /// which meet `condition`.
@@ -90,7 +101,7 @@ pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Sen
 pub struct Column {
     pub name: String,
     pub type_name: String,
-    /// Appends a value other than NULL, in the form that `insert` and `upsert` take.
+    /// Appends a value other than NULL, in the form that [`Connection::write`] takes.
     pub encode: Encode,
 }
 
@@ -108,13 +119,61 @@ pub trait Rows: Send + Sync {
     fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError>;
 }
 
+/// What a table does with new rows, beyond storing them.
+pub struct Habits {
+    pub entry: Entry,
+    pub sequences: Vec<Sequence>,
+}
+
+/// How rows get into a table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entry {
+    Direct,
+    /// Through a view, or row security.
+    Indirect,
+    /// By a statement that rules rewrite.
+    Rules,
+}
+
+/// What numbers the rows that bring no value for a column.
+#[derive(Deserialize)]
+pub struct Sequence {
+    pub column: String,
+    /// Whether the column is `GENERATED ALWAYS`, which no update can set.
+    pub always: bool,
+    pub id: i64,
+    /// Quoted.
+    pub name: String,
+    pub step: i64,
+    pub least: i64,
+    pub most: i64,
+    /// Whether this role may move it.
+    pub may_set: bool,
+    /// Whether its type is not the column's.
+    pub may_overflow: bool,
+    #[serde(skip)]
+    pub warned: OnceLock<()>,
+}
+
+/// As the database counts them, which leaves out rows that a trigger or a rule has turned away.
+#[derive(Clone, Copy, Default)]
+pub struct Written {
+    pub inserted: u64,
+    pub updated: u64,
+}
+
 /// A table and some of its columns, all quoted.
 pub struct Shape {
     pub table: String,
     pub columns: Vec<String>,
+    pub habits: Arc<Habits>,
 }
 
 impl Shape {
+    pub fn sequence_of(&self, column: usize) -> Option<&Sequence> {
+        self.habits.sequences.iter().find(|found| quote(&found.column) == self.columns[column])
+    }
+
     /// `"table" ("a", "b")`.
     pub fn with_columns(&self) -> String {
         format!("{} ({})", self.table, self.columns.join(", "))

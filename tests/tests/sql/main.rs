@@ -31,6 +31,8 @@ mod lookups;
 mod protocol;
 mod readers;
 mod sqlite_file;
+#[cfg(feature = "postgres")]
+mod tables;
 mod types;
 #[cfg(feature = "postgres")]
 mod unlogged;
@@ -74,4 +76,11 @@ fn ids(db: &Database) -> Vec<i64> {
 
 fn all(ids: RangeInclusive<i64>) -> Vec<i64> {
     ids.collect()
+}
+
+/// Written, filtered, inserted and updated.
+#[track_caller]
+fn tally(counts: Result<Counts>) -> [u64; 4] {
+    let counts = counts.unwrap();
+    [counts.written, counts.filtered, counts.counter("inserted"), counts.counter("updated")]
 }

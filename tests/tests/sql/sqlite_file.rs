@@ -127,3 +127,21 @@ fn branches_reports_the_same_after_a_partition_has_failed() {
     demo.edit("大阪.csv", &negative, &line);
     demo.expect(0, command).says(&["resuming", REPORT]);
 }
+
+#[test]
+fn rows_that_a_trigger_ignores_are_not_counted_as_written() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(&db, "CREATE TABLE rows (id PRIMARY KEY, cents); CREATE VIEW front AS SELECT * FROM rows");
+    for trigger in [
+        "a BEFORE INSERT ON rows WHEN new.id % 2 BEGIN SELECT RAISE(IGNORE); END",
+        "b BEFORE UPDATE ON rows WHEN new.id = 2 BEGIN SELECT RAISE(IGNORE); END",
+        "c INSTEAD OF INSERT ON front BEGIN INSERT INTO rows VALUES (new.id, new.cents); END",
+    ] {
+        db.once(|tx| tx.execute(&format!("CREATE TRIGGER {trigger}"), ())).unwrap();
+    }
+    assert_eq!(tally(rows(1..=4).write(db.insert("rows"))), [2, 2, 2, 0]);
+    assert_eq!(tally(rows(1..=6).write(db.upsert("rows", ["id"]))), [2, 4, 1, 1]);
+    assert_eq!(tally(rows(7..=10).write(db.insert("front"))), [2, 2, 2, 0]);
+    assert_eq!(ids(&db), [2, 4, 6, 8, 10]);
+}

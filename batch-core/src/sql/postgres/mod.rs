@@ -1,26 +1,28 @@
 //! The driver for PostgreSQL.
 
+mod errors;
 mod numeric;
+mod sequences;
 mod types;
 mod values;
+mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use batch_store::postgres::{Connector, describe, is_passing};
-use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Client, Statement};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::values::{Bound, Fetched};
-use super::cell::Cell;
+use super::cell::{Cell, parameters};
 use super::driver::{
-    Column, Connection, Driver, Failure, Rows, Shape, Tuples, Unlogged, placeholders, setback,
+    Column, Connection, Driver, Failure, Habits, Rows, Shape, Tuples, Unlogged, Written, setback,
 };
 use super::tx::decode_all;
 use crate::Secret;
@@ -28,14 +30,6 @@ use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::count;
 
 const MOST_PREPARED: usize = 256;
-/// Of one upsert statement.
-const MOST_ROWS: usize = 256;
-const MOST_PARAMETERS: usize = i16::MAX as usize;
-/// A condition that holds, and counts. `xmax` cannot be returned from a partitioned table, and a
-/// subquery may be planned as a scan of the whole table.
-const COUNT_UPDATE: &str = "set_config('batch.updates', (current_setting('batch.updates')::int + 1)::text, true) IS NOT NULL";
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 pub struct Server {
     connector: Connector,
@@ -69,6 +63,7 @@ impl Driver for Server {
             client,
             prepared: HashMap::new(),
             in_transaction: false,
+            is_looking: false,
             lost: false,
         }))
     }
@@ -78,39 +73,12 @@ struct Session {
     client: Client,
     prepared: HashMap<String, Statement>,
     in_transaction: bool,
+    /// Whether the transaction is read-only by our own wish.
+    is_looking: bool,
     lost: bool,
 }
 
 impl Session {
-    fn classify(&mut self, error: &postgres::Error) -> Error {
-        if is_passing(error) {
-            self.lost = true;
-            return setback(describe(error), false);
-        }
-        let Some(reported) = error.as_db_error() else {
-            return Unskippable(describe(error)).into();
-        };
-        let (code, message) = (reported.code().code(), reported.message());
-        let detail = reported.detail().map(|detail| format!(" ({detail})"));
-        match &code[..2] {
-            // A constraint, or a view's check option.
-            "23" | "44" => BadRecord::new(reported.column(), message, detail).into(),
-            // A value that its type refuses, two of one key in an upsert, or a trigger's `RAISE`.
-            // The message may quote the value.
-            class if ["21", "22"].contains(&class) || code == "P0001" => {
-                let column = reported.where_().and_then(|place| place.split_once(", column "));
-                let detail = format!(": {message}{}", detail.unwrap_or_default());
-                let column = column.and_then(|(_, rest)| rest.split(':').next());
-                BadRecord::new(column, "the database refuses the row", Some(detail)).into()
-            }
-            _ => {
-                // The table may have changed under them.
-                self.prepared.clear();
-                Unskippable(describe(error)).into()
-            }
-        }
-    }
-
     fn call<T>(
         &mut self,
         call: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
@@ -154,39 +122,11 @@ impl Session {
 
     /// The one value that a query yields.
     fn value<T: DeserializeOwned>(&mut self, sql: &str) -> Result<T> {
-        decode_all(&*self.query(sql, &[])?)?.pop().context("the server has sent no row")
+        self.all(sql, &())?.pop().context("the server has sent no row")
     }
 
-    fn copy(&mut self, statement: &Statement, rows: Tuples) -> Result<(), postgres::Error> {
-        // After a refusal at this point, the driver and the server no longer agree whose turn it is.
-        self.lost = true;
-        let mut copy = self.client.copy_in(statement)?;
-        self.lost = false;
-        // A write can only fail if the connection has, and then so does the finish.
-        let _ =
-            [COPY_HEADER, rows.0, COPY_TRAILER].iter().try_for_each(|bytes| copy.write_all(bytes));
-        copy.finish().map(drop)
-    }
-
-    /// Upserts rows whose keys differ.
-    fn upsert_distinct(
-        &mut self,
-        into: &Shape,
-        key: &[usize],
-        cells: &[Option<&[u8]>],
-    ) -> Result<()> {
-        let width = into.columns.len();
-        let row = |row| format!("({})", placeholders(row * width + 1..=(row + 1) * width));
-        let sql = format!(
-            "INSERT INTO {} VALUES {} ON CONFLICT ({}) DO UPDATE SET {} WHERE {COUNT_UPDATE}",
-            into.with_columns(),
-            (0..cells.len() / width).map(row).collect::<Vec<_>>().join(", "),
-            into.join(key.iter().copied(), ", ", |name| name.into()),
-            into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}")),
-        );
-        let statement = self.prepare(&sql)?;
-        let values = cells.iter().map(|cell| Bound::encoded(*cell));
-        self.call(|client| client.query_raw(&statement, values)?.count()).map(drop)
+    fn all<T: DeserializeOwned>(&mut self, sql: &str, values: &impl Serialize) -> Result<Vec<T>> {
+        decode_all(&*self.query(sql, &parameters(values)?)?)
     }
 }
 
@@ -217,7 +157,7 @@ impl Connection for Session {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.script("COMMIT").map(|()| self.in_transaction = false)
+        self.script("COMMIT").map(|()| (self.in_transaction, self.is_looking) = (false, false))
     }
 
     fn is_reusable(&self) -> bool {
@@ -252,35 +192,30 @@ impl Connection for Session {
     }
 
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
-        self.in_transaction = true;
+        (self.in_transaction, self.is_looking) = (true, true);
         self.script("BEGIN READ ONLY")?;
         self.query(sql, parameters).and_then(|rows| self.commit().map(|()| rows))
     }
 
-    fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure> {
-        let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
-        self.copy(&statement, rows)
-            .map_err(|error| Failure { row: guilty_row(&error), error: self.classify(&error) })
+    fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
+        let columns = self.columns(&format!("SELECT * FROM {table}"))?;
+        Ok((columns, Habits { entry: self.entry_of(table)?, sequences: self.sequences_of(table)? }))
     }
 
-    fn upsert(&mut self, into: &Shape, key: &[usize], mut rows: Tuples) -> Result<u64, Failure> {
-        self.script("SET LOCAL batch.updates = 0")?;
-        let (width, mut cells) = (into.columns.len(), Vec::new());
-        while rows.take_row(&mut cells).is_some() {}
-        let mut rest = &cells[..];
-        while !rest.is_empty() {
-            // One statement may not touch a row twice.
-            let mut seen = HashSet::new();
-            let is_new =
-                |row: &&[_]| seen.insert(key.iter().map(|&index| row[index]).collect::<Vec<_>>());
-            let most = MOST_ROWS.min(MOST_PARAMETERS / width);
-            let distinct = rest.chunks(width).take(most).take_while(is_new).count();
-            // Few sizes make few statements to prepare.
-            let (now, later) = rest.split_at(width << distinct.ilog2());
-            self.upsert_distinct(into, key, now)?;
-            rest = later;
+    fn write(
+        &mut self,
+        into: &Shape,
+        key: Option<&[usize]>,
+        rows: Tuples,
+    ) -> Result<Written, Failure> {
+        let written = match key {
+            Some(key) => self.merge(into, key, rows)?,
+            None => Written { inserted: self.add(into, rows)?, updated: 0 },
+        };
+        if written.inserted > 0 {
+            self.advance_sequences(into, rows)?;
         }
-        Ok(self.value("SELECT current_setting('batch.updates')")?)
+        Ok(written)
     }
 
     fn evict(&mut self, table: &str, condition: &str, parameters: &[Cell]) -> Result<()> {
@@ -314,7 +249,7 @@ impl Connection for Session {
             "SELECT oid::int8, oid::regclass::text FROM pg_class \
              WHERE relpersistence = 'u' AND relkind = 'r' AND {condition}"
         );
-        decode_all(&*self.query(&sql, &[])?)
+        self.all(&sql, &())
     }
 
     fn last_crash(&mut self) -> Result<String> {
@@ -322,12 +257,4 @@ impl Connection for Session {
         // would miss the crash of one backend, and change with a clean restart.
         self.value("SELECT concat(extract(epoch FROM stats_reset)) FROM pg_stat_archiver")
     }
-}
-
-/// From the last line of the error's context, `COPY payments, line 7`. In other languages it is
-/// not found, and halving finds the row.
-fn guilty_row(error: &postgres::Error) -> Option<usize> {
-    let place = error.as_db_error()?.where_()?.lines().last()?.strip_prefix("COPY ")?;
-    let number = place.split_once(", line ")?.1.split([',', ':']).next()?;
-    number.parse::<usize>().ok()?.checked_sub(1)
 }

@@ -18,7 +18,8 @@ use self::values::Fetched;
 use super::cell::Cell;
 use super::decode::misfit;
 use super::driver::{
-    Column, Connection, Driver, Failure, Rows, Shape, Tuples, placeholders, setback,
+    Column, Connection, Driver, Entry, Failure, Habits, Rows, Shape, Tuples, Written, placeholders,
+    setback,
 };
 use crate::disk::{Disk, RealDisk};
 use crate::pipeline::{BadRecord, Unskippable};
@@ -145,31 +146,11 @@ impl Session {
         Fetched::new(&mut statement).map_err(classify)
     }
 
-    /// Inserts `rows` one by one, with the clause `on_conflict` if that is not empty.
-    fn write(&self, into: &Shape, on_conflict: &str, mut rows: Tuples) -> Result<(), Failure> {
-        // A table's own `ON CONFLICT` could drop a row or the transaction. `OR ABORT` overrides it,
-        // but the clauses in triggers too, so it is not used without need.
-        let own_clause = r#"SELECT 1 FROM sqlite_schema WHERE type = 'table' AND sql LIKE '%CONFLICT%'
-            AND instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
-        let has_own = self.fetch(own_clause, &[Cell::Text(into.table.as_str().into())])?.len() > 0;
-        let mut statement = self.prepare(&format!(
-            "INSERT {} INTO {} VALUES ({}) {on_conflict}",
-            if has_own { "OR ABORT" } else { "" },
-            into.with_columns(),
-            placeholders(1..=into.columns.len())
-        ))?;
-        let (mut cells, mut row) = (Vec::new(), 0);
-        while rows.take_row(&mut cells).is_some() {
-            (1..)
-                .zip(cells.drain(..))
-                .try_for_each(|(index, cell)| {
-                    statement.raw_bind_parameter(index, values::decode(cell))
-                })
-                .and_then(|()| statement.raw_execute())
-                .map_err(|error| Failure { error: classify(error), row: Some(row) })?;
-            row += 1;
-        }
-        Ok(())
+    /// Whether a `list` of tables has the quoted `table`, with a `condition`.
+    fn is_listed(&self, table: &str, list: &str, condition: &str) -> Result<bool> {
+        let is_named = r#"instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
+        let sql = format!("SELECT 1 FROM {list} WHERE {condition} AND {is_named}");
+        Ok(self.fetch(&sql, &[Cell::Text(table.into())])?.len() > 0)
     }
 }
 
@@ -233,18 +214,58 @@ impl Connection for Session {
         self.query(sql, parameters)
     }
 
-    fn insert(&mut self, into: &Shape, rows: Tuples) -> Result<(), Failure> {
-        self.write(into, "", rows)
+    fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
+        let columns = self.columns(&format!("SELECT * FROM {table}"))?;
+        let entry = if self.is_listed(table, "sqlite_schema", "type = 'view'")? {
+            Entry::Indirect
+        } else {
+            Entry::Direct
+        };
+        Ok((columns, Habits { entry, sequences: Vec::new() }))
     }
 
-    fn upsert(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<u64, Failure> {
-        let conflict = into.join(key.iter().copied(), ", ", |name| name.into());
-        let assignments =
-            into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}"));
-        let clause = format!(
-            "ON CONFLICT ({conflict}) DO UPDATE SET {assignments} WHERE batch_count_update()"
-        );
-        self.updates.store(0, Relaxed);
-        self.write(into, &clause, rows).map(|()| self.updates.load(Relaxed))
+    fn write(
+        &mut self,
+        into: &Shape,
+        key: Option<&[usize]>,
+        mut rows: Tuples,
+    ) -> Result<Written, Failure> {
+        let on_conflict = key.map(|key| {
+            format!(
+                "ON CONFLICT ({}) DO UPDATE SET {} WHERE batch_count_update()",
+                into.join(key.iter().copied(), ", ", str::to_owned),
+                into.join(into.assigned(key), ", ", |name| format!("{name} = excluded.{name}"))
+            )
+        });
+        // A table's own `ON CONFLICT` could drop a row or the transaction. `OR ABORT` overrides it,
+        // but the clauses in triggers too, so it is not used without need.
+        let has_own = "type = 'table' AND sql LIKE '%CONFLICT%'";
+        let mut statement = self.prepare(&format!(
+            "INSERT {} INTO {} VALUES ({}) {}",
+            if self.is_listed(&into.table, "sqlite_schema", has_own)? { "OR ABORT" } else { "" },
+            into.with_columns(),
+            placeholders(1..=into.columns.len()),
+            on_conflict.unwrap_or_default()
+        ))?;
+        let (mut cells, mut row, mut written) = (Vec::new(), 0, Written::default());
+        while rows.take_row(&mut cells).is_some() {
+            // SQLite counts nothing for a view, whose triggers do the work.
+            let is_view = into.habits.entry == Entry::Indirect;
+            let before = is_view.then(|| self.database.total_changes());
+            let updates = self.updates.load(Relaxed);
+            let changed = (1..)
+                .zip(cells.drain(..))
+                .try_for_each(|(index, cell)| {
+                    statement.raw_bind_parameter(index, values::decode(cell))
+                })
+                .and_then(|()| statement.raw_execute())
+                .map_err(|error| Failure { error: classify(error), row: Some(row) })?;
+            if before.map_or(changed > 0, |before| self.database.total_changes() > before) {
+                let is_update = self.updates.load(Relaxed) > updates;
+                *if is_update { &mut written.updated } else { &mut written.inserted } += 1;
+            }
+            row += 1;
+        }
+        Ok(written)
     }
 }

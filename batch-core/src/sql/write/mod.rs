@@ -115,11 +115,12 @@ impl<T, F: FnMut(&mut Tx<'_>, &T) -> Result<()> + Send> Statements for OwnStatem
         connection: &mut dyn Connection,
         batch: &Kept<T>,
         items: Range<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<usize, Failure> {
         batch.range(items).enumerate().try_for_each(|(row, (_, item))| {
             Tx::lend(connection, |tx| self.0(tx, item))
                 .map_err(|error| Failure { error, row: Some(row) })
-        })
+        })?;
+        Ok(0)
     }
 }
 

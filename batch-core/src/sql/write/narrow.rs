@@ -20,13 +20,14 @@ pub trait Statements: Send {
 
     fn origins(batch: &Self::Batch) -> impl Iterator<Item = Origin>;
 
-    /// A failure's row counts from the first of `items`.
+    /// Returns how many of them the database has turned away without an error. A failure's row
+    /// counts from the first of `items`.
     fn run(
         &mut self,
         connection: &mut dyn Connection,
         batch: &Self::Batch,
         items: Range<usize>,
-    ) -> Result<(), Failure>;
+    ) -> Result<usize, Failure>;
 }
 
 pub struct SqlTarget<S> {
@@ -121,11 +122,11 @@ impl<S: Statements> Block<'_, '_, '_, S> {
 
     fn attempt(&mut self, items: Range<usize>) -> Undone<Blame> {
         let (policy, mut retries, mut row) = (self.delivery.lane.policy, 0, None);
-        let mut spoilt = None;
+        let (mut spoilt, mut declined) = (None, 0);
         let written = with_retries(&policy.step, Some(Phase::Write), &mut retries, || {
             let run = |block: &mut Self| {
                 let ran = block.statements.run(block.connection, block.batch, items.clone());
-                Ok(ran.map_err(|failure| {
+                Ok(ran.map(|count| declined = count).map_err(|failure| {
                     row = failure.row;
                     policy.redact(failure.error)
                 }))
@@ -139,7 +140,10 @@ impl<S: Statements> Block<'_, '_, '_, S> {
         let counts = self.delivery.lane.counts_of(self.origins[items.start].chunk);
         counts.retries += retries;
         counts.rollbacks += retries + u64::from(written.is_err());
-        let Err(error) = written.map_err(|error| policy.redact(error)) else { return Ok(Ok(())) };
+        let Err(error) = written.map_err(|error| policy.redact(error)) else {
+            self.count_as_filtered(items.end - declined..items.end);
+            return Ok(Ok(()));
+        };
         let item = match row.map(|row| items.start + row).filter(|item| items.contains(item)) {
             _ if is_fatal(&error) => return Err(error),
             Some(item) => item,
@@ -151,6 +155,18 @@ impl<S: Statements> Block<'_, '_, '_, S> {
         };
         self.suspect = Some((item, error));
         Ok(Err(Blame::OnSuspect))
+    }
+
+    /// Which items were turned away is not known, but their chunks are committed together.
+    fn count_as_filtered(&mut self, items: Range<usize>) {
+        // The other half of a `tee` has written them.
+        if self.delivery.may_narrow {
+            for origin in &self.origins[items] {
+                let counts = self.delivery.lane.counts_of(origin.chunk);
+                counts.written -= 1;
+                counts.filtered += 1;
+            }
+        }
     }
 
     fn convict(&mut self, item: usize, error: Error) -> Result<()> {

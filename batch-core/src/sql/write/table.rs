@@ -15,7 +15,7 @@ use crate::pipeline::{BadRecord, Lane, Unskippable};
 use crate::sql::cell::{for_each_field, short_type_name};
 use crate::sql::decode::misfit;
 use crate::sql::driver::{
-    Column, Connection, Failure, Shape, Tuples, find_column, put_cell, quote, quote_table,
+    Column, Connection, Failure, Habits, Shape, Tuples, find_column, put_cell, quote, quote_table,
 };
 use crate::sql::pool::Pool;
 use crate::text::{Name, Problem, TextError, count};
@@ -24,6 +24,7 @@ struct Table {
     name: String,
     quoted: String,
     columns: Vec<Column>,
+    habits: Arc<Habits>,
     /// Of an upsert, as indexes into `columns`.
     key: Option<Vec<usize>>,
     /// Known from the first item on.
@@ -46,14 +47,15 @@ pub struct TableStatements(Arc<Table>);
 pub fn open(pool: &Arc<Pool>, into: &IntoTable) -> Result<(TableEncoder, TableStatements)> {
     let name = into.table.clone();
     let quoted = quote_table(&name);
-    let columns = pool
-        .with(|connection| connection.columns(&format!("SELECT * FROM {quoted}")))
+    let (columns, habits) = pool
+        .with(|connection| connection.table(&quoted))
         .with_context(|| format!("cannot write to the table {quoted} in {pool}"))?;
     let find = |key: &String| find_column(key, &columns).map_err(|why| anyhow!("{name} {why}"));
     let key: Option<Vec<_>> =
         into.key.as_ref().map(|key| key.iter().map(find).collect()).transpose()?;
     ensure!(key.as_ref().is_none_or(|key| !key.is_empty()), "the upsert into {name} has no key");
-    let table = Arc::new(Table { name, quoted, columns, key, layout: OnceLock::new() });
+    let habits = Arc::new(habits);
+    let table = Arc::new(Table { name, quoted, columns, habits, key, layout: OnceLock::new() });
     Ok((TableEncoder(table.clone()), TableStatements(table)))
 }
 
@@ -97,7 +99,8 @@ impl Table {
         };
         let key = self.key.as_ref().map(|key| key.iter().map(field_of).collect()).transpose()?;
         let columns = fields.iter().map(|(_, index)| quote(&self.columns[*index].name)).collect();
-        Ok(Layout { fields, shape: Shape { table: self.quoted.clone(), columns }, key })
+        let shape = Shape { table: self.quoted.clone(), columns, habits: self.habits.clone() };
+        Ok(Layout { fields, shape, key })
     }
 
     /// A column that no field fills is no one row's fault, and skipping would lose them all.
@@ -187,19 +190,17 @@ impl Statements for TableStatements {
         connection: &mut dyn Connection,
         batch: &Encoded,
         items: Range<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<usize, Failure> {
         let layout = self.0.layout.get().context("no item has been encoded")?;
         let start_of = |item| batch.items.get(item).map_or(batch.bytes.len(), |&(_, start)| start);
         let rows = Tuples(&batch.bytes[start_of(items.start)..start_of(items.end)]);
+        let written = connection.write(&layout.shape, layout.key.as_deref(), rows);
+        let written = written.map_err(|failure| self.0.blame(layout, failure))?;
         let step = StepContext::current();
-        let updated = match &layout.key {
-            Some(key) => connection
-                .upsert(&layout.shape, key, rows)
-                .inspect(|&updated| step.count("updated", updated)),
-            None => connection.insert(&layout.shape, rows).map(|()| 0),
-        };
-        let updated = updated.map_err(|failure| self.0.blame(layout, failure))?;
-        step.count("inserted", items.len() as u64 - updated);
-        Ok(())
+        if layout.key.is_some() {
+            step.count("updated", written.updated);
+        }
+        step.count("inserted", written.inserted);
+        Ok(items.len().saturating_sub((written.inserted + written.updated) as usize))
     }
 }

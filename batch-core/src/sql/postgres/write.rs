@@ -1,0 +1,188 @@
+//! Rows into a table, by the fastest way that the table's definition allows.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use postgres::Statement;
+use postgres::fallible_iterator::FallibleIterator;
+
+use super::Session;
+use super::values::Bound;
+use crate::pipeline::BadRecord;
+use crate::sql::driver::{Entry, Failure, Shape, Tuples, Written, placeholders};
+
+/// Of one statement.
+const MOST_ROWS: usize = 256;
+const MOST_PARAMETERS: usize = i16::MAX as usize;
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
+
+type Cells<'a> = [Option<&'a [u8]>];
+
+impl Session {
+    pub(super) fn entry_of(&mut self, table: &str) -> Result<Entry> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3'), \
+            relkind = 'v' OR row_security_active(oid) FROM pg_class c WHERE oid = $1::text::regclass";
+        Ok(match self.all(sql, &table)?[..] {
+            [(true, _)] => Entry::Rules,
+            [(_, true)] => Entry::Indirect,
+            _ => Entry::Direct,
+        })
+    }
+
+    /// Returns how many rows the server has taken.
+    pub(super) fn add(&mut self, into: &Shape, rows: Tuples) -> Result<u64, Failure> {
+        // COPY passes rules by, and refuses views and row security.
+        let most = match into.habits.entry {
+            Entry::Direct => return self.copy(into, rows),
+            Entry::Indirect => MOST_ROWS,
+            // A rule's condition does not see the other rows of its statement.
+            Entry::Rules => 1,
+        };
+        let (cells, width, mut taken) = (cells_of(rows), into.columns.len(), 0);
+        let mut rest = &cells[..];
+        while !rest.is_empty() {
+            let now = split_off(&mut rest, width, most);
+            let statement = self.prepare(&insert(into, now))?;
+            let values: Vec<_> = now.iter().map(|cell| Bound::encoded(*cell)).collect();
+            let values: Vec<_> = values.iter().map(|value| value as _).collect();
+            let changed = self.client.execute(&statement, &values);
+            let changed = changed.map_err(|error| self.classify_write(into, &error))?;
+            // A rule may make several rows of one.
+            taken += changed.min((now.len() / width) as u64);
+        }
+        Ok(taken)
+    }
+
+    fn copy(&mut self, into: &Shape, rows: Tuples) -> Result<u64, Failure> {
+        let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
+        self.send(&statement, rows).map_err(|error| Failure {
+            row: guilty_row(&error),
+            error: self.classify_write(into, &error),
+        })
+    }
+
+    fn send(&mut self, statement: &Statement, rows: Tuples) -> Result<u64, postgres::Error> {
+        // After a refusal at this point, the driver and the server no longer agree whose turn it is.
+        self.lost = true;
+        let mut copy = self.client.copy_in(statement)?;
+        self.lost = false;
+        // A write can only fail if the connection has, and then so does the finish.
+        let _ =
+            [COPY_HEADER, rows.0, COPY_TRAILER].iter().try_for_each(|bytes| copy.write_all(bytes));
+        copy.finish()
+    }
+
+    pub(super) fn merge(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<Written> {
+        let (cells, width, mut written) = (cells_of(rows), into.columns.len(), Written::default());
+        let conflict = Conflict::new(into, key);
+        let mut rest = &cells[..];
+        while !rest.is_empty() {
+            // One statement may not touch a row twice.
+            let mut seen = HashSet::new();
+            let is_new =
+                |row: &&[_]| seen.insert(key.iter().map(|&index| row[index]).collect::<Vec<_>>());
+            let distinct = rest.chunks(width).take(MOST_ROWS).take_while(is_new).count();
+            let now = split_off(&mut rest, width, distinct);
+            let statement = self.prepare(&format!("{} {}", insert(into, now), conflict.clause))?;
+            let values = now.iter().map(|cell| Bound::encoded(*cell));
+            let outcomes: Vec<(bool, bool)> = (self.client.query_raw(&statement, values))
+                .and_then(|rows| rows.map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect())
+                .map_err(|error| self.classify_write(into, &error))?;
+            let problem = "the row has another value in a column that is GENERATED ALWAYS";
+            ensure!(!outcomes.contains(&(true, false)), BadRecord::new(None, problem, None));
+            let inserted = outcomes.iter().filter(|(is_update, _)| !is_update).count();
+            let all = if conflict.updates { outcomes.len() } else { now.len() / width };
+            written.inserted += inserted as u64;
+            written.updated += (all - inserted) as u64;
+        }
+        Ok(written)
+    }
+}
+
+/// The end of an upsert. For each row written it returns whether that was an update, and if so
+/// whether the item agrees with the columns that no update may set.
+struct Conflict {
+    clause: String,
+    /// Without anything to set, a row that is there is left alone, and not returned.
+    updates: bool,
+}
+
+impl Conflict {
+    fn new(into: &Shape, key: &[usize]) -> Self {
+        let is_fixed = |index: &usize| into.sequence_of(*index).is_some_and(|found| found.always);
+        let (fixed, others): (Vec<_>, Vec<_>) =
+            (0..into.columns.len()).filter(|index| !key.contains(index)).partition(is_fixed);
+        let assigned = match others.is_empty() {
+            true => key.iter().copied().filter(|index| !is_fixed(index)).collect(),
+            false => others,
+        };
+        let target =
+            format!("ON CONFLICT ({})", into.join(key.iter().copied(), ", ", str::to_owned));
+        if assigned.is_empty() {
+            return Self {
+                clause: format!("{target} DO NOTHING RETURNING FALSE, TRUE"),
+                updates: false,
+            };
+        }
+        // `xmax` cannot be returned from a partitioned table, and a trigger may call an update off
+        // after its condition has held. So the condition leaves the key that is being updated.
+        let key_after = |row: &str| {
+            let column = |&index: &usize| {
+                let row = if assigned.contains(&index) { row } else { "batch_row" };
+                format!("{row}.{}", into.columns[index])
+            };
+            format!("ROW({})::text", key.iter().map(column).collect::<Vec<_>>().join(", "))
+        };
+        let leave = |name, value| format!("set_config('batch.{name}', {value}, true) IS NOT NULL");
+        let (mut condition, mut agrees) = (leave("updating", key_after("excluded")), "TRUE");
+        if !fixed.is_empty() {
+            let same =
+                into.join(fixed, " AND ", |name| format!("batch_row.{name} = excluded.{name}"));
+            condition = format!("{condition} AND {}", leave("agrees", format!("({same})::text")));
+            agrees = "current_setting('batch.agrees', true) = 'true' IS TRUE";
+        }
+        let clause = format!(
+            "{target} DO UPDATE SET {} WHERE {condition} \
+             RETURNING current_setting('batch.updating', true) = {} IS TRUE, {agrees}",
+            into.join(assigned.iter().copied(), ", ", |name| format!("{name} = excluded.{name}")),
+            key_after("batch_row")
+        );
+        Self { clause, updates: true }
+    }
+}
+
+fn cells_of(mut rows: Tuples<'_>) -> Vec<Option<&[u8]>> {
+    let mut cells = Vec::new();
+    while rows.take_row(&mut cells).is_some() {}
+    cells
+}
+
+/// Takes at least one row and at `most` so many. Few sizes make few statements to prepare.
+fn split_off<'a, 'b>(cells: &mut &'a Cells<'b>, width: usize, most: usize) -> &'a Cells<'b> {
+    let rows = most.min(MOST_PARAMETERS / width).min(cells.len() / width);
+    let now;
+    (now, *cells) = cells.split_at(width << rows.ilog2());
+    now
+}
+
+/// As with COPY, an item's own value goes into an identity column.
+fn insert(into: &Shape, cells: &Cells) -> String {
+    let width = into.columns.len();
+    let row = |row| format!("({})", placeholders(row * width + 1..=(row + 1) * width));
+    format!(
+        "INSERT INTO {} AS batch_row ({}) OVERRIDING SYSTEM VALUE VALUES {}",
+        into.table,
+        into.columns.join(", "),
+        (0..cells.len() / width).map(row).collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// From the last line of the error's context, `COPY payments, line 7`. In other languages it is
+/// not found, and halving finds the row.
+fn guilty_row(error: &postgres::Error) -> Option<usize> {
+    let place = error.as_db_error()?.where_()?.lines().last()?.strip_prefix("COPY ")?;
+    let number = place.split_once(", line ")?.1.split([',', ':']).next()?;
+    number.parse::<usize>().ok()?.checked_sub(1)
+}
