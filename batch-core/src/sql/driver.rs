@@ -101,6 +101,8 @@ pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Sen
 pub struct Column {
     pub name: String,
     pub type_name: String,
+    /// The schema of its type and operators, if they are not built in.
+    pub extension: Option<String>,
     /// Appends a value other than NULL, in the form that [`Connection::write`] takes.
     pub encode: Encode,
 }

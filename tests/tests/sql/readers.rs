@@ -253,3 +253,31 @@ fn a_bad_row_is_named_by_its_key_and_kept(db: &Database) {
     operator.export_rejects(1, None, None, &mut exported).unwrap().unwrap();
     assert_eq!(exported, b"{\"cents\":null,\"id\":2}\n");
 }
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_key_whose_operators_are_off_the_search_path_loses_no_row() {
+    let server = batch_tests::postgres::Server::default();
+    server.run(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE DOMAIN mail AS ext.citext; \
+         CREATE TABLE people AS SELECT n, n % 3 AS shop, (ARRAY['a', 'B', 'c'])[n % 3 + 1]::ext.citext AS city, \
+         (CASE WHEN n % 2 = 0 THEN upper(md5(n::text)) ELSE md5(n::text) END)::mail AS mail \
+         FROM generate_series(1, 500) AS n; CREATE INDEX ON people (mail)",
+    );
+    let db = connect(&server.url());
+    type Person = (i32, i32, String, String);
+    for key in [&["mail"][..], &["shop", "mail"], &["city", "n"], &["city", "shop", "mail"]] {
+        let sorted = format!("SELECT * FROM people ORDER BY {}", key.join(", "));
+        let (expected, mut found) =
+            (db.query::<Person>(&sorted, ()).unwrap(), Vec::<Person>::new());
+        let query = || db.read("SELECT * FROM people", ());
+        for range in query().split(key.iter().copied(), 4).unwrap() {
+            let reader = query().by_key(key.iter().copied()).within(&range).page_size(7);
+            reader.write(&mut found).unwrap();
+        }
+        assert!(found == expected, "{key:?}: {} rows", found.len());
+    }
+    // The query's own comparisons mean what they did.
+    let exact = read::<Person>(&db, "SELECT * FROM people WHERE city = 'b'", &["mail"], 7);
+    assert_eq!(exact.unwrap(), []);
+}

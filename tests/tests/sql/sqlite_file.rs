@@ -1,11 +1,14 @@
 //! What is particular to SQLite.
 
+use batch_core::operator::RunOptions;
 use batch_core::prelude::*;
+use batch_core::testing::Harness;
 use batch_tests::program::Program;
 use batch_tests::{Folder, assert_mentions};
 use rust_decimal::Decimal;
 use serde_json::json;
 
+use crate::writers::unused;
 use crate::*;
 
 #[test]
@@ -144,4 +147,37 @@ fn rows_that_a_trigger_ignores_are_not_counted_as_written() {
     assert_eq!(tally(rows(1..=6).write(db.upsert("rows", ["id"]))), [2, 4, 1, 1]);
     assert_eq!(tally(rows(7..=10).write(db.insert("front"))), [2, 2, 2, 0]);
     assert_eq!(ids(&db), [2, 4, 6, 8, 10]);
+}
+
+/// For a while it puts an early row in a trap, so that looking at it again overflows.
+#[chunk]
+fn walk(db: &Database) -> Result<Counts> {
+    let sql = "SELECT * FROM t WHERE abs(-9223372036854775807 - (id IN trap))";
+    let reader = db.read(sql, ()).by_key(["region", "id"]).page_size(10);
+    reader.write(db.each(|tx, (id, _): &(i64, String)| match id {
+        400 => tx.execute("INSERT INTO trap VALUES (20)", ()).map(drop),
+        1600 => tx.execute("DELETE FROM trap", ()).map(drop),
+        _ => Ok(()),
+    }))
+}
+
+#[job]
+fn walking(#[param(from = &unused())] db: &Database) -> Result<Counts> {
+    walk(db)
+}
+
+#[test]
+fn a_key_that_ends_in_the_rowid_does_not_go_over_earlier_rows() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(
+        &db,
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, region TEXT); CREATE INDEX i ON t (region, id); \
+         CREATE TABLE trap (id)",
+    );
+    let input: Vec<_> = (1..=3000).map(|id| (id, ["east", "west"][id % 2])).collect();
+    input.write(db.insert("t")).unwrap();
+    let mut harness = Harness::new::<walking>();
+    let trial = harness.options(RunOptions::new().threads(1)).run(|| walking(&db)).unwrap();
+    assert_eq!(trial.returned.as_ref().map(|counts| counts.read), Some(3000), "{:?}", trial.error);
 }

@@ -46,9 +46,12 @@ pub enum Codec {
 
 pub fn column(column: &postgres::Column) -> Column {
     let codec = Codec::of(column.type_(), column.type_modifier());
+    let ty = column.type_();
+    let is_extension = *ty.kind() == Kind::Simple && ty.schema() != "pg_catalog";
     Column {
         name: column.name().into(),
-        type_name: column.type_().name().into(),
+        type_name: ty.name().into(),
+        extension: is_extension.then(|| ty.schema().into()),
         encode: Box::new(move |cell, out| codec.encode(cell, out)),
     }
 }

@@ -1,5 +1,6 @@
 //! A query as the source of a pipeline.
 
+mod compare;
 mod feed;
 mod pager;
 

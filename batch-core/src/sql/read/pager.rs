@@ -2,15 +2,18 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use ciborium::Value as Cbor;
 
+use super::compare::{KeyColumn, compare, is_plain};
 use super::{KeyRange, Query};
 use crate::engine::Refusal;
 use crate::sql::cell::Cell;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{Rows, find_column, placeholders, quote};
+use crate::sql::driver::{Rows, find_column, quote};
 use crate::sql::pool::Pool;
 use crate::sql::tx::decode_all;
 use crate::sql::unlogged;
@@ -28,6 +31,9 @@ pub struct Pager {
     pub columns: Vec<String>,
     /// Indexes into `columns`.
     key: Vec<usize>,
+    compared: Vec<KeyColumn>,
+    /// How many of the key's first columns had one value throughout the last page.
+    unchanging: AtomicUsize,
     /// The key's columns, quoted and listed.
     order: String,
     /// Whether a crash would empty a table that the query reads.
@@ -50,12 +56,23 @@ impl Pager {
             pool.with(|connection| connection.columns(&format!("{with} SELECT * {FROM}")))?;
         let find = |name: &String| find_column(name, &columns).map_err(|why| anyhow!("it {why}"));
         let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
+        let compared = key.iter().map(|&index| KeyColumn::new(&columns[index])).collect();
         let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
         let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
         let (parameters, no_rows) = (parameters?, format!("{with} SELECT 1 {FROM} LIMIT 0"));
         let is_unlogged =
             pool.with(|connection| unlogged::is_read_by(connection, &no_rows, &parameters))?;
-        let pager = Self { pool, with, parameters, columns, key, order, is_unlogged };
+        let pager = Self {
+            pool,
+            with,
+            parameters,
+            columns,
+            key,
+            compared,
+            unchanging: 0.into(),
+            order,
+            is_unlogged,
+        };
         // No comparison would find such a row.
         for name in pager.key_names() {
             let sql = format!("SELECT 1 {FROM} WHERE {} IS NULL LIMIT 1", quote(&name));
@@ -76,12 +93,12 @@ impl Pager {
         self.pool.with(|connection| connection.query(&sql, parameters))
     }
 
-    /// Adds `key` to the parameters, and returns their placeholders.
-    fn bind<'a>(&self, key: &'a [Cbor], parameters: &mut Vec<Cell<'a>>) -> Result<String> {
+    /// Adds `key` to the parameters, and returns the number of its first value.
+    fn bind<'a>(&self, key: &'a [Cbor], parameters: &mut Vec<Cell<'a>>) -> Result<usize> {
         ensure!(key.len() == self.key.len(), "the range was split by another key");
         let first = parameters.len() + 1;
         parameters.extend(key.iter().map(to_cell));
-        Ok(placeholders(first..=parameters.len()))
+        Ok(first)
     }
 
     /// The greatest key that the query has now. If that holds only until the next crash, a list
@@ -121,27 +138,12 @@ impl Pager {
         last: &Key,
         size: usize,
     ) -> Result<Page> {
-        let order = &self.order;
         let (last, last_crash) = match last.split_last() {
             Some((crash @ Cbor::Array(_), key)) => (key, Some(crash)),
             _ => (&last[..], None),
         };
-        let mut parameters = self.parameters.clone();
-        let mut conditions = vec![format!("({order}) <= ({})", self.bind(last, &mut parameters)?)];
-        let mut is_after = String::new();
-        if let Some(start) = after.or(range.from.as_ref()) {
-            let start = self.bind(start, &mut parameters)?;
-            conditions.push(format!("({order}) >= ({start})"));
-            // Only the database knows which keys are equal, as `a` and `A` may be.
-            is_after = format!(", ({order}) = ({start})");
-        }
-        if let Some(end) = &range.until {
-            conditions.push(format!("({order}) < ({})", self.bind(end, &mut parameters)?));
-        }
-        let (condition, limit) = (conditions.join(" AND "), size + 2);
-        let sql =
-            format!("SELECT *{is_after} {FROM} WHERE {condition} ORDER BY {order} LIMIT {limit}");
-        let rows = self.run(&sql, &parameters)?;
+        let limit = size + 2;
+        let rows = self.fetch(after.or(range.from.as_ref()), range.until.as_ref(), last, limit)?;
         self.check_no_crash_since(last_crash)?;
 
         let mut first = 0;
@@ -165,6 +167,54 @@ impl Pager {
         Ok(Page { unread: first..if is_last { rows.len() } else { first + size }, is_last, rows })
     }
 
+    /// The first `limit` rows within the bounds, with a column that tells if a key equals `start`.
+    fn fetch(
+        &self,
+        start: Option<&Key>,
+        until: Option<&Key>,
+        last: &[Cbor],
+        limit: usize,
+    ) -> Result<Arc<dyn Rows>> {
+        let (key, mut parameters) = (&self.compared[..], self.parameters.clone());
+        let mut below = compare(key, "<=", self.bind(last, &mut parameters)?);
+        let start = start.map(|start| self.bind(start, &mut parameters)).transpose()?;
+        if let Some(until) = until {
+            below =
+                format!("{below} AND {}", compare(key, "<", self.bind(until, &mut parameters)?));
+        }
+        // Only the database knows which keys are equal, as `a` and `A` may be.
+        let is_start = start.map(|start| format!(", {}", compare(key, "=", start)));
+        let run = |fixed: usize| {
+            let above = start.map_or("TRUE".into(), |start| {
+                let (same, rest) = key.split_at(fixed);
+                format!("{} AND {}", compare(same, "=", start), compare(rest, ">=", start + fixed))
+            });
+            let (is_start, order) = (is_start.as_deref().unwrap_or_default(), &self.order);
+            let condition = format!("WHERE {above} AND {below}");
+            let sql =
+                format!("SELECT *{is_start} {FROM} {condition} ORDER BY {order} LIMIT {limit}");
+            self.run(&sql, &parameters)
+        };
+        // PostgreSQL seeks by a whole row. Otherwise an index may serve only its first columns
+        // (SQLite leaves out a rowid), and each page would go over all earlier rows that share them.
+        if key.len() == 1 || (self.pool.is_server() && is_plain(key)) {
+            return run(0);
+        }
+        let mut fixed = self.unchanging.load(Relaxed);
+        let mut rows = run(fixed)?;
+        while fixed > 0 && rows.len() < limit {
+            fixed -= 1;
+            rows = run(fixed)?;
+        }
+        if let Some(end) = rows.len().checked_sub(1) {
+            let is_same =
+                |&&column: &&usize| rows.cell(0, column).ok() == rows.cell(end, column).ok();
+            self.unchanging
+                .store(self.key[..key.len() - 1].iter().take_while(is_same).count(), Relaxed);
+        }
+        Ok(rows)
+    }
+
     /// The keys at which each of `parts` but the first begins.
     pub fn cuts(&self, parts: usize) -> Result<Vec<Key>> {
         let order = &self.order;
@@ -174,7 +224,7 @@ impl Pager {
         for part in 1..parts {
             let (mut parameters, mut condition) = (self.parameters.clone(), "TRUE".into());
             if let Some(last) = cuts.last() {
-                condition = format!("({order}) >= ({})", self.bind(last, &mut parameters)?);
+                condition = compare(&self.compared, ">=", self.bind(last, &mut parameters)?);
             }
             let rows = part * total / parts - (part - 1) * total / parts;
             let sql =

@@ -41,6 +41,7 @@ pub fn column(column: rusqlite::Column) -> Column {
     Column {
         name: column.name().into(),
         type_name: column.decl_type().unwrap_or_default().to_uppercase(),
+        extension: None,
         encode: Box::new(move |cell, out| {
             let unquoted = match cell {
                 Cell::Json(_) if affinity != Affinity::Json => Some(Cell::Text(cell.text()?)),
