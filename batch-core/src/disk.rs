@@ -3,7 +3,7 @@
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 
 use batch_store::Time;
@@ -19,6 +19,9 @@ pub trait Disk: Send + Sync {
 
     /// Creates a new file for appending, with the permissions of `like` if that exists.
     fn create(&self, path: &Path, like: &Path) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Replaces bytes within a file. Syncing the file, however it was opened, makes that durable.
+    fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
     /// The stamp of the regular file at `path`, or `None` if nothing is there.
     fn stamp(&self, path: &Path) -> io::Result<Option<FileStamp>>;
@@ -125,6 +128,11 @@ impl Disk for RealDisk {
             file.set_permissions(fs::Permissions::from_mode(like.mode() & kept | 0o600))?;
         }
         Ok(Box::new(RealFile(file)))
+    }
+
+    fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        // Linux ignores the offset in a file that is open for appending.
+        File::options().write(true).open(path)?.write_all_at(bytes, offset)
     }
 
     fn stamp(&self, path: &Path) -> io::Result<Option<FileStamp>> {

@@ -1,6 +1,7 @@
 //! The file formats, through plain calls.
 #![cfg(test)]
 
+mod compression;
 mod csv_files;
 mod encodings;
 mod field_types;

@@ -303,6 +303,12 @@ impl Disk for SimulatedDisk {
         Ok(Box::new(self.file(inode)))
     }
 
+    fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let inode = state.find(path)?;
+        state.change(inode, Change::Write(offset as usize, bytes.into()))
+    }
+
     fn stamp(&self, path: &Path) -> io::Result<Option<FileStamp>> {
         let state = self.0.lock();
         Ok(state.find(path).ok().map(|inode| state.stamp(inode)))

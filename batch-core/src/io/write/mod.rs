@@ -1,6 +1,7 @@
 //! Files as the destination of a pipeline: encoding in parallel, appending in order.
 
 mod encoder;
+mod member;
 mod names;
 mod replace;
 mod staged;

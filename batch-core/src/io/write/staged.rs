@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use batch_store::{FileName, FileWritten, Lock, Repository, StepFile};
+use crc32fast::Hasher;
 use parking_lot::Mutex;
 
 use super::cannot_write;
@@ -222,6 +223,17 @@ impl Staged {
         file.append(bytes).with_context(|| cannot_write(&written.path))?;
         (written.len, written.checksum) =
             (written.len + bytes.len() as u64, extend_checksum(written.checksum, bytes));
+        Ok(())
+    }
+
+    /// Puts `new` in the place of `old`, which is as long, in the last file.
+    pub fn overwrite(&mut self, offset: u64, old: &[u8], new: &[u8]) -> Result<()> {
+        let FileWritten { path, temporary, len, .. } = self.position().1;
+        self.disk().overwrite(temporary, offset, new).with_context(|| cannot_write(path))?;
+        // A CRC is linear, so the rest need not be read again.
+        let mut change = Hasher::new_with_initial(crc32fast::hash(old) ^ crc32fast::hash(new));
+        change.combine(&Hasher::new_with_initial_len(0, len - offset - new.len() as u64));
+        self.files.last_mut().context("there is no file")?.checksum ^= change.finalize();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The half of a file writer that works in order: headers, rolling, footers.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
@@ -7,6 +8,7 @@ use batch_store::{Counts, FileWritten, Value};
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Encoded;
+use super::member::{Extent, Member};
 use super::names::Names;
 use super::staged::Staged;
 use super::{Footer, Totals};
@@ -36,12 +38,16 @@ struct State {
     columns: Option<Columns>,
     /// Of the last file.
     totals: Totals,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    member: Option<Extent>,
 }
 
 pub struct FileTarget<F> {
     plan: Plan<F>,
     staged: Staged,
     state: State,
+    /// Of the last file, from its first byte until it is closed.
+    member: Option<Member>,
     /// Whether the columns are only known from an earlier execution, perhaps of another build.
     inherited: bool,
 }
@@ -71,10 +77,25 @@ impl<F: Envelope> FileTarget<F> {
                 looks,
                 columns: None,
                 totals: Totals { items: 0, sums: vec![0; plan.sums] },
+                member: None,
             },
         };
+        let (disk, unended) =
+            (opening.step().settings().disk.clone(), plan.compression.zip(state.member));
+        if let Some(((compression, extent), (_, file))) = unended.zip(file.as_ref()) {
+            match extent.reset(compression, &*disk, &file.temporary) {
+                // That is refused below.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                reset => reset.with_context(|| format!("cannot write {}", file.path.display()))?,
+            }
+        }
+        let staged = Staged::open(names, opening, file)?;
+        let resume = |(compression, extent)| {
+            Member::resume(compression, extent, &*disk, &staged.position().1.temporary)
+        };
         Ok(Self {
-            staged: Staged::open(names, opening, file)?,
+            member: unended.map(resume).transpose()?,
+            staged,
             inherited: state.columns.is_some(),
             plan,
             state,
@@ -98,11 +119,16 @@ impl<F: Envelope> FileTarget<F> {
         Ok(())
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        match self.plan.compression {
-            Some(compression) => self.staged.append(&(compression.compress)(bytes)?),
-            None => self.staged.append(bytes),
-        }
+    /// `packed` is `bytes` compressed, if a worker has done that.
+    fn append(&mut self, bytes: &[u8], packed: Option<&[u8]>) -> Result<()> {
+        let Some(compression) = self.plan.compression else { return self.staged.append(bytes) };
+        let member = match &mut self.member {
+            Some(member) => member,
+            none => none.insert(Member::begin(compression, &mut self.staged)?),
+        };
+        member.append(bytes, packed, &mut self.staged)?;
+        self.state.member = Some(member.extent);
+        Ok(())
     }
 
     fn append_text(&mut self, text: String) -> Result<()> {
@@ -113,7 +139,7 @@ impl<F: Envelope> FileTarget<F> {
         if bytes.is_empty() && self.staged.position().1.len > 0 {
             Ok(())
         } else {
-            self.append(&bytes)
+            self.append(&bytes, None)
         }
     }
 
@@ -137,7 +163,9 @@ impl<F: Envelope> FileTarget<F> {
     fn close_file(&mut self) -> Result<()> {
         let footer =
             self.plan.footer.as_ref().map(|footer| footer(&self.state.totals)).unwrap_or_default();
-        self.append_text(self.lines(&footer) + F::CLOSING)
+        self.append_text(self.lines(&footer) + F::CLOSING)?;
+        self.state.member = None;
+        self.member.take().map_or(Ok(()), |member| member.end(&mut self.staged))
     }
 
     /// Appends `items`, which all fit in the last file.
@@ -147,10 +175,8 @@ impl<F: Envelope> FileTarget<F> {
             self.open_file()?;
             bytes.start += F::SEPARATOR_LEN;
         }
-        match &batch.packed {
-            Some((source, packed)) if *source == bytes => self.staged.append(packed)?,
-            _ => self.append(&batch.output.bytes[bytes])?,
-        }
+        let packed = batch.packed.as_ref().filter(|(source, _)| *source == bytes);
+        self.append(&batch.output.bytes[bytes], packed.map(|(_, packed)| &packed[..]))?;
         let Totals { items: count, sums } = &mut self.state.totals;
         *count += items.len() as u64;
         for (index, amount) in

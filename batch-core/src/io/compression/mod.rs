@@ -1,5 +1,10 @@
 //! gzip and zstd, by a file's extension.
 
+#[cfg(feature = "gzip")]
+mod gzip;
+#[cfg(feature = "zstd")]
+mod zstd;
+
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -10,8 +15,20 @@ pub type Stream = Box<dyn Read + Send>;
 #[derive(Clone, Copy)]
 pub struct Compression {
     pub decompress: fn(Stream) -> io::Result<Stream>,
-    /// Makes one whole member or frame. A file may have any number, so it can be cut between them.
+    /// The start of a member or frame, with the length of its content once that is known.
+    pub header: fn(Option<u64>) -> Vec<u8>,
+    /// Makes blocks that may follow any others, so that pieces can be compressed side by side and
+    /// a file can be cut between them.
     pub compress: fn(&[u8]) -> io::Result<Vec<u8>>,
+    pub digest: fn() -> Box<dyn Digest>,
+}
+
+/// The checksum of a member's content.
+pub trait Digest: Send {
+    fn add(&mut self, bytes: &[u8]);
+
+    /// What ends the member, after `len` bytes of content.
+    fn trailer(&self, len: u64) -> Vec<u8>;
 }
 
 impl Compression {
@@ -41,23 +58,11 @@ pub fn uncompressed_name(path: &Path) -> &Path {
 }
 
 const GZIP: Option<Compression> = cfg_select! {
-    feature = "gzip" => Some(Compression {
-        decompress: |source| Ok(Box::new(flate2::read::MultiGzDecoder::new(source))),
-        compress: |bytes| {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-            io::Write::write_all(&mut encoder, bytes).and_then(|()| encoder.finish())
-        },
-    }),
+    feature = "gzip" => Some(gzip::GZIP),
     _ => None,
 };
 
 const ZSTD: Option<Compression> = cfg_select! {
-    feature = "zstd" => Some(Compression {
-        decompress: |source| Ok(Box::new(zstd::Decoder::new(source)?)),
-        compress: |bytes| {
-            let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
-            compressor.include_checksum(true).and_then(|()| compressor.compress(bytes))
-        },
-    }),
+    feature = "zstd" => Some(zstd::ZSTD),
     _ => None,
 };
