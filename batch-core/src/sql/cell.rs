@@ -83,7 +83,9 @@ impl Cell<'_> {
             Self::Null => serde_json::Value::Null,
             Self::Bool(value) => (*value).into(),
             Self::Int(value) => (*value).into(),
-            Self::Float(value) => (*value).into(),
+            Self::Float(value) if value.is_finite() => (*value).into(),
+            // As a number it would be `null`.
+            Self::Float(value) => value.to_string().into(),
             Self::Decimal(text) | Self::Text(text) => (**text).into(),
             Self::Bytes(bytes) => (**bytes).into(),
             Self::Json(text) => serde_json::from_str(text).unwrap_or_default(),

@@ -82,12 +82,20 @@ impl Decoder {
                 .into(),
             };
         };
+        let cell = rows.cell(row, column).ok();
+        let is_endless = |text: &str| {
+            ["infinity", "-infinity", "9999-12-3", "10000-"].iter().any(|end| text.starts_with(end))
+        };
         let types = format!(
-            "the column's {} does not fit `{}`",
+            "the column's {} does not fit `{}`{}",
             rows.type_name(row, column),
-            short_type_name(rust_type)
+            short_type_name(rust_type),
+            match &cell {
+                Some(Cell::Text(text)) if is_endless(text) => " (a `String` takes any time)",
+                _ => "",
+            }
         );
-        misfit(&columns[column], &types, error, rows.cell(row, column).ok().as_ref())
+        misfit(&columns[column], &types, error, cell.as_ref())
     }
 }
 
@@ -261,6 +269,12 @@ impl<'de> Deserializer<'de> for Cell<'_> {
             Self::Null if !type_name::<V>().starts_with("rust_decimal::") => visitor.visit_unit(),
             Self::Bool(value) => visitor.visit_bool(*value),
             Self::Int(value) => visitor.visit_i64(*value),
+            // A `Value` would make `null` of it.
+            Self::Float(value)
+                if !value.is_finite() && type_name::<V::Value>().starts_with("serde_json::") =>
+            {
+                visitor.visit_string(value.to_string())
+            }
             Self::Float(value) if !type_name::<V>().starts_with("rust_decimal::") => {
                 visitor.visit_f64(*value)
             }

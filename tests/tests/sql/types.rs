@@ -208,6 +208,60 @@ fn numerics_and_times_mean_to_the_server_what_they_mean_here() {
     );
     let offset = db.query::<String>("SELECT $1::timestamp", "2027-01-02T12:00+09:00").unwrap_err();
     assert_mentions(offset, &["no offset"]);
-    assert_mentions(db.query::<String>("SELECT 'infinity'::date", ()).unwrap_err(), &["finite"]);
     assert_mentions(db.query::<String>("SELECT interval '1h'", ()).unwrap_err(), &["::text"]);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn times_beyond_rusts_are_copied_and_paged_as_text() {
+    let server = batch_tests::postgres::Server::default();
+    server.run(
+        "CREATE TABLE a AS SELECT t::timestamptz AS at, t::timestamp AS local, t::date AS day, \
+         time '24:00' AS clock, ARRAY[t::timestamptz] AS list, 'NaN'::float8 AS ratio, \
+         '{Infinity}'::float8[] AS ratios FROM unnest(ARRAY['-infinity', '0044-03-15 12:00Z BC', \
+         '1969-12-31 23:59:59.5Z', '9999-12-31 00:00Z', '9999-12-31 23:59:59.999999-05', \
+         '10400-02-29 01:02Z', '294276-12-31 23:59:59Z', 'infinity']) AS t; CREATE TABLE b (LIKE a)",
+    );
+    let db = connect(&server.url());
+    let reader = db.read("SELECT * FROM a", ()).by_key::<serde_json::Value>(["at"]);
+    assert_eq!(reader.page_size(1).write(db.insert("b")).unwrap().written, 8);
+    assert_eq!(server.number("SELECT count(*) FROM (TABLE a EXCEPT TABLE b) AS lost"), 0);
+
+    let late = "SELECT at FROM a WHERE at >= $1 ORDER BY at";
+    assert_eq!(
+        db.query::<String>(late, "9999-12-31T09:00:00+09:00").unwrap(),
+        [
+            "9999-12-31T00:00:00Z",
+            "10000-01-01T04:59:59.999999Z",
+            "10400-02-29T01:02:00Z",
+            "294276-12-31T23:59:59Z",
+            "infinity"
+        ]
+    );
+    for from in ["9999-12-31T00:00Z", "infinity"] {
+        let error = db.query::<Option<Timestamp>>(late, from).unwrap_err();
+        assert_mentions(error, &["`at`", "`Option<Timestamp>`", "`String`"]);
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_columns_precision_never_rounds_a_value_up() {
+    let server = batch_tests::postgres::Server::default();
+    server.run(
+        "CREATE DOMAIN cash AS numeric(6, 2); CREATE TABLE fees (list cash[]); \
+         CREATE TABLE t (a timestamp(0), b timestamptz(1), c time(0))",
+    );
+    let db = connect(&server.url());
+    let late = ("1999-12-31T23:59:59.7", "2027-12-31T23:59:59.97Z", "23:59:59.7");
+    vec![late].write(db.insert("t")).unwrap();
+    let stored: (String, String, String) = db.query("TABLE t", ()).unwrap().remove(0);
+    assert_eq!(
+        <[_; 3]>::from(stored),
+        ["1999-12-31T23:59:59", "2027-12-31T23:59:59.9Z", "23:59:59"]
+    );
+
+    vec![(vec![Decimal::new(101, 2)],)].write(db.insert("fees")).unwrap();
+    let rounded = vec![(vec![Decimal::new(1005, 3)],)].write(db.insert("fees"));
+    assert_mentions(rounded.unwrap_err(), &["at most 2 decimals"]);
 }

@@ -3,6 +3,7 @@
 mod errors;
 mod numeric;
 mod sequences;
+mod times;
 mod types;
 mod values;
 mod write;
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 use batch_store::postgres::{Connector, describe, is_passing};
+use postgres::types::Kind;
 use postgres::{Client, Statement};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -120,6 +122,18 @@ impl Session {
         Ok((statement, bound))
     }
 
+    /// The server reports a domain's precision, but not that of an array's elements of one.
+    fn modifier_of(&mut self, column: &postgres::Column) -> Result<i32> {
+        match column.type_().kind() {
+            Kind::Array(element) if matches!(element.kind(), Kind::Domain(_)) => {}
+            _ => return Ok(column.type_modifier()),
+        }
+        let sql = "WITH RECURSIVE t AS (SELECT * FROM pg_type WHERE oid = $1::int8::oid UNION ALL \
+            SELECT p.* FROM t JOIN pg_type p ON p.oid IN (t.typelem, t.typbasetype)) \
+            SELECT max(typtypmod) FROM t";
+        Ok(self.all(sql, &column.type_().oid())?.pop().unwrap_or(-1))
+    }
+
     /// The one value that a query yields.
     fn value<T: DeserializeOwned>(&mut self, sql: &str) -> Result<T> {
         self.all(sql, &())?.pop().context("the server has sent no row")
@@ -175,7 +189,9 @@ impl Connection for Session {
 
     fn columns(&mut self, sql: &str) -> Result<Vec<Column>> {
         self.prepared.remove(sql);
-        Ok(self.prepare(sql)?.columns().iter().map(types::column).collect())
+        let statement = self.prepare(sql)?;
+        let column = |column| Ok(types::column(column, self.modifier_of(column)?));
+        statement.columns().iter().map(column).collect()
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Cell]) -> Result<u64> {

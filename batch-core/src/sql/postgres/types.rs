@@ -1,8 +1,5 @@
 //! PostgreSQL's types in their binary form.
 
-use jiff::civil::{Date, DateTime, Time};
-use jiff::fmt::temporal::Pieces;
-use jiff::{SignedDuration, Timestamp};
 use postgres::types::{Kind, Type};
 use serde::de::Error as _;
 use serde_json::Value as Json;
@@ -10,13 +7,11 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::numeric;
+use super::times::{self, Unit};
 use crate::sql::cell::{Cell, expected};
 use crate::sql::driver::{Column, put_cell};
 use crate::text::{Problem, TextError, list};
 
-/// Where dates and times are counted from.
-const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
-const EPOCH_MICROS: i64 = 946_684_800_000_000;
 const JSONB_VERSION: u8 = 1;
 
 pub enum Codec {
@@ -32,9 +27,9 @@ pub enum Codec {
     Enum(Vec<String>),
     Bytes,
     Date,
-    Time,
-    DateTime,
-    Timestamp,
+    Time(Unit),
+    DateTime(Unit),
+    Timestamp(Unit),
     Uuid,
     Json,
     Jsonb,
@@ -44,8 +39,8 @@ pub enum Codec {
     Unknown,
 }
 
-pub fn column(column: &postgres::Column) -> Column {
-    let codec = Codec::of(column.type_(), column.type_modifier());
+pub fn column(column: &postgres::Column, modifier: i32) -> Column {
+    let codec = Codec::of(column.type_(), modifier);
     let ty = column.type_();
     let is_extension = *ty.kind() == Kind::Simple && ty.schema() != "pg_catalog";
     Column {
@@ -78,9 +73,9 @@ impl Codec {
             }
             (_, "bytea") => Self::Bytes,
             (_, "date") => Self::Date,
-            (_, "time") => Self::Time,
-            (_, "timestamp") => Self::DateTime,
-            (_, "timestamptz") => Self::Timestamp,
+            (_, "time") => Self::Time(Unit::of(modifier)),
+            (_, "timestamp") => Self::DateTime(Unit::of(modifier)),
+            (_, "timestamptz") => Self::Timestamp(Unit::of(modifier)),
             (_, "uuid") => Self::Uuid,
             (_, "json") => Self::Json,
             (_, "jsonb") => Self::Jsonb,
@@ -89,8 +84,8 @@ impl Codec {
         }
     }
 
-    /// `cell` is not NULL. Text is parsed as a file's field is, and nothing is rounded but times
-    /// to microseconds, and floats.
+    /// `cell` is not NULL. Text is parsed as a file's field is, and nothing is rounded but
+    /// floats. Times are cut to the column's precision.
     #[inline]
     pub fn encode(&self, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
         match (self, cell) {
@@ -120,22 +115,13 @@ impl Codec {
                     label.ok_or_else(|| expected(format!("one of {}", list(labels))))?.bytes(),
                 );
             }
-            (Self::Date, _) => {
-                let days = cell.parse::<Date>()?.duration_since(EPOCH.date()).as_hours() / 24;
-                out.extend((days as i32).to_be_bytes());
+            (Self::Date, _) => out.extend(times::encode_date(cell)?.to_be_bytes()),
+            (Self::Time(unit), _) => out.extend(times::encode_time(cell, *unit)?.to_be_bytes()),
+            (Self::DateTime(unit), _) => {
+                out.extend(times::encode_civil(cell, *unit)?.to_be_bytes())
             }
-            (Self::Time, Cell::Text(text)) if text.contains(['+', '-', 'Z']) => {
-                return Err(expected(
-                    "a time of day with no date or offset, which this column cannot keep",
-                ));
-            }
-            (Self::Time, _) => out.extend(micros(cell.parse::<Time>()?.duration_since(Time::MIN))),
-            (Self::DateTime, _) => out.extend(micros(civil(cell)?.duration_since(EPOCH))),
-            (Self::Timestamp, _) => {
-                let moment = cell.text()?.trim().parse::<Timestamp>().map_err(|_| {
-                    expected("a time with its offset from UTC, such as 2027-01-31T09:00:00Z")
-                })?;
-                out.extend((moment.as_microsecond() - EPOCH_MICROS).to_be_bytes());
+            (Self::Timestamp(unit), _) => {
+                out.extend(times::encode_instant(cell, *unit)?.to_be_bytes())
             }
             (Self::Uuid, _) => {
                 let uuid = Uuid::try_parse(cell.text()?.trim()).map_err(|_| expected("a UUID"))?;
@@ -157,7 +143,9 @@ impl Codec {
     #[inline]
     pub fn decode<'a>(&self, raw: &'a [u8]) -> Result<Cell<'a>, TextError> {
         let text = |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| expected("UTF-8"));
-        let since_epoch = || fixed(raw).map(i64::from_be_bytes).map(SignedDuration::from_micros);
+        let micros = || fixed(raw).map(i64::from_be_bytes);
+        let moment =
+            |text: Option<String>| text.map(|text| Cell::Text(text.into())).ok_or_else(malformed);
         Ok(match self {
             Self::Bool => Cell::Bool(raw == [1]),
             Self::Int2 => Cell::Int(i16::from_be_bytes(fixed(raw)?).into()),
@@ -168,16 +156,10 @@ impl Codec {
             Self::Numeric(_) => numeric::decode(raw).ok_or_else(malformed)?,
             Self::Text | Self::Enum(_) => Cell::Text(text(raw)?.into()),
             Self::Bytes => Cell::Bytes(raw.into()),
-            Self::Date => {
-                let days = i64::from(i32::from_be_bytes(fixed(raw)?));
-                moment(EPOCH.date().checked_add(SignedDuration::from_hours(days * 24)))?
-            }
-            Self::Time => moment(Time::MIN.checked_add(since_epoch()?))?,
-            Self::DateTime => moment(EPOCH.checked_add(since_epoch()?))?,
-            Self::Timestamp => {
-                let micros = i64::from_be_bytes(fixed(raw)?).saturating_add(EPOCH_MICROS);
-                moment(Timestamp::from_microsecond(micros))?
-            }
+            Self::Date => moment(times::decode_date(i32::from_be_bytes(fixed(raw)?)))?,
+            Self::Time(_) => moment(times::decode_time(micros()?))?,
+            Self::DateTime(_) => moment(times::decode_moment(micros()?, ""))?,
+            Self::Timestamp(_) => moment(times::decode_moment(micros()?, "Z"))?,
             Self::Uuid => Cell::Text(Uuid::from_bytes(fixed(raw)?).to_string().into()),
             Self::Json => Cell::Json(text(raw)?.into()),
             Self::Jsonb => {
@@ -191,29 +173,6 @@ impl Codec {
             }
         })
     }
-}
-
-fn micros(duration: SignedDuration) -> [u8; 8] {
-    (duration.as_nanos().div_euclid(1000) as i64).to_be_bytes()
-}
-
-/// The server would drop an offset without a word.
-fn civil(cell: &Cell) -> Result<DateTime, TextError> {
-    let text = cell.text()?;
-    let Some(pieces) = Pieces::parse(text.trim()).ok().filter(|pieces| pieces.offset().is_some())
-    else {
-        return cell.parse();
-    };
-    if pieces.to_numeric_offset().is_some_and(|offset| offset.seconds() != 0) {
-        return Err(expected("a time with no offset from UTC, which this column cannot keep"));
-    }
-    Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
-}
-
-fn moment(value: Result<impl ToString, jiff::Error>) -> Result<Cell<'static>, TextError> {
-    let text =
-        value.map_err(|_| expected("a finite time before the year 10000, or before 24:00"))?;
-    Ok(Cell::Text(text.to_string().into()))
 }
 
 fn fixed<const N: usize>(raw: &[u8]) -> Result<[u8; N], TextError> {
