@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::cell::RefCell;
+use std::sync::OnceLock;
 
 use anyhow::Error;
 use serde::de::value::SeqDeserializer;
@@ -12,6 +13,7 @@ use serde::de::{
 
 use super::cell::{Cell, short_type_name};
 use super::driver::Rows;
+use super::unfilled::Fields;
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{Exact, Leaf, Problem, Shape, TextError, count, find_name, list};
 
@@ -23,6 +25,8 @@ pub struct Decoder {
     takes_cell: bool,
     /// Whether the columns are a struct's fields in their order, so that names need no matching.
     in_order: bool,
+    /// If some have no column; with the first of these that needs one, once a row has told.
+    fields: Option<(Fields, OnceLock<Option<&'static str>>)>,
 }
 
 impl Decoder {
@@ -49,7 +53,12 @@ impl Decoder {
         }
         let name = |column: &String| find_name(column, fields).unwrap_or(column).into();
         let names: Vec<String> = columns.iter().map(name).collect();
-        Ok(Self { in_order: names == fields, names, takes_cell: width.is_none() })
+        Ok(Self {
+            in_order: names == fields,
+            fields: Fields::lacking::<T>(fields, &names).map(|fields| (fields, OnceLock::new())),
+            names,
+            takes_cell: width.is_none(),
+        })
     }
 
     #[inline]
@@ -60,7 +69,23 @@ impl Decoder {
             true => cells.next_value(),
             false => T::deserialize(cells),
         };
-        decoded.map_err(|error| self.explain(error, rows, row, guilty.into_inner()))
+        let item = decoded.map_err(|error| self.explain(error, rows, row, guilty.into_inner()))?;
+        if let Some((fields, unfilled)) = &self.fields
+            && let Some(field) = unfilled.get_or_init(|| fields.unfilled::<T>(rows, row))
+        {
+            return Err(self.no_column(field, rows));
+        }
+        Ok(item)
+    }
+
+    #[cold]
+    fn no_column(&self, field: &str, rows: &dyn Rows) -> Error {
+        Unskippable(format!(
+            "the query has no column for the field `{field}`; it has {}. Select one `AS {field}`, \
+             or mark the field `#[serde(default)]`",
+            list(&rows.names()[..self.names.len()])
+        ))
+        .into()
     }
 
     #[cold]
@@ -68,11 +93,7 @@ impl Decoder {
         let columns = &rows.names()[..self.names.len()];
         let Some((column, rust_type)) = guilty else {
             return match *error.0 {
-                Problem::MissingField(field) => Unskippable(format!(
-                    "the query has no column for the field `{field}`; it has {}",
-                    list(columns)
-                ))
-                .into(),
+                Problem::MissingField(field) => self.no_column(&field, rows),
                 Problem::Unfit(problem) => Unskippable(problem).into(),
                 problem => BadRecord::new(
                     None,

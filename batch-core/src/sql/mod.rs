@@ -43,6 +43,7 @@ mod read;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod tx;
+mod unfilled;
 mod unlogged;
 mod write;
 

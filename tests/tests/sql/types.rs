@@ -13,7 +13,8 @@ on_each_database!(
     every_type_comes_back_as_it_was,
     a_mismatch_names_the_column_and_both_types,
     untyped_rows_are_copied_as_they_are,
-    a_number_in_a_document_keeps_its_digits
+    a_number_in_a_document_keeps_its_digits,
+    an_optional_field_needs_a_column_or_a_default,
 );
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -129,6 +130,31 @@ fn a_number_in_a_document_keeps_its_digits(db: &Database) {
     run(db, "CREATE TABLE a (fees JSON); INSERT INTO a VALUES ('[12345678901234567.89]')");
     let fees = db.query::<Vec<Decimal>>("SELECT fees FROM a", ()).unwrap();
     assert_eq!(fees, [[Decimal::new(1_234_567_890_123_456_789, 2)]]);
+}
+
+fn an_optional_field_needs_a_column_or_a_default(db: &Database) {
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Price {
+        #[serde(default)]
+        seen: bool,
+        #[serde(alias = "code", alias = "number")]
+        id: i64,
+        #[serde(default)]
+        note: Option<String>,
+        #[serde(alias = "rebate")]
+        discount: Option<i64>,
+    }
+    let read = |columns| db.query::<Price>(&format!("SELECT {columns}"), ());
+    for columns in ["5 AS discount, 1 AS id, 2 AS other", "1 AS code, 5 AS rebate"] {
+        let price = Price { seen: false, id: 1, note: None, discount: Some(5) };
+        assert_eq!(read(columns).unwrap(), [price]);
+    }
+    for columns in ["1 AS id, 5 AS discount_pct", "1 AS id"] {
+        assert_mentions(
+            read(columns).unwrap_err(),
+            &["no column for the field `discount`", "default"],
+        );
+    }
 }
 
 fn a_mismatch_names_the_column_and_both_types(db: &Database) {
