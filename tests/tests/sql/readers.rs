@@ -18,6 +18,7 @@ on_each_database!(
     ties_and_nulls_in_the_key_are_errors,
     keys_that_only_the_database_finds_equal_are_ties,
     composite_keys_page_in_order,
+    an_order_that_the_key_would_override_is_an_error,
     ranges_cover_every_row_once,
     an_item_keeps_its_id_when_earlier_rows_have_gone,
     a_bad_row_is_named_by_its_key_and_kept,
@@ -127,6 +128,25 @@ fn composite_keys_page_in_order(db: &Database) {
     sales.sort();
     for page in [1, 7, 498, 499, 500, 501] {
         assert_eq!(sales, read(db, "SELECT * FROM sales;", &["day", "shop", "n"], page).unwrap());
+    }
+}
+
+fn an_order_that_the_key_would_override_is_an_error(db: &Database) {
+    fill(db, 3);
+    let read = |sql: &str| read::<Row>(db, sql, &["id"], 2);
+    for order in ["cents", "id DESC", "cents, id", "2", "-id", "abs(id - 2) -- id", "r.cents"] {
+        let error = read(&format!("SELECT id, cents FROM rows r order\n by {order}")).unwrap_err();
+        assert_mentions(error, &["ORDER BY", "first in the key"]);
+    }
+    for sql in [
+        "SELECT * FROM rows r ORDER BY r.\"id\" ASC NULLS LAST, cents DESC;",
+        "SELECT * FROM rows ORDER BY 1",
+        "SELECT r.cents / (5 + 5) AS id, cents FROM rows r ORDER BY r.cents / (5 + 5)",
+        "SELECT * FROM rows ORDER BY cents DESC LIMIT 3",
+        "SELECT row_number() OVER (ORDER BY cents) AS id, cents FROM rows",
+        "SELECT * FROM rows WHERE ') ORDER BY 東' <> '' /* ORDER BY cents */ -- ORDER BY cents",
+    ] {
+        assert_eq!(read(sql).unwrap(), rows(1..=3), "{sql}");
     }
 }
 

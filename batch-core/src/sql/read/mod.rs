@@ -2,6 +2,7 @@
 
 mod compare;
 mod feed;
+mod order;
 mod pager;
 
 use std::fmt;

@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use ciborium::Value as Cbor;
 
 use super::compare::{KeyColumn, compare, is_plain};
+use super::order::is_overridden;
 use super::{KeyRange, Query};
 use crate::engine::Refusal;
 use crate::sql::cell::Cell;
@@ -58,6 +59,11 @@ impl Pager {
         let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
         let compared = key.iter().map(|&index| KeyColumn::new(&columns[index])).collect();
         let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
+        ensure!(
+            !is_overridden(&sql, &columns, &key),
+            "rows come in the order of the key, which its ORDER BY does not match. Remove that; to \
+             sort by columns, put them first in the key"
+        );
         let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
         let (parameters, no_rows) = (parameters?, format!("{with} SELECT 1 {FROM} LIMIT 0"));
         let is_unlogged =
