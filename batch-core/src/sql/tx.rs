@@ -126,7 +126,7 @@ pub(super) fn decode_all<T: DeserializeOwned>(rows: &dyn Rows) -> Result<Vec<T>>
     (0..rows.len()).map(|row| decoder.decode(rows, row)).collect()
 }
 
-fn first_word(sql: &str) -> &str {
+pub(super) fn first_word(sql: &str) -> &str {
     let sql = sql.trim_start();
     let comment_end =
         [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start));

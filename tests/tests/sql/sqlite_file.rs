@@ -181,3 +181,28 @@ fn a_key_that_ends_in_the_rowid_does_not_go_over_earlier_rows() {
     let trial = harness.options(RunOptions::new().threads(1)).run(|| walking(&db)).unwrap();
     assert_eq!(trial.returned.as_ref().map(|counts| counts.read), Some(3000), "{:?}", trial.error);
 }
+
+#[chunk(skip(limit = 1))]
+fn load_around_a_bad_row(db: &Database) -> Result<Counts> {
+    rows(-1..=5).into_iter().rev().collect::<Vec<_>>().write(db.insert("rows"))
+}
+
+#[test]
+fn no_pragma_takes_rollbacks_or_durability_from_a_writer() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    create_rows(&db);
+    for sql in ["PRAGMA journal_mode = OFF", "pragma journal_mode(memory)"] {
+        assert_mentions(db.query::<String>(sql, ()).unwrap_err(), &["journal mode", "WAL"]);
+    }
+    let inside = db.once(|tx| tx.query::<String>("/**/ PRAGMA main.journal_mode = off", ()));
+    assert_mentions(inside.unwrap_err(), &["journal mode"]);
+    assert_eq!((load_around_a_bad_row(&db).unwrap().skipped, ids(&db)), (1, all(0..=5)));
+
+    let setting = |name| db.query::<i64>(&format!("SELECT * FROM pragma_{name}"), ()).unwrap()[0];
+    assert_eq!(["synchronous", "fullfsync"].map(setting), [3, 1]);
+    for sql in ["PRAGMA synchronous = OFF", "PRAGMA fullfsync = OFF"] {
+        db.query::<Vec<i64>>(sql, ()).unwrap();
+    }
+    assert_eq!(["synchronous", "fullfsync"].map(setting), [3, 1]);
+}

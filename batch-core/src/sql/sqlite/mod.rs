@@ -21,11 +21,16 @@ use super::driver::{
     Column, Connection, Driver, Entry, Failure, Habits, Rows, Shape, Tuples, Written, placeholders,
     setback,
 };
+use super::tx::first_word;
 use crate::disk::{Disk, RealDisk};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::count;
 
 const WAIT_FOR_LOCK: Duration = Duration::from_secs(5);
+/// With less than EXTRA, a power cut can undo a commit of the default journal.
+const SYNCHRONOUS: &str = "PRAGMA synchronous = EXTRA;";
+/// On macOS, a plain sync leaves the data in the drive's cache.
+const FULL_SYNC: &str = "PRAGMA fullfsync = ON;";
 
 pub struct File(PathBuf);
 
@@ -58,8 +63,8 @@ impl Driver for File {
                 updates.fetch_add(1, Relaxed);
                 Ok(true)
             })?;
-            // With less than EXTRA, a power cut can undo a commit of the default journal.
-            database.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")?;
+            database
+                .execute_batch(&format!("{SYNCHRONOUS} {FULL_SYNC} PRAGMA foreign_keys = ON"))?;
             // There, pages that spill from the cache lock out even the step's own reader.
             if database.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))?
                 != "wal"
@@ -69,7 +74,13 @@ impl Driver for File {
             Ok(database)
         };
         let database = open().map_err(classify).with_context(|| format!("cannot open {self}"))?;
-        Ok(Box::new(Session { database, path: self.0.clone(), updates, turn: None }))
+        Ok(Box::new(Session {
+            database,
+            path: self.0.clone(),
+            updates,
+            has_journal: true,
+            turn: None,
+        }))
     }
 
     fn is_server(&self) -> bool {
@@ -82,6 +93,7 @@ struct Session {
     path: PathBuf,
     /// An upsert does not say which of the two it has done, so its condition counts.
     updates: Arc<AtomicU64>,
+    has_journal: bool,
     /// Dropped after the database, whose closing ends the transaction.
     turn: Option<Turn>,
 }
@@ -107,6 +119,33 @@ fn classify(error: rusqlite::Error) -> Error {
 impl Session {
     fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>> {
         self.database.prepare_cached(sql).map_err(classify)
+    }
+
+    /// Runs what may be a user's statement.
+    fn run(&mut self, sql: &str, cells: &[Cell]) -> Result<Fetched> {
+        let rows = self.fetch(sql, cells)?;
+        if first_word(sql).eq_ignore_ascii_case("PRAGMA") {
+            self.stay_durable(sql, &rows)?;
+        }
+        Ok(rows)
+    }
+
+    /// A pragma stays with its connection, which a writer may get next.
+    fn stay_durable(&mut self, sql: &str, rows: &Fetched) -> Result<()> {
+        if sql.contains(['=', '(']) && rows.names() == ["journal_mode"] && rows.len() == 1 {
+            let mode: String = rows.cell(0, 0)?.parse()?;
+            self.has_journal &= !["off", "memory"].contains(&&*mode);
+            ensure!(
+                self.has_journal,
+                Unskippable(format!(
+                    "with the journal mode `{mode}`, a crash or a bad row could leave half a \
+                     transaction in the file; for speed, use `PRAGMA journal_mode = WAL`"
+                ))
+            );
+        }
+        // That one cannot be changed in a transaction.
+        let synchronous = if self.database.is_autocommit() { SYNCHRONOUS } else { "" };
+        self.database.execute_batch(&format!("{synchronous} {FULL_SYNC}")).map_err(classify)
     }
 
     /// Runs a statement to its end. One that writes outside a transaction takes a turn of its own.
@@ -179,7 +218,7 @@ impl Connection for Session {
     }
 
     fn is_reusable(&self) -> bool {
-        self.turn.is_none() && self.database.is_autocommit()
+        self.has_journal && self.turn.is_none() && self.database.is_autocommit()
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -195,13 +234,13 @@ impl Connection for Session {
 
     fn execute(&mut self, sql: &str, parameters: &[Cell]) -> Result<u64> {
         let before = self.database.total_changes();
-        self.fetch(sql, parameters)?;
+        self.run(sql, parameters)?;
         // `changes` keeps its value over statements that change no rows.
         Ok(if self.database.total_changes() == before { 0 } else { self.database.changes() })
     }
 
     fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
-        Ok(Arc::new(self.fetch(sql, parameters)?))
+        Ok(Arc::new(self.run(sql, parameters)?))
     }
 
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
