@@ -30,6 +30,51 @@ fn values_that_sqlite_would_silently_change_are_bad_records() {
 }
 
 #[test]
+fn text_is_never_respelt_as_a_number() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(
+        &db,
+        "CREATE TABLE a (code STRING); CREATE TABLE b (code ANY); CREATE TABLE c (code ANY) STRICT",
+    );
+    for (text, is_kept) in [
+        ("007", false),
+        ("1e3", false),
+        ("1.50", false),
+        (" 7", false),
+        ("7", true),
+        ("inf", true),
+        ("0x7", true),
+    ] {
+        for table in ["a", "b", "c"] {
+            let written = vec![text].write(db.insert(table));
+            if is_kept || table == "c" {
+                let last = format!("SELECT code FROM {table} ORDER BY rowid DESC LIMIT 1");
+                assert_eq!(written.and_then(|_| db.query::<String>(&last, ())).unwrap(), [text]);
+            } else {
+                assert_mentions(written.unwrap_err(), &["`code`", "as TEXT"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_decimal_parameter_is_never_rounded_by_its_column() {
+    let folder = Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    run(&db, "CREATE TABLE money (n DECIMAL(20, 2), exact TEXT); INSERT INTO money VALUES (1, '')");
+    let long: Decimal = "12345678901234567.89".parse().unwrap();
+    let write = |sql| vec![long].write(db.each(|tx, n: &Decimal| tx.execute(sql, n).map(drop)));
+    for sql in ["INSERT INTO money (n) VALUES ($1);", "UPDATE money SET n = $1 RETURNING exact"] {
+        assert_mentions(write(sql).unwrap_err(), &["`$1`", "15 digits", "TEXT"]);
+    }
+    write("INSERT INTO money (exact) VALUES ($1) -- once").unwrap();
+    write("INSERT INTO money VALUES (CAST($1 AS REAL), 'meant')").unwrap();
+    let stored = db.query::<String>("SELECT exact FROM money", ()).unwrap();
+    assert_eq!(stored, ["", "12345678901234567.89", "meant"]);
+}
+
+#[test]
 fn a_decimal_parameter_finds_its_row_and_is_never_ordered_as_text() {
     let folder = Folder::default();
     let (db, amount) = (Database::sqlite(folder.path("test.db")).unwrap(), Decimal::new(950, 2));

@@ -1,5 +1,6 @@
 //! The driver for SQLite.
 
+mod decimals;
 mod turn;
 mod values;
 
@@ -13,6 +14,7 @@ use anyhow::{Context, Error, Result, ensure};
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{CachedStatement, ErrorCode, OpenFlags};
 
+use self::decimals::is_ordered_bare;
 use self::turn::Turn;
 use self::values::Fetched;
 use super::cell::Cell;
@@ -123,6 +125,7 @@ impl Session {
 
     /// Runs what may be a user's statement.
     fn run(&mut self, sql: &str, cells: &[Cell]) -> Result<Fetched> {
+        self.check_decimals(sql, cells)?;
         let rows = self.fetch(sql, cells)?;
         if first_word(sql).eq_ignore_ascii_case("PRAGMA") {
             self.stay_durable(sql, &rows)?;
@@ -185,22 +188,19 @@ impl Session {
         Fetched::new(&mut statement).map_err(classify)
     }
 
+    fn columns_of(&self, sql: &str, is_strict: bool) -> Result<Vec<Column>> {
+        // A connection learns of a changed schema only when it runs something.
+        self.fetch("SELECT 1 FROM sqlite_schema LIMIT 1", &[])?;
+        let statement = self.database.prepare(sql).map_err(classify)?;
+        Ok(statement.columns().map(|column| values::column(&column, is_strict)).collect())
+    }
+
     /// Whether a `list` of tables has the quoted `table`, with a `condition`.
     fn is_listed(&self, table: &str, list: &str, condition: &str) -> Result<bool> {
         let is_named = r#"instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
         let sql = format!("SELECT 1 FROM {list} WHERE {condition} AND {is_named}");
         Ok(self.fetch(&sql, &[Cell::Text(table.into())])?.len() > 0)
     }
-}
-
-/// Whether the parameter `name` stands right beside `<`, `>` or `BETWEEN`.
-fn is_ordered_bare(sql: &str, name: &str) -> bool {
-    sql.match_indices(name).any(|(at, _)| {
-        let (before, after) = (sql[..at].trim_end().to_uppercase(), &sql[at + name.len()..]);
-        let follows = ["<", ">", "<=", ">=", "BETWEEN"].iter().any(|word| before.ends_with(word));
-        !after.starts_with(char::is_alphanumeric)
-            && (follows || after.trim_start().starts_with(['<', '>']))
-    })
 }
 
 impl Connection for Session {
@@ -227,9 +227,7 @@ impl Connection for Session {
     }
 
     fn columns(&mut self, sql: &str) -> Result<Vec<Column>> {
-        // A connection learns of a changed schema only when it runs something.
-        self.fetch("SELECT 1 FROM sqlite_schema LIMIT 1", &[])?;
-        Ok(self.database.prepare(sql).map_err(classify)?.columns().map(values::column).collect())
+        self.columns_of(sql, false)
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Cell]) -> Result<u64> {
@@ -254,7 +252,8 @@ impl Connection for Session {
     }
 
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
-        let columns = self.columns(&format!("SELECT * FROM {table}"))?;
+        let is_strict = self.is_listed(table, "pragma_table_list", "strict")?;
+        let columns = self.columns_of(&format!("SELECT * FROM {table}"), is_strict)?;
         let entry = if self.is_listed(table, "sqlite_schema", "type = 'view'")? {
             Entry::Indirect
         } else {

@@ -17,27 +17,29 @@ enum Affinity {
     Real,
     /// Text that looks like a number becomes one.
     Numeric,
+    /// The same, though the type, such as `STRING` or `UUID`, does not speak of numbers.
+    Unknown,
     /// Not one of SQLite's own: JSON, as text.
     Json,
     None,
 }
 
-fn affinity(column: &rusqlite::Column) -> Affinity {
+fn affinity(column: &rusqlite::Column, is_strict: bool) -> Affinity {
     let declared = column.decl_type().unwrap_or_default().to_uppercase();
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     match () {
         () if has(&["JSON"]) => Affinity::Json,
         () if has(&["INT"]) => Affinity::Integer,
-        () if has(&["CHAR", "CLOB", "TEXT", "BLOB"]) || ["", "ANY"].contains(&&*declared) => {
-            Affinity::None
-        }
+        () if has(&["CHAR", "CLOB", "TEXT", "BLOB"]) || declared.is_empty() => Affinity::None,
+        () if declared == "ANY" && is_strict => Affinity::None,
         () if has(&["REAL", "FLOA", "DOUB"]) => Affinity::Real,
-        () => Affinity::Numeric,
+        () if has(&["NUM", "DEC", "MONEY", "CURRENCY", "BOOL"]) => Affinity::Numeric,
+        () => Affinity::Unknown,
     }
 }
 
-pub fn column(column: rusqlite::Column) -> Column {
-    let affinity = affinity(&column);
+pub fn column(column: &rusqlite::Column, is_strict: bool) -> Column {
+    let affinity = affinity(column, is_strict);
     Column {
         name: column.name().into(),
         type_name: column.decl_type().unwrap_or_default().to_uppercase(),
@@ -66,14 +68,35 @@ fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError
         (Affinity::Real, Cell::Text(_) | Cell::Json(_) | Cell::Bytes(_)) => {
             cell.parse().map(ValueRef::Real)
         }
-        (_, Cell::Decimal(text) | Cell::Text(text)) if would_be_rounded(text) => Err(expected(
-            format!("at most {FLOAT_DIGITS} digits (SQLite keeps more only in a TEXT column)"),
+        (Affinity::Unknown, Cell::Text(text)) if would_be_respelt(text) => Err(expected(
+            "text that SQLite does not turn into a number (declare the column as TEXT)",
         )),
+        (_, Cell::Decimal(text) | Cell::Text(text)) if would_be_rounded(text) => {
+            Err(too_many_digits())
+        }
         _ => of(cell),
     }
 }
 
-fn would_be_rounded(text: &str) -> bool {
+pub fn too_many_digits() -> TextError {
+    expected(format!("at most {FLOAT_DIGITS} digits (SQLite keeps more only in a TEXT column)"))
+}
+
+/// Whether it is a number that would be read back as other text, as `007` and `1e3` are.
+fn would_be_respelt(text: &str) -> bool {
+    let number = text.trim_ascii();
+    let read_back = match (number.parse::<i64>(), number.parse::<f64>()) {
+        (Ok(whole), _) => whole.to_string(),
+        // Adding zero drops the sign of a zero.
+        (_, Ok(float)) if number.bytes().any(|byte| byte.is_ascii_digit()) => {
+            (float + 0.0).to_string()
+        }
+        _ => return false,
+    };
+    read_back != text
+}
+
+pub fn would_be_rounded(text: &str) -> bool {
     let digits = text.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
     digits > FLOAT_DIGITS && text.parse::<i64>().is_err() && text.parse::<f64>().is_ok()
 }
@@ -142,7 +165,7 @@ impl Fetched {
         }
         drop(rows);
         let is_json =
-            statement.columns().map(|column| affinity(&column) == Affinity::Json).collect();
+            statement.columns().map(|column| affinity(&column, false) == Affinity::Json).collect();
         Ok(Self {
             names: statement.column_names().map(String::from).collect(),
             is_json,
