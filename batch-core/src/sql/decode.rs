@@ -93,7 +93,7 @@ impl Decoder {
         let columns = &rows.names()[..self.names.len()];
         let Some((column, rust_type)) = guilty else {
             return match *error.0 {
-                Problem::MissingField(field) => self.no_column(&field, rows),
+                Problem::MissingField(field) => self.no_column(field, rows),
                 Problem::Unfit(problem) => Unskippable(problem).into(),
                 problem => BadRecord::new(
                     None,

@@ -20,7 +20,8 @@ impl Session {
     pub(super) fn classify(&mut self, error: &postgres::Error) -> Error {
         let is_read_only = error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
         // Unless we have asked for it, this is a standby that a failover has led us to.
-        if if is_read_only { !self.is_looking } else { is_passing(error) } {
+        let passes = if is_read_only { !self.is_looking } else { is_passing(error) };
+        if passes {
             self.lost = true;
             return setback(describe(error), false);
         }

@@ -118,10 +118,10 @@ impl Codec {
             (Self::Date, _) => out.extend(times::encode_date(cell)?.to_be_bytes()),
             (Self::Time(unit), _) => out.extend(times::encode_time(cell, *unit)?.to_be_bytes()),
             (Self::DateTime(unit), _) => {
-                out.extend(times::encode_civil(cell, *unit)?.to_be_bytes())
+                out.extend(times::encode_civil(cell, *unit)?.to_be_bytes());
             }
             (Self::Timestamp(unit), _) => {
-                out.extend(times::encode_instant(cell, *unit)?.to_be_bytes())
+                out.extend(times::encode_instant(cell, *unit)?.to_be_bytes());
             }
             (Self::Uuid, _) => {
                 let uuid = Uuid::try_parse(cell.text()?.trim()).map_err(|_| expected("a UUID"))?;
