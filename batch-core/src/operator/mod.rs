@@ -81,6 +81,7 @@ impl Operator {
     #[cfg(feature = "postgres")]
     pub fn connect(url: &Secret, jobs: &[JobDefinition]) -> Result<Self> {
         let store = batch_store::postgres::PostgresStore::connect(url.expose())?;
+        store.passwords().for_each(|password| drop(Secret::new(password)));
         Ok(Self { store_url: Some(url.clone()), ..Self::with_store(Arc::new(store), jobs)? })
     }
 

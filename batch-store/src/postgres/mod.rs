@@ -1,9 +1,15 @@
 //! Reaching a PostgreSQL server, and keeping a store there.
 
 mod connector;
+mod deadline;
+mod error;
+mod hosts;
 mod session;
+mod settings;
 mod store;
+mod stream;
 mod tls;
 
-pub use self::connector::{Connector, UrlError, describe, is_passing};
+pub use self::connector::Connector;
+pub use self::error::{Failure, UrlError, describe, is_passing};
 pub use self::store::PostgresStore;

@@ -2,19 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::ToSql;
-use postgres::{Client, Row, Statement};
+use postgres::{Client, GenericClient, Row, Statement};
 
-use super::{Connector, describe, is_passing};
+use super::{Connector, Failure};
 use crate::{Error, Result};
 
 const SCHEMA_VERSION: u64 = 1;
 /// After an outage, the others get this long to take their locks back before we take new ones.
 const GRACE: Duration = Duration::from_secs(3);
+/// A process's last commit is on record for a day. Its clock and the server's may differ a little.
+const ON_RECORD: Duration = Duration::from_secs(23 * 3600);
 
 /// A dead host's session, and so its locks, end after 30 seconds.
 const SETTINGS: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; \
@@ -24,7 +26,7 @@ const SETTINGS: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interva
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'";
 
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
-type Attempt<T> = std::result::Result<T, postgres::Error>;
+type Attempt<T> = std::result::Result<T, Failure>;
 
 pub struct Session {
     connector: Connector,
@@ -36,6 +38,15 @@ pub struct Session {
     /// Whether an announcement has come, or may have been lost.
     pub has_news: bool,
     pub quiet_until: Instant,
+    pub last_commit: Option<Receipt>,
+}
+
+/// A commit that the server has confirmed.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub process: i64,
+    pub serial: i64,
+    pub time: SystemTime,
 }
 
 struct Live {
@@ -51,7 +62,7 @@ impl Live {
         if !self.prepared.contains_key(sql) {
             self.prepared.insert(sql, self.client.prepare(sql)?);
         }
-        self.client.query(&self.prepared[sql], parameters)
+        Ok(self.client.query(&self.prepared[sql], parameters)?)
     }
 }
 
@@ -60,15 +71,16 @@ impl Session {
     pub fn open(connector: Connector, patience: Duration) -> Result<Self> {
         let (locks, quiet_until) = (HashSet::new(), Instant::now());
         let mut session = Self {
-            connector,
+            connector: connector.clone(),
             patience,
             live: None,
             locks,
             listens: false,
             has_news: true,
             quiet_until,
+            last_commit: None,
         };
-        match session.live().and_then(|live| schema_version(&mut live.client)) {
+        match session.live().and_then(|live| schema_version(&mut live.client, &connector)) {
             Ok(SCHEMA_VERSION) => Ok(session),
             Ok(found) => {
                 let store = session.connector.to_string();
@@ -84,6 +96,9 @@ impl Session {
             none => {
                 let mut client = self.connector.connect()?;
                 client.batch_execute(SETTINGS)?;
+                if let Some(receipt) = self.last_commit {
+                    check_nothing_is_lost(&mut client, receipt)?;
+                }
                 if !self.locks.is_empty() || self.listens {
                     (self.quiet_until, self.has_news) = (Instant::now() + GRACE, true);
                 }
@@ -100,7 +115,7 @@ impl Session {
         if !live.lacks.is_empty() {
             let sql = "SELECT lock FROM unnest($1::bigint[]) AS lock WHERE NOT pg_try_advisory_lock(lock)";
             let lacked = live.query(sql, &[&live.lacks.clone()])?;
-            live.lacks = lacked.iter().map(|row| row.try_get(0)).collect::<Attempt<_>>()?;
+            live.lacks = lacked.iter().map(|row| Ok(row.try_get(0)?)).collect::<Attempt<_>>()?;
         }
         Ok(live)
     }
@@ -117,12 +132,14 @@ impl Session {
             if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) {
                 return Err(self.explain(&error));
             }
+            // A failover has made this server read-only, and a new connection may find the other.
+            let is_passing =
+                error.is_passing() || error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
             // After a deadlock the connection is sound, and has our locks.
-            if is_passing(&error) && error.code().is_none_or(|code| !code.code().starts_with("40"))
-            {
+            if is_passing && !error.is_of_class("40") {
                 self.live = None;
             }
-            if !is_passing(&error) || waited > self.patience {
+            if !is_passing || waited > self.patience {
                 return Err(self.explain(&error));
             }
             thread::sleep((waited / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)));
@@ -147,19 +164,50 @@ impl Session {
         }
     }
 
-    pub fn explain(&self, error: &postgres::Error) -> Error {
-        Error::Io { store: self.connector.to_string(), cause: describe(error) }
+    pub fn explain(&self, error: &Failure) -> Error {
+        Error::Io { store: self.connector.to_string(), cause: error.to_string() }
     }
 }
 
+/// A standby that lagged has no record of our last commit. To go on would leave a gap in a run.
+fn check_nothing_is_lost(client: &mut Client, last: Receipt) -> Attempt<()> {
+    let sql = "SELECT max(serial) FROM batch_sessions WHERE session = $1";
+    let is_lost = match client.query_one(sql, &[&last.process])?.try_get::<_, Option<i64>>(0)? {
+        Some(serial) => serial < last.serial,
+        None => last.time.elapsed().is_ok_and(|age| age < ON_RECORD),
+    };
+    if is_lost {
+        return Err(Failure::lasting(
+            "the server has lost commits that it had confirmed, as in a failover without \
+             synchronous replication; check what the latest steps have done, since they will run \
+             again, and then restart this process",
+        ));
+    }
+    Ok(())
+}
+
+fn has_schema(client: &mut impl GenericClient) -> Attempt<bool> {
+    let sql = "SELECT EXISTS (SELECT FROM pg_tables WHERE tablename = 'batch_schema' \
+               AND schemaname = ANY (current_schemas(false)))";
+    Ok(client.query_one(sql, &[])?.try_get(0)?)
+}
+
 /// Of several processes that find no schema, one creates it while the others wait.
-fn schema_version(client: &mut Client) -> Attempt<u64> {
-    let exists = "SELECT EXISTS (SELECT FROM pg_tables WHERE tablename = 'batch_schema' \
-                  AND schemaname = ANY (current_schemas(false)))";
-    if !client.query_one(exists, &[])?.try_get::<_, bool>(0)? {
+fn schema_version(client: &mut Client, connector: &Connector) -> Attempt<u64> {
+    if !has_schema(client)? {
+        // A second store under the same URL would run completed jobs again.
+        if let Some(Ok(mut plain)) = connector.without_ambient_options().map(|it| it.connect())
+            && has_schema(&mut plain)?
+            && !has_schema(client)?
+        {
+            return Err(Failure::lasting(
+                "PGOPTIONS hides the store that this URL has without it; add `?options=` to the URL \
+                 to use that store, or the options themselves to begin another",
+            ));
+        }
         let mut transaction = client.transaction()?;
         transaction.batch_execute("SELECT pg_advisory_xact_lock(1650553955, 0)")?;
-        if !transaction.query_one(exists, &[])?.try_get::<_, bool>(0)? {
+        if !has_schema(&mut transaction)? {
             transaction.batch_execute(include_str!("schema.sql"))?;
         }
         transaction.commit()?;

@@ -9,7 +9,7 @@ use postgres::Row;
 use postgres::types::FromSqlOwned;
 
 use super::Connector;
-use super::session::{Parameters, Session};
+use super::session::{Parameters, Receipt, Session};
 use crate::{Change, Error, Guard, Letter, Lock, Order, Result, Store, keys};
 
 /// How soon a process that holds locks finds out that its connection has ended.
@@ -19,7 +19,7 @@ const WATCH: Duration = Duration::from_millis(250);
 ///
 /// It blocks, so it must not be used or dropped in async code.
 pub struct PostgresStore {
-    location: String,
+    connector: Connector,
     session: Arc<Mutex<Session>>,
     /// Keeps the locks of stores in different schemas of one database apart.
     salt: i64,
@@ -35,8 +35,9 @@ impl PostgresStore {
     pub fn connect(url: &str) -> Result<Self> {
         let unusable = |cause: String| Error::Io { store: "in PostgreSQL".into(), cause };
         let connector = Connector::new(url).map_err(|error| unusable(error.to_string()))?;
+        let connector = connector.for_store();
         let mut store = Self {
-            location: connector.to_string(),
+            connector: connector.clone(),
             session: Arc::new(Mutex::new(Session::open(connector, Self::PATIENCE)?)),
             salt: 0,
             commits: (RandomState::new().hash_one(SystemTime::now()) as i64, Mutex::new(0)),
@@ -49,6 +50,11 @@ impl PostgresStore {
         watcher.map(|_| store).map_err(|error| unusable(error.to_string()))
     }
 
+    /// The passwords that it may use, wherever they came from.
+    pub fn passwords(&self) -> impl Iterator<Item = &str> {
+        self.connector.passwords()
+    }
+
     fn rows<T>(
         &self,
         sql: &'static str,
@@ -57,7 +63,10 @@ impl PostgresStore {
     ) -> Result<Vec<T>> {
         let mut session = self.session.lock();
         let rows = session.query(sql, parameters)?;
-        rows.iter().map(read).collect::<Result<_, _>>().map_err(|error| session.explain(&error))
+        rows.iter()
+            .map(read)
+            .collect::<Result<_, _>>()
+            .map_err(|error| session.explain(&error.into()))
     }
 
     /// Of the first row, or the default if there is none.
@@ -83,7 +92,7 @@ fn watch(session: &Weak<Mutex<Session>>) {
 
 impl Store for PostgresStore {
     fn location(&self) -> String {
-        self.location.clone()
+        self.connector.to_string()
     }
 
     fn is_shared(&self) -> bool {
@@ -144,7 +153,8 @@ impl Store for PostgresStore {
         // Held throughout, since the server takes a lower number for a repeat.
         let mut serial = self.commits.1.lock();
         *serial += 1;
-        self.value(
+        let mut session = self.session.lock();
+        let rows = session.query(
             sql,
             &[
                 &self.commits.0,
@@ -164,7 +174,11 @@ impl Store for PostgresStore {
                 &reply.and_then(|request| request.started).map(SystemTime::from),
                 &reply.and_then(|request| request.ended).map(SystemTime::from),
             ],
-        )
+        )?;
+        session.last_commit =
+            Some(Receipt { process: self.commits.0, serial: *serial, time: SystemTime::now() });
+        let applied = rows.first().map_or(Ok(false), |row| row.try_get(0));
+        applied.map_err(|error| session.explain(&error.into()))
     }
 
     fn try_lock(&self, id: u64) -> Result<Option<Lock>> {
@@ -227,7 +241,7 @@ impl Drop for PostgresStore {
 
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PostgresStore").field(&self.location).finish()
+        f.debug_tuple("PostgresStore").field(&self.connector).finish()
     }
 }
 

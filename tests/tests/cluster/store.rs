@@ -1,12 +1,15 @@
+use std::process::Command;
 use std::time::Duration;
 
 use batch_store::postgres::PostgresStore;
 use batch_store::{Change, Error, Guard, Store};
-use batch_tests::eventually;
 use batch_tests::postgres::{Server, url_at};
 use batch_tests::program::{CONVERT, Program, payments};
 use batch_tests::relay::{Cut, Relay};
+use batch_tests::{assert_mentions, eventually};
 use rustix::process::Signal;
+
+use crate::output_of;
 
 #[test]
 fn processes_that_race_to_create_the_schema_all_get_it() {
@@ -103,4 +106,60 @@ fn messages_name_the_store_without_its_password() {
     in_pod.expect(0, "run hello");
     in_pod.env.remove(0);
     in_pod.expect(2, "run hello").says(&["vanish with the pod", "BATCH_STORE"]);
+}
+
+fn put(store: &PostgresStore, key: &str) -> Result<bool, Error> {
+    store.commit(&[], &[Change::Put(key.into(), vec![1])])
+}
+
+/// Makes the data of `to` what that of `from` is now.
+fn replicate(from: &mut Server, to: &mut Server) {
+    from.stop();
+    to.stop();
+    std::fs::remove_dir_all(to.folder.path("data")).unwrap();
+    output_of(Command::new("cp").arg("-Rp").args([from.folder.path("data"), to.folder.path("")]))
+        .unwrap();
+    from.restart();
+    to.restart();
+}
+
+fn url_of_both(first: &Server, second: &Server) -> String {
+    format!("postgres://test@127.0.0.1:{},127.0.0.1:{}/postgres", first.port, second.port)
+}
+
+#[test]
+fn the_store_follows_a_failover_that_leaves_the_old_server_read_only() {
+    let (mut old, mut new) = (Server::default(), Server::default());
+    let store = PostgresStore::connect(&url_of_both(&old, &new)).unwrap();
+    assert!(put(&store, "before").unwrap());
+    replicate(&mut old, &mut new);
+    assert!(store.get("before").unwrap().is_some());
+
+    old.run("ALTER SYSTEM SET default_transaction_read_only = on");
+    old.run("SELECT pg_reload_conf()");
+    let is_frozen = "SELECT current_setting('transaction_read_only')::bool::int::bigint";
+    eventually(|| (old.number(is_frozen) == 1).then_some(()));
+    assert!(put(&store, "after").unwrap());
+    assert_eq!(new.number("SELECT count(*) FROM batch_store"), 2);
+
+    // It can still be looked at, but not once it is a standby, whose locks are its own.
+    assert!(PostgresStore::connect(&old.url()).unwrap().get("before").unwrap().is_some());
+    old.folder.write("data/standby.signal", "");
+    old.restart();
+    assert_mentions(PostgresStore::connect(&old.url()).unwrap_err(), &["is a standby"]);
+}
+
+#[test]
+fn a_failover_that_loses_commits_is_noticed() {
+    let (mut old, mut new) = (Server::default(), Server::default());
+    let [early, late, safe] =
+        [(); 3].map(|()| PostgresStore::connect(&url_of_both(&old, &new)).unwrap());
+    assert!(put(&early, "kept").unwrap() && put(&safe, "kept").unwrap());
+    replicate(&mut old, &mut new);
+    assert!(put(&early, "lost").unwrap() && put(&late, "lost").unwrap());
+    old.stop();
+    for store in [&early, &late, &early] {
+        assert_mentions(put(store, "next").unwrap_err(), &["has lost commits"]);
+    }
+    assert!(put(&safe, "next").unwrap());
 }

@@ -1,67 +1,90 @@
-//! Reaching a PostgreSQL server: TLS, passwords and rights.
+//! Reaching a PostgreSQL server: TLS, passwords and rights. psql says what is right.
 
-use batch_core::prelude::*;
+mod settings;
+mod tls;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
 use batch_tests::postgres::{Server, url_at};
-use batch_tests::program::{Program, payments};
+use batch_tests::program::{Ended, Program, Running, payments};
 use batch_tests::{assert_mentions, free_port};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use crate::faults::{LOAD, PAYMENTS};
 
-fn authority(server: &Server, name: &str) -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, name);
-    let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    server.folder.write(&format!("{name}.crt"), issuer.pem());
-    issuer
+/// A server that logs who comes in, and a user whose home is the folder of `demo`.
+struct Site {
+    server: Server,
+    demo: Program,
 }
 
-#[test]
-fn sslmode_is_honoured() {
-    let mut server = Server::default();
-    let (port, folder) = (server.port, server.folder.path("").display().to_string());
-    let is_encrypted = |host: &str, options: &str| {
-        let url =
-            format!("postgres://test@{host}:{port}/postgres?{options}").replace("DIR/", &folder);
-        let sql = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
-        Database::postgres(&Secret::new(url))?.query::<bool>(sql, ()).map(|found| found[0])
-    };
-    assert!(!is_encrypted("127.0.0.1", "").unwrap());
-    assert_mentions(is_encrypted("127.0.0.1", "sslmode=require").unwrap_err(), &["TLS"]);
-
-    let (issuer, key) = (authority(&server, "ours"), KeyPair::generate().unwrap());
-    authority(&server, "other");
-    let certificate =
-        CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &issuer);
-    server.folder.write("data/server.crt", certificate.unwrap().pem());
-    server.folder.write("data/server.key", key.serialize_pem());
-    server.give("data/server.key");
-    std::fs::set_permissions(
-        server.folder.path("data/server.key"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o600),
-    )
-    .unwrap();
-    server.run("ALTER SYSTEM SET ssl = on");
-    server.restart();
-
-    assert!(!is_encrypted("127.0.0.1", "sslmode=disable").unwrap());
-    for (host, options) in [
-        ("127.0.0.1", ""),
-        ("127.0.0.1", "sslmode=require"),
-        ("127.0.0.1", "sslmode=verify-ca&sslrootcert=DIR/ours.crt"),
-        ("localhost", "sslmode=verify-full&sslrootcert=DIR/ours.crt"),
-    ] {
-        assert!(is_encrypted(host, options).unwrap(), "{options}");
+impl Site {
+    fn new() -> Self {
+        let (mut server, demo) = (Server::default(), Program::demo());
+        server.run("ALTER SYSTEM SET log_connections = on");
+        server.run("ALTER SYSTEM SET fsync = off");
+        server.restart();
+        let home = demo.path("").display().to_string();
+        Self { server, demo: demo.with("HOME", home).with("PATH", std::env::var("PATH").unwrap()) }
     }
-    for (host, options, complaint) in [
-        ("127.0.0.1", "sslmode=verify-full&sslrootcert=DIR/ours.crt", "not valid for name"),
-        ("localhost", "sslmode=verify-full", "UnknownIssuer"),
-        ("localhost", "sslmode=require&sslrootcert=DIR/other.crt", "UnknownIssuer"),
-        ("localhost", "sslmode=verify-ca&sslrootcert=system", "needs a file"),
-        ("localhost", "sslmode=verify", "is one of"),
-    ] {
-        assert_mentions(is_encrypted(host, options).unwrap_err(), &[complaint]);
+
+    /// `rules` are for every role but the superuser.
+    fn admit(&mut self, rules: &str) {
+        self.server.folder.write("data/pg_hba.conf", format!("host all test all trust\n{rules}\n"));
+        self.server.restart();
+    }
+
+    fn write_private(&self, name: &str, content: impl AsRef<[u8]>) {
+        let file = self.demo.write(name, content);
+        fs::set_permissions(file, fs::Permissions::from_mode(0o600)).unwrap();
+    }
+
+    /// What the server has logged of the session that `command` got, if it got one.
+    fn session_of(&self, command: &mut Command, env: &[(&str, &str)]) -> (Option<String>, Ended) {
+        let port = self.server.port.to_string();
+        command.envs(env.iter().map(|(name, value)| (name, value.replace("PORT", &port))));
+        let ended = Running::from(command.spawn().unwrap()).end();
+        let log = self.server.folder.read("log");
+        let session = log.lines().rev().find_map(|line| line.split_once("authorized: "));
+        let session = session.filter(|_| ended.code == Some(0)).map(|(_, session)| {
+            let who = session.split(" application_name").next().unwrap();
+            format!("{who} tls={}", session.contains("SSL enabled"))
+        });
+        (session, ended)
+    }
+
+    fn ours(&self, url: &str, env: &[(&str, &str)]) -> (Option<String>, Ended) {
+        let url = url.replace("PORT", &self.server.port.to_string());
+        self.session_of(self.demo.command("status --store").arg(url), env)
+    }
+
+    /// Asserts that we get the session that psql gets, or none if it gets none.
+    #[track_caller]
+    fn compare(&self, url: &str, env: &[(&str, &str)]) -> (Option<String>, Ended) {
+        // On Debian's search path is a wrapper, which sets PGHOST.
+        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let newest = versions.map(|version| version.path().join("bin/psql")).max();
+        let psql = Command::new(newest.unwrap_or("psql".into()));
+        let mut psql = self.demo.prepare(psql, "-X -w -c SELECT");
+        psql.arg(url.replace("PORT", &self.server.port.to_string()));
+        let ((theirs, psql), (ours, ended)) =
+            (self.session_of(&mut psql, env), self.ours(url, env));
+        assert_eq!(ours, theirs, "{url} {env:?}\nours: {}psql: {}", ended.stderr, psql.stderr);
+        (ours, ended)
+    }
+
+    #[track_caller]
+    fn both_connect(&self, url: &str, env: &[(&str, &str)]) -> String {
+        let (session, ended) = self.compare(url, env);
+        session.unwrap_or_else(|| panic!("{url} {env:?}: {}", ended.stderr))
+    }
+
+    #[track_caller]
+    fn both_fail(&self, url: &str, env: &[(&str, &str)], complaint: &str) {
+        let (session, ended) = self.compare(url, env);
+        assert_eq!(session, None, "{url} {env:?}");
+        ended.says(&[complaint]);
     }
 }
 

@@ -40,7 +40,9 @@ pub struct Server {
 
 impl Server {
     pub fn new(url: &Secret) -> Result<Self> {
-        Ok(Self { connector: Connector::new(url.expose())?, reached: AtomicBool::new(false) })
+        let connector = Connector::new(url.expose())?;
+        connector.passwords().for_each(|password| drop(Secret::new(password)));
+        Ok(Self { connector, reached: AtomicBool::new(false) })
     }
 }
 
@@ -54,8 +56,8 @@ impl fmt::Display for Server {
 impl Driver for Server {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let client = self.connector.connect().map_err(|error| {
-            let cause = format!("cannot connect to {self}: {}", describe(&error));
-            match is_passing(&error) {
+            let cause = format!("cannot connect to {self}: {error}");
+            match error.is_passing() {
                 true => setback(cause, error.code().is_none() && !self.reached.load(Relaxed)),
                 false => Unskippable(cause).into(),
             }
