@@ -25,6 +25,8 @@ const ASK_CLUSTER: (Duration, Duration) = (Duration::from_secs(1), Duration::fro
 const WAIT_FOR_STOP: Duration = Duration::from_secs(60);
 /// Submissions in a row that may finish no key.
 const FRUITLESS_ROUNDS: usize = 3;
+/// How often one worker is started anew while the others are at work.
+const REVIVALS: usize = 3;
 
 /// What this process is to a run's partitions.
 #[derive(Clone, Default)]
@@ -74,9 +76,12 @@ pub(crate) trait Launcher: Send + Sync {
 
     fn look(&self, dispatch: &Dispatch) -> Result<Sighting>;
 
+    /// Starts anew some workers that the cluster has abandoned.
+    fn revive(&self, run: u64, dispatch: &Dispatch, workers: &[usize]) -> Result<()>;
+
     fn cancel(&self, dispatch: &Dispatch) -> Result<()>;
 
-    /// Undoes [`prepare`](Self::prepare).
+    /// Undoes [`prepare`](Self::prepare), and ends what the workers have left running.
     fn tidy(&self, dispatch: &Dispatch);
 }
 
@@ -84,6 +89,8 @@ pub(crate) trait Launcher: Send + Sync {
 pub(crate) struct Sighting {
     /// Whether it runs or will run any worker.
     pub is_active: bool,
+    /// The workers that have ended, well or not, and that it will not start again.
+    pub abandoned: Vec<usize>,
     /// Why workers are waiting or have failed, in its own words.
     pub reasons: String,
 }
@@ -194,6 +201,7 @@ impl Coordinator<'_> {
         let (mut interval, mut asked, mut at_work) =
             (ASK_CLUSTER.0, Instant::now(), Instant::now());
         let (mut is_active, mut reasons) = (true, String::new());
+        let mut revivals = vec![0; dispatch.workers];
         loop {
             // After the cluster's word that it has ended, so that no report is missed.
             let shares = repository.shares(id, &dispatch.name)?;
@@ -221,6 +229,9 @@ impl Coordinator<'_> {
             let said = match self.launcher.look(dispatch) {
                 Ok(sighting) => {
                     is_active = sighting.is_active || is_working;
+                    if is_active {
+                        self.revive(dispatch, &sighting, &mut revivals)?;
+                    }
                     format!("the cluster says: {}", sighting.reasons)
                 }
                 Err(error) => format!("the cluster does not answer: {}", describe(&error)),
@@ -238,6 +249,31 @@ impl Coordinator<'_> {
             }
             reasons = said;
         }
+    }
+
+    /// So that the keys of a worker that was killed do not wait for all the others.
+    fn revive(&self, dispatch: &Dispatch, seen: &Sighting, revivals: &mut [usize]) -> Result<()> {
+        let (id, repository) = (self.journal.owner.id(), &self.journal.repository);
+        let (shares, mut dead) = (repository.shares(id, &dispatch.name)?, Vec::new());
+        for &worker in &seen.abandoned {
+            let has_reported = shares.iter().any(|it| it.worker == worker && it.end.is_some());
+            // If none has reached the store, another would not either.
+            if let Some(revived) = revivals.get_mut(worker).filter(|revived| **revived < REVIVALS)
+                && !(has_reported || shares.is_empty())
+                && !repository.is_working(&dispatch.name, worker)?
+            {
+                *revived += 1;
+                dead.push(worker);
+            }
+        }
+        if !dead.is_empty() {
+            let (workers, name) = (count(dead.len(), "worker"), &dispatch.name);
+            tracing::warn!("replacing {workers} of {name} that ended early; {}", seen.reasons);
+            if let Err(error) = self.launcher.revive(id, dispatch, &dead) {
+                tracing::warn!("their partitions wait for the others: {}", describe(&error));
+            }
+        }
+        Ok(())
     }
 
     fn is_any_working(&self, dispatch: &Dispatch) -> Result<bool> {

@@ -5,18 +5,20 @@ pub(crate) mod sameness;
 mod slurm;
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use batch_store::{Cluster, Dispatch};
 
 use self::kubernetes::Kubernetes;
 use self::slurm::Slurm;
 use crate::Secret;
 use crate::engine::remote::{self, Sighting};
+use crate::secret::describe;
 use crate::text::list;
 
 /// The hidden command that a worker is started with.
@@ -27,9 +29,17 @@ trait Commands: Send + Sync {
     /// Starts `workers` copies of this program, each with `arguments` and its index.
     fn submit(&self, name: &str, workers: usize, arguments: &[String]) -> Result<()>;
 
-    fn look(&self, name: &str) -> Result<Sighting>;
+    fn look(&self, name: &str, workers: usize) -> Result<Sighting>;
+
+    /// Starts anew some of the workers that [`look`](Self::look) found abandoned.
+    fn revive(&self, name: &str, workers: &[usize], arguments: &[String]) -> Result<()>;
 
     fn cancel(&self, name: &str) -> Result<()>;
+
+    /// Ends whatever would outlast the workers.
+    fn release(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) struct Launcher {
@@ -71,11 +81,15 @@ impl remote::Launcher for Launcher {
     }
 
     fn submit(&self, run: u64, Dispatch { name, workers, .. }: &Dispatch) -> Result<()> {
-        self.commands.submit(name, *workers, &[WORKER.into(), run.to_string(), name.clone()])
+        self.commands.submit(name, *workers, &arguments(run, name))
     }
 
     fn look(&self, dispatch: &Dispatch) -> Result<Sighting> {
-        self.commands.look(&dispatch.name)
+        self.commands.look(&dispatch.name, dispatch.workers)
+    }
+
+    fn revive(&self, run: u64, Dispatch { name, .. }: &Dispatch, workers: &[usize]) -> Result<()> {
+        self.commands.revive(name, workers, &arguments(run, name))
     }
 
     fn cancel(&self, dispatch: &Dispatch) -> Result<()> {
@@ -84,23 +98,44 @@ impl remote::Launcher for Launcher {
 
     fn tidy(&self, dispatch: &Dispatch) {
         sameness::take_down_landmarks(dispatch);
+        if let Err(error) = self.commands.release(&dispatch.name) {
+            tracing::warn!("{} may still be running: {}", dispatch.name, describe(&error));
+        }
     }
 }
 
-/// Feeds `input` to a command, and returns what it prints.
-fn run(command: &mut Command, input: &str) -> Result<String> {
-    let program = command.get_program().display().to_string();
+fn arguments(run: u64, name: &str) -> [String; 3] {
+    [WORKER.into(), run.to_string(), name.into()]
+}
+
+/// Feeds `input` to a command, and returns what it prints. It is killed at the `limit`.
+fn run(command: &mut Command, input: &str, limit: Option<Duration>) -> Result<String> {
+    let (program, began) = (command.get_program().display().to_string(), Instant::now());
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = piped.spawn().with_context(|| format!("cannot run {program}"))?;
+    let (stdin, input) = (child.stdin.take(), input.to_owned());
     // If it does not read its input, its exit status says why.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output()?;
-    ensure!(
-        output.status.success(),
-        "{program} failed: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into())
+    thread::Builder::new().spawn(move || stdin.map(|mut pipe| pipe.write_all(input.as_bytes())))?;
+    let printed = [drain(child.stdout.take())?, drain(child.stderr.take())?];
+    while child.try_wait()?.is_none() || !printed.iter().all(JoinHandle::is_finished) {
+        if let Some(limit) = limit.filter(|limit| began.elapsed() > *limit) {
+            child.kill().and_then(|()| child.wait())?;
+            bail!("{program} has not answered in {limit:?}; check that it reaches the cluster");
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    let [stdout, stderr] =
+        printed.map(|text| text.join().map_err(|_| anyhow!("cannot read from {program}")));
+    ensure!(child.wait()?.success(), "{program} failed: {}", stderr??.trim());
+    Ok(stdout??)
+}
+
+fn drain(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<io::Result<String>>> {
+    thread::Builder::new().spawn(move || {
+        let mut bytes = Vec::new();
+        pipe.map(|mut pipe| pipe.read_to_end(&mut bytes)).transpose()?;
+        Ok(String::from_utf8_lossy(&bytes).into())
+    })
 }
 
 /// Each reason once, with how many workers it is about.

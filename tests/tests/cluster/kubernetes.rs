@@ -9,6 +9,7 @@ use batch_tests::{Folder, eventually, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::commands::stand_in;
 use crate::shards::{PASSWORD, RUN, Shards};
 use crate::{output_of, spawn_logged};
 
@@ -196,4 +197,91 @@ fn an_indexed_job_does_the_partitions() {
     let job =
         eventually(|| cluster.list("jobs").pop().filter(|job| job["status"]["succeeded"] == 4));
     assert!(job["status"]["failed"] == 1 && !job.to_string().contains(PASSWORD));
+}
+
+/// With a Pod that has an init container, the worker and a proxy.
+fn with_a_proxy() -> (Shards, Cluster, String) {
+    let (mut shards, cluster) = (Shards::new(200_000), Cluster::start());
+    let home = cluster.folder.path("").display().to_string();
+    shards.demo.env.extend([("KUBECONFIG", format!("{home}config")), ("HOME", home)]);
+    let store = json!({ "name": "BATCH_STORE", "valueFrom": { "secretKeyRef": { "name": "batch", "key": "store" } } });
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "worker" },
+        "spec": {
+            "initContainers": [{ "name": "setup", "image": "setup" }],
+            "containers": [
+                { "name": "worker", "image": "demo", "command": [shards.demo.binary], "env": [store] },
+                { "name": "proxy", "image": "proxy", "env": [{ "name": "UPSTREAM", "value": "db" }] },
+            ],
+        },
+    });
+    shards.demo.write("pod.yaml", pod.to_string());
+    let run = format!("{RUN} --launcher kubernetes --launcher-pod pod.yaml --launcher-workers 2");
+    (shards, cluster, run)
+}
+
+/// A Pod runs for as long as any of its containers, and only the worker ever ends.
+fn status_after(pod: &Value, worker: Running) -> Value {
+    let code = worker.end().code.unwrap_or(137);
+    let phase = match pod["spec"]["containers"].as_array().unwrap().len() {
+        1 if code == 0 => "Succeeded",
+        1 => "Failed",
+        _ => "Running",
+    };
+    let state = json!({ "terminated": { "exitCode": code } });
+    let worker = json!({ "name": "worker", "image": "demo", "imageID": "", "ready": false, "restartCount": 0, "state": state });
+    json!({ "phase": phase, "containerStatuses": [worker] })
+}
+
+#[test]
+fn a_second_container_does_not_keep_the_job_from_ending() {
+    let (shards, cluster, run) = with_a_proxy();
+    let (demo, pod) = (&shards.demo, shards.demo.read("pod.yaml"));
+    demo.edit("pod.yaml", "\"db\"", "\"postgres://proxy:sesame@db/x\"");
+    demo.expect(2, &run).says(&["secret in plain text"]);
+    demo.write("pod.yaml", pod);
+
+    let ended = cluster.play_kubelet(demo.start(&run), |pod| {
+        let first = &pod["spec"]["initContainers"];
+        assert_eq!([&first[0]["name"], &first[1]["name"]], ["setup", "proxy"]);
+        assert!(first[0]["restartPolicy"].is_null() && first[1]["restartPolicy"] == "Always");
+        status_after(pod, start_container(pod, &demo.env[1].1))
+    });
+    assert_eq!(ended.code, Some(0), "{}", ended.stderr);
+    eventually(|| cluster.list("jobs").pop().filter(|job| job["status"]["succeeded"] == 2));
+}
+
+#[test]
+fn a_container_that_the_cluster_adds_holds_up_neither_a_killed_worker_nor_the_job() {
+    let (mut shards, cluster, run) = with_a_proxy();
+    // As an admission webhook would.
+    let mesh = r#"PATH=${PATH#*:}
+        case $* in
+            'create --filename=-') sed 's/}\],"initContainers"/},{"name":"mesh","image":"mesh"&/' | kubectl "$@";;
+            *) exec kubectl "$@";;
+        esac"#;
+    stand_in(&mut shards, &[("kubectl", mesh)]);
+    let (mut killed, mut waiting) = (false, None);
+    let ended = cluster.play_kubelet(shards.demo.start(&run), |pod| {
+        assert_eq!(pod["spec"]["containers"][1]["name"], "mesh");
+        let start = |pod| start_container(pod, &shards.demo.env[1].1);
+        // The other worker does not start before the first has been replaced.
+        if pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"] == "1" {
+            waiting = Some(pod.clone());
+            return json!({ "phase": "Pending" });
+        }
+        let worker = start(pod);
+        if std::mem::replace(&mut killed, true) {
+            let other = waiting.as_ref().unwrap();
+            cluster.report(other, status_after(other, start(other)));
+        } else {
+            shards.large_step(1, 0);
+            worker.signal(Signal::KILL);
+        }
+        status_after(pod, worker)
+    });
+    assert_eq!(ended.says(&["replacing 1 worker", "exit code 137"]).code, Some(0));
+    shards.assert_as_local();
+    eventually(|| cluster.list("pods").is_empty().then_some(()));
+    assert!(cluster.list("jobs").is_empty());
 }

@@ -1,6 +1,7 @@
 //! A store in PostgreSQL, and workers on Slurm and Kubernetes: all real, and all on loopback.
 #![cfg(test)]
 
+mod commands;
 mod kubernetes;
 mod requests;
 mod shards;

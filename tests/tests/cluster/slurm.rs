@@ -131,6 +131,47 @@ fn a_worker_is_killed() {
 }
 
 #[test]
+fn a_killed_worker_is_replaced_while_the_others_are_still_to_finish() {
+    let (mut shards, slurm) = (Shards::new(LARGE), Slurm::start());
+    slurm.serve(&mut shards.demo);
+    let held = "--launcher slurm --launcher-workers 3 --launcher-option --hold";
+    let running = shards.demo.start(&format!("{RUN} {held}"));
+    let release = |task: &str| eventually(|| slurm.ask(&format!("scontrol release {task}")));
+    release("1_0");
+    shards.large_step(1, 0);
+    slurm.signal("KILL");
+    let second = eventually(|| {
+        let tasks = slurm.ask("squeue --noheader --array --format=%i").unwrap();
+        tasks.lines().find(|task| !task.starts_with("1_")).map(String::from)
+    });
+    release(&second);
+    shards.large_step(2, 0);
+    release("1_1,1_2");
+    finish(&shards, running, &["replacing 1 worker of"]);
+    assert_eq!(slurm.arrays().len(), 1);
+}
+
+#[test]
+fn the_users_variables_for_slurm_do_not_hide_the_workers() {
+    let (mut shards, slurm) = (Shards::new(1), Slurm::start());
+    slurm.serve(&mut shards.demo);
+    shards.demo.env.extend(
+        [
+            ("SQUEUE_PARTITION", "other"),
+            ("SCANCEL_STATE", "RUNNING"),
+            ("SBATCH_EXPORT", "NONE"),
+            ("SBATCH_WAIT", "1"),
+        ]
+        .map(|(name, value)| (name, value.into())),
+    );
+    let run = format!("{RUN} --launcher slurm --launcher-workers 2");
+    let held = format!("{run} --launcher-option --hold --launcher-timeout 1s");
+    shards.demo.expect(1, &held).says(&["2 × PENDING (JobHeld"]);
+    slurm.wait_until_idle();
+    finish(&shards, shards.demo.start(&run), &[]);
+}
+
+#[test]
 fn the_coordinator_is_killed() {
     let (shards, slurm, running, command) = midway();
     slurm.signal("STOP");
