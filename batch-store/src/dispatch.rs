@@ -64,6 +64,9 @@ pub struct Share {
     pub host: String,
     /// How it has ended, unless it is at work or was cut short.
     pub end: Option<ShareEnd>,
+    /// Some of the files that it has left, with their lengths, for the coordinator to look for.
+    #[serde(default)]
+    pub outputs: Vec<(String, u64)>,
 }
 
 /// How a worker has ended.

@@ -68,7 +68,8 @@ impl Cli<'_> {
             .unwrap_or_else(|_| host_name());
         let (operator, signals) = (self.operator(Access::Write)?, signals::catch()?);
         let mut forwarded = Ok(());
-        let end = operator.work(id, dispatch, Share { worker, host, end: None }, |run| {
+        let share = Share { worker, host, end: None, outputs: Vec::new() };
+        let end = operator.work(id, dispatch, share, |run| {
             forwarded = signals::forward(signals, move |reason| run.request_stop(reason, false));
         })?;
         forwarded.context("cannot watch for signals")?;

@@ -4,13 +4,16 @@
 //! and runs its keys there. The coordinator replays the keys to see which are unfinished, has those
 //! done, and in the end replays them once more for their values.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use batch_store::{Dispatch, Edit, Share, ShareEnd};
+use batch_store::{Dispatch, Edit, Share, ShareEnd, StepFile};
+use parking_lot::Mutex;
 
 use super::journal::Journal;
 use super::{Frame, Halt};
@@ -37,12 +40,27 @@ pub(crate) enum Role {
     Worker(Arc<Assignment>),
 }
 
+impl Role {
+    pub(super) fn note(&self, file: &StepFile) {
+        let Self::Worker(work) = self else { return };
+        match file {
+            StepFile::Written(written) => drop(work.outputs.lock().insert(written.path.clone())),
+            StepFile::Read(read) | StepFile::Lookup(read) => {
+                work.outputs.lock().remove(&read.path);
+            }
+            _ => {}
+        }
+    }
+}
+
 pub(crate) struct Assignment {
     pub dispatch: Dispatch,
     pub worker: usize,
     pub host: String,
     /// Whether all of its keys have come to an end.
     pub done: AtomicBool,
+    /// The files that it has written, but for scratch files that it has read back.
+    pub outputs: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Assignment {
@@ -80,6 +98,9 @@ pub(crate) trait Launcher: Send + Sync {
     fn revive(&self, run: u64, dispatch: &Dispatch, workers: &[usize]) -> Result<()>;
 
     fn cancel(&self, dispatch: &Dispatch) -> Result<()>;
+
+    /// Fails if a worker has left files where this process does not see them.
+    fn check_outputs(&self, shares: &[Share]) -> Result<()>;
 
     /// Undoes [`prepare`](Self::prepare), and ends what the workers have left running.
     fn tidy(&self, dispatch: &Dispatch);
@@ -189,11 +210,14 @@ impl Coordinator<'_> {
             Err(error) => Err(error),
         };
         self.journal.remote.lock().remove(&dispatch.name);
-        self.frame.run.stage([Edit::Withdraw(&dispatch.name)]);
+        // With files astray the dispatch stands, so that a restart looks for them again.
+        let found =
+            round.as_ref().map_or(Ok(()), |round| self.launcher.check_outputs(&round.shares));
+        self.frame.run.stage(found.is_ok().then_some(Edit::Withdraw(&dispatch.name)));
         self.frame.run.commit()?;
         self.launcher.tidy(dispatch);
         self.journal.reload()?;
-        round
+        found.and(round)
     }
 
     fn wait(&self, dispatch: &Dispatch) -> Result<Round> {
@@ -205,7 +229,7 @@ impl Coordinator<'_> {
         loop {
             // After the cluster's word that it has ended, so that no report is missed.
             let shares = repository.shares(id, &dispatch.name)?;
-            for Share { worker, host, end } in &shares {
+            for Share { worker, host, end, .. } in &shares {
                 match end {
                     Some(ShareEnd::Failed(why)) => bail!("worker {worker} on {host}: {why}"),
                     Some(ShareEnd::Refused(why)) => {

@@ -298,6 +298,7 @@ impl StepRun {
         self.files.lock().extend(files.iter().cloned());
         let Some(journal) = &self.run.journal else { return result };
         files.iter().for_each(|(slot, file)| journal.files.note(&record, *slot, file));
+        files.iter().for_each(|(_, file)| self.settings().role.note(file));
         let numbers = record.counts.skipped - rejects.len() as u64..;
         let rejects =
             numbers.zip(rejects).map(|(number, reject)| Edit::Reject(&self.path, number, reject));

@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use batch_store::{Cluster, Dispatch};
+use batch_store::{Cluster, Dispatch, Share};
 
 use self::kubernetes::Kubernetes;
 use self::slurm::Slurm;
@@ -94,6 +94,10 @@ impl remote::Launcher for Launcher {
 
     fn cancel(&self, dispatch: &Dispatch) -> Result<()> {
         self.commands.cancel(&dispatch.name)
+    }
+
+    fn check_outputs(&self, shares: &[Share]) -> Result<()> {
+        sameness::check_outputs(shares)
     }
 
     fn tidy(&self, dispatch: &Dispatch) {

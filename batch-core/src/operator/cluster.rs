@@ -182,19 +182,21 @@ impl Operator {
         report(&share)?;
         let mut instance = self.instance(id)?;
         instance.executions.truncate(dispatch.execution);
-        let assignment = Assignment {
+        let assignment = Arc::new(Assignment {
             dispatch,
             worker: share.worker,
             host: share.host.clone(),
             done: AtomicBool::new(false),
-        };
-        share.end = match self.prepare_work(owner.clone(), instance, assignment) {
+            outputs: Default::default(),
+        });
+        share.end = match self.prepare_work(owner.clone(), instance, assignment.clone()) {
             Ok((execution, body)) => {
                 started(execution.run.clone());
                 execution.work(body)?
             }
             Err(error) => Some(ShareEnd::Failed(describe(&error))),
         };
+        share.outputs = sameness::sample(&assignment.outputs.lock());
         report(&share)?;
         Ok(share.end)
     }
@@ -221,7 +223,7 @@ impl Operator {
         &self,
         owner: Arc<Owner>,
         instance: Instance,
-        assignment: Assignment,
+        assignment: Arc<Assignment>,
     ) -> anyhow::Result<(Execution, impl FnOnce() -> anyhow::Result<()> + use<>)> {
         sameness::check(&assignment.dispatch)?;
         let job = self.job(&instance.job)?;
@@ -230,7 +232,7 @@ impl Operator {
         let settings = Settings {
             tuning: instance.executions.last().map(|last| last.tuning).unwrap_or_default(),
             force: assignment.dispatch.force,
-            role: Role::Worker(Arc::new(assignment)),
+            role: Role::Worker(assignment),
             ..self.settings.clone()
         };
         let resumption =

@@ -1,9 +1,12 @@
 //! What needs several clusters, a Pod around the coordinator or a cluster that hangs. Scripts stand
 //! in for the clusters' commands.
 
+use std::fs;
 use std::process::Command;
 
-use batch_tests::assert_mentions;
+use batch_tests::program::expect;
+use batch_tests::{assert_mentions, eventually};
+use rustix::process::Signal;
 
 use crate::output_of;
 use crate::shards::{RUN, Shards};
@@ -38,7 +41,7 @@ fn slurm_is_asked_about_the_clusters_that_got_the_array() {
         shards.demo.write("calls", "");
         let mut command = shards.demo.command(&run);
         command.args(options.iter().flat_map(|option| ["--launcher-option", option]));
-        batch_tests::program::expect(1, command.env("SBATCH_CLUSTERS", variable))
+        expect(1, command.env("SBATCH_CLUSTERS", variable))
             .says(&["the cluster says: 1 × PENDING (Priority)"]);
         assert_mentions(shards.demo.read("calls"), &["--clusters=east\n", "--clusters=west\n"]);
     }
@@ -53,4 +56,29 @@ fn a_kubectl_that_hangs_is_ended_without_a_flag() {
     let run = format!("{RUN} --launcher kubernetes --launcher-pod pod.yaml");
     shards.demo.expect(2, &run).says(&["kubectl has not answered in 60s"]);
     assert!(shards.demo.read("calls").starts_with("kubectl create "));
+}
+
+#[test]
+fn output_that_stays_on_a_workers_machine_fails_the_run_until_it_is_fetched() {
+    let mut shards = Shards::new(1);
+    stand_in(
+        &mut shards,
+        &[("sbatch", "cat > task; mv task ready"), ("squeue", "echo 'RUNNING None|0'")],
+    );
+    let (demo, run) = (&shards.demo, format!("{RUN} --launcher slurm --launcher-workers 1"));
+    let running = demo.start(&run);
+    eventually(|| demo.path("ready").exists().then_some(()));
+    running.signal(Signal::STOP);
+    expect(0, demo.prepare(Command::new("sh"), "ready").env("SLURM_ARRAY_TASK_ID", "0"));
+    // The coordinator has a file of that name too, from an earlier day.
+    fs::rename(demo.path("out/00.csv"), demo.path("elsewhere.csv")).unwrap();
+    demo.write("out/00.csv", "older");
+    running.signal(Signal::CONT);
+
+    let complaint = ["worker 0 on", "out/00.csv, and the coordinator does not see"];
+    assert_eq!(running.end().says(&complaint).code, Some(1));
+    demo.expect(1, &run).says(&complaint);
+    fs::rename(demo.path("elsewhere.csv"), demo.path("out/00.csv")).unwrap();
+    demo.expect(0, &run);
+    shards.assert_as_local();
 }

@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
-use batch_store::postgres::{Connector, describe, is_passing};
+use batch_store::postgres::Connector;
 use postgres::types::Kind;
 use postgres::{Client, Statement};
 use serde::Serialize;
