@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 use postgres::Row;
 use postgres::types::FromSqlOwned;
 
-use super::Connector;
 use super::session::{Parameters, Receipt, Session};
+use super::{Connector, Failure};
 use crate::{Change, Error, Guard, Letter, Lock, Order, Result, Store, keys};
 
 /// How soon a process that holds locks finds out that its connection has ended.
 const WATCH: Duration = Duration::from_millis(250);
+const SHARED: &str = "another client has used this session, as behind a pooler in transaction mode, \
+                      so locks do not work; connect directly, or through a pooler in session mode";
 
 /// A store that many machines share. It has one connection, whose session holds its locks.
 ///
@@ -189,7 +191,12 @@ impl Store for PostgresStore {
         if session.locks.contains(&lock) {
             return Ok(None);
         }
-        let taken = !session.query("SELECT WHERE pg_try_advisory_lock($1)", &[&lock])?.is_empty();
+        // For the same reason, it must not be a session that we share with the lock's owner.
+        let sql = "SELECT CASE WHEN NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' \
+                   AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = $1 \
+                   AND pid = pg_backend_pid()) THEN pg_try_advisory_lock($1) END";
+        let answer = session.query(sql, &[&lock])?.pop().and_then(|row| row.try_get(0).ok());
+        let taken: bool = answer.ok_or_else(|| session.explain(&Failure::lasting(SHARED)))?;
         Ok((taken && session.locks.insert(lock))
             .then(|| Lock::new(Held(self.session.clone(), lock))))
     }

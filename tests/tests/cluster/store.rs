@@ -163,3 +163,18 @@ fn a_failover_that_loses_commits_is_noticed() {
     }
     assert!(put(&safe, "next").unwrap());
 }
+
+#[test]
+fn a_lock_that_comes_with_the_session_is_not_taken_for_ours() {
+    let server = Server::default();
+    let store = PostgresStore::connect(&server.url()).unwrap();
+    // As another client of a pooler in transaction mode would leave it.
+    server.run(
+        "CREATE FUNCTION intrude() RETURNS TRIGGER LANGUAGE plpgsql AS $$ BEGIN \
+         PERFORM pg_advisory_lock(7 # hashint8extended(TG_RELID::bigint, 0)); RETURN NULL; END $$; \
+         CREATE TRIGGER intrude AFTER INSERT ON batch_store EXECUTE FUNCTION intrude()",
+    );
+    put(&store, "any").unwrap();
+    assert_mentions(store.try_lock(7).unwrap_err(), &["pooler in session mode"]);
+    assert!(store.try_lock(8).unwrap().is_some());
+}
