@@ -62,15 +62,7 @@ impl Claim {
     ) -> Result<(Self, Option<Value>)> {
         let row = parameters(&(&instance.job, &instance.identity, name))?;
         let mut watch = Watch::new((step, instance), name)?;
-        let mut ours = Entry {
-            instance: format!("{:032x}", instance.nonce),
-            step_key: format!("{:032x}", step.key),
-            epoch: step.attempt() as u64,
-            since: instance.last_turn().map_or(0, |turn| turn.0),
-            sequence: 0,
-            finished: false,
-            state: None,
-        };
+        let mut ours = Entry::new(step, instance);
         loop {
             let found = read_entry(connection, &row)?;
             let sql = match &found {
@@ -128,6 +120,19 @@ impl Claim {
 }
 
 impl Entry {
+    /// For a step that has committed nothing.
+    fn new(step: &StepRun, instance: &Instance) -> Self {
+        Self {
+            instance: format!("{:032x}", instance.nonce),
+            step_key: format!("{:032x}", step.key),
+            epoch: step.attempt() as u64,
+            since: instance.last_turn().map_or(0, |turn| turn.0),
+            sequence: 0,
+            finished: false,
+            state: None,
+        }
+    }
+
     fn check_yields_to(&self, ours: &Self, instance: &Instance) -> Result<(), Refusal> {
         let starts = || instance.executions.iter().map(|execution| execution.turn().0);
         let is_earlier = starts().all(|start| self.since < start);
@@ -261,10 +266,9 @@ impl Transaction for Ledger {
         let Some(instance) = step.instance() else { return Ok(None) };
         let row = parameters(&(&instance.job, &instance.identity, &step.path))?;
         let found = self.pool.with(|connection| read_entry(connection, &row))?;
-        match found.is_some_and(|found| found.step_key == format!("{:032x}", step.key)) {
-            true => self.claim(step, instance),
-            false => Ok(None),
-        }
+        let (Some(found), ours) = (found, Entry::new(step, instance)) else { return Ok(None) };
+        found.check_yields_to(&ours, instance)?;
+        if found.step_key == ours.step_key { self.claim(step, instance) } else { Ok(None) }
     }
 
     fn take_over(&self, step: &StepRun) -> Result<()> {
