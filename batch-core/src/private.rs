@@ -6,11 +6,11 @@ use anyhow::{Error, Result, bail};
 use serde::Serialize;
 
 pub use crate::cli::main;
-use crate::engine::Copier;
 pub use crate::engine::{
-    Arguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned, ProbeTwiceBorrowed, branch,
-    filled, handler, label, once, partition, split, stop,
+    Arguments, JobArguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned,
+    ProbeTwiceBorrowed, branch, filled, handler, label, once, partition, split, stop,
 };
+use crate::engine::{Collector, Copier};
 use crate::graph::{Node, StepInfo, same_name};
 pub use crate::job::{Parameter, ParameterSpec, default_value};
 use crate::value::{self, Storable, Value};
@@ -35,7 +35,12 @@ pub trait Returned: Sized {
         body: impl FnMut() -> Self,
     ) -> Self;
 
-    fn job(name: &'static str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
+    fn job(
+        name: &'static str,
+        arguments: JobArguments,
+        listeners: Listeners,
+        body: impl FnOnce() -> Self,
+    ) -> Self
     where
         Self: 'static;
 
@@ -56,11 +61,16 @@ impl<T: Storable> Returned for Result<T> {
         engine::step(info, arguments, listeners, body)
     }
 
-    fn job(name: &'static str, listeners: Listeners, body: impl FnOnce() -> Self) -> Self
+    fn job(
+        name: &'static str,
+        arguments: JobArguments,
+        listeners: Listeners,
+        body: impl FnOnce() -> Self,
+    ) -> Self
     where
         Self: 'static,
     {
-        engine::job(name, listeners, body)
+        engine::job(name, arguments, listeners, body)
     }
 
     fn value_from_json(json: &str) -> Result<Value> {
@@ -94,18 +104,18 @@ pub struct Data;
 pub struct Service;
 
 pub trait DataArgument {
-    fn digest(&self, arguments: &mut Arguments) -> Data;
+    fn digest(&self, name: &'static str, arguments: &mut impl Collector) -> Data;
 }
 
 impl<T: Serialize + ?Sized> DataArgument for Argument<'_, T> {
-    fn digest(&self, arguments: &mut Arguments) -> Data {
-        arguments.add(self.0);
+    fn digest(&self, name: &'static str, arguments: &mut impl Collector) -> Data {
+        arguments.add(name, self.0);
         Data
     }
 }
 
 pub trait ServiceArgument {
-    fn digest(&self, _: &mut Arguments) -> Service {
+    fn digest(&self, _: &str, _: &mut impl Collector) -> Service {
         Service
     }
 }

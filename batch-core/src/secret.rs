@@ -11,6 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 pub(crate) const MASK: &str = "[secret]";
 /// Anything shorter would match ordinary text everywhere.
 const SHORTEST: usize = 4;
+const LONGEST_COMMON: usize = 11;
 
 const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -20,8 +21,8 @@ static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 /// A password, token or connection URL that is never stored or shown.
 ///
 /// As a job's parameter it comes from the environment variable of the same name in capitals, or
-/// the one in `#[param(env = "NAME")]`. Wherever its text turns up in an error, a log line or a
-/// reject it is masked, and so is the password of a URL on its own.
+/// the one in `#[param(env = "NAME")]`. Wherever its text turns up in an error or a log line
+/// it is masked, and so is the password of a URL on its own.
 ///
 /// ```
 /// let url = batch_core::Secret::new("postgres://app:hunter2@db/ledger");
@@ -92,15 +93,44 @@ pub(crate) fn password_in(text: &str) -> Option<&str> {
         let mut pairs = text.split(['?', '&', ';', ' ']).filter_map(|pair| pair.split_once('='));
         pairs
             .find(|(key, _)| {
-                ["password", "passwd", "pwd"].iter().any(|name| key.eq_ignore_ascii_case(name))
+                ["password", "passwd", "pwd", "sslpassword"]
+                    .iter()
+                    .any(|name| key.eq_ignore_ascii_case(name))
             })
             .map(|(_, value)| value)
     };
     in_authority.or_else(in_pairs).filter(|password| !password.is_empty())
 }
 
+pub(crate) fn any() -> bool {
+    !KNOWN.read().is_empty()
+}
+
+/// Whether a secret is a mere word or number, which data may well have in it by chance.
+fn is_common(secret: &str) -> bool {
+    let all = |kind: fn(&u8) -> bool| secret.as_bytes().iter().all(kind);
+    secret.len() <= LONGEST_COMMON && (all(u8::is_ascii_alphabetic) || all(u8::is_ascii_digit))
+}
+
+/// Whether data holds a secret beyond doubt: a common one counts only as the password of a URL.
 pub(crate) fn is_in(bytes: &[u8]) -> bool {
-    KNOWN.read().iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+    let has = |text: &str| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+    KNOWN.read().iter().filter(|secret| has(secret)).any(|secret| {
+        !is_common(secret) || has(&format!(":{secret}@")) || has(&format!("password={secret}"))
+    })
+}
+
+/// As [`is_in`] for a value's CBOR, in which a whole string that is a common secret counts too.
+pub(crate) fn is_in_value(cbor: &[u8]) -> bool {
+    const SHORT_TEXT: u8 = 0x60;
+    let is_a_string = |secret: &String| {
+        memchr::memmem::find(
+            cbor,
+            &[&[SHORT_TEXT + secret.len() as u8], secret.as_bytes()].concat(),
+        )
+        .is_some()
+    };
+    is_in(cbor) || KNOWN.read().iter().filter(|secret| is_common(secret)).any(is_a_string)
 }
 
 pub(crate) fn mask(text: &str) -> Cow<'_, str> {
@@ -116,13 +146,4 @@ pub(crate) fn mask(text: &str) -> Cow<'_, str> {
 /// An error and its causes on one line, masked.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     mask(&format!("{error:#}")).into_owned()
-}
-
-/// Bytes that hold no secret come back as they are, whatever their encoding.
-pub(crate) fn mask_bytes(bytes: &[u8]) -> Vec<u8> {
-    if is_in(bytes) {
-        mask(&String::from_utf8_lossy(bytes)).into_owned().into()
-    } else {
-        bytes.into()
-    }
 }

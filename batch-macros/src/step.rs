@@ -2,6 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Ident, Type};
 
@@ -38,7 +39,8 @@ fn body(function: &Function, result: &Type, options: &Options) -> TokenStream {
     let (ident, block) = (&function.item.sig.ident, &function.item.block);
     let digest = Ident::new("arguments", Span::mixed_site());
     let digested = function.arguments.iter().map(|Argument { ident, ty, .. }| {
-        let kind = quote_spanned!(ty.span()=> (&::batch_core::__private::Argument(&#ident)).digest(&mut #digest));
+        let name = ident.unraw().to_string();
+        let kind = quote_spanned!(ty.span()=> (&::batch_core::__private::Argument(&#ident)).digest(#name, &mut #digest));
         match ty {
             Type::Reference(reference) if reference.mutability.is_some() => {
                 quote_spanned!(ty.span()=> ::batch_core::__private::Mutable::allow(#kind);)

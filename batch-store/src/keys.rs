@@ -62,6 +62,10 @@ pub fn identity(identity: &str) -> String {
     format!("k/{identity}")
 }
 
+pub fn remains(identity: &str) -> String {
+    format!("g/{identity}")
+}
+
 pub fn publication(path: &Path) -> String {
     format!("p/{:032x}", xxh3_128(path.as_os_str().as_encoded_bytes()))
 }

@@ -31,10 +31,10 @@ pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};
 pub use record::{
-    Counts, Execution, Instance, Intervention, Kind, Phase, Progress, Reject, Status, Step,
-    StepExecution, Time, Tuning, Value, Wrapping,
+    Argument, Counts, Execution, Instance, Intervention, Kind, Phase, Progress, Reject, Status,
+    Step, StepExecution, Time, Tuning, Value, Wrapping,
 };
-pub use repository::{FORMAT_VERSION, Latest, Repository};
+pub use repository::{FORMAT_VERSION, Latest, Remains, Repository};
 pub use store::{Change, Guard, Lock, Order, Store};
 
 pub use self::redb::{Access, RedbStore};

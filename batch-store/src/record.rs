@@ -151,7 +151,7 @@ pub struct Execution {
     /// What stands in for that in [`turn`](Self::turn), if the clock had gone back.
     #[serde(skip_serializing_if = "is_default")]
     pub turn: Option<Time>,
-    /// A digest of the program's version, or else of its executable.
+    /// A digest of the program's executable.
     pub build: Option<u64>,
     /// Whether it had `--force`.
     #[serde(skip_serializing_if = "is_default")]
@@ -222,7 +222,14 @@ pub enum Kind {
     Plan,
     /// A point where the job stops itself; completed once an operator lets it pass.
     Stop,
+    /// A call of a job that is completed only once for its parameters. The paths of that job's steps
+    /// start with its own.
+    Call,
 }
+
+/// An argument's name, a digest of it and those before it, and its JSON if that is short.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Argument(pub String, pub u64, pub Option<String>);
 
 /// Everything that is known of one step of an instance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -247,6 +254,15 @@ pub struct Step {
     pub key: u128,
     /// A digest of the data arguments that it first had.
     pub arguments: Option<u64>,
+    /// Each of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub each_argument: Vec<Argument>,
+    /// For a [call](Kind::Call), the identity of the job with its parameters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub identity: String,
+    /// For a call, the run that had already completed that, and whose value it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub completed_by: Option<u64>,
     /// What it returned.
     #[serde(skip_serializing_if = "is_default")]
     pub value: Option<Value>,

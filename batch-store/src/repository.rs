@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::owner::instance_changes;
 use crate::record::encode;
@@ -21,13 +22,24 @@ pub struct Repository {
     pub(crate) store: Arc<dyn Store>,
 }
 
-/// The newest instance of an identity.
+/// The newest instance of an identity, or the newest that has called a job with it.
 #[derive(Clone, Debug)]
 pub struct Latest {
     /// Its id.
     pub id: u64,
     /// Its record; `None` if it has been purged.
     pub instance: Option<Instance>,
+}
+
+/// What stays of an identity's newest instance after its purge, unless it simply completed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remains {
+    /// The instance's id.
+    pub id: u64,
+    /// Whether it never completed.
+    pub abandoned: bool,
+    /// The evidence of the sources that its parameters named.
+    pub sources: Vec<StepFile>,
 }
 
 impl Repository {
@@ -136,6 +148,18 @@ impl Repository {
         id.map(|id| Ok(Latest { id, instance: self.instance(id)? })).transpose()
     }
 
+    /// What stays of the purged instance that is the newest with this identity.
+    pub fn remains(&self, identity: &str, id: u64) -> Result<Remains> {
+        let remains = self.get::<Remains>(&keys::remains(identity))?;
+        Ok(remains.filter(|remains| remains.id == id).unwrap_or_default())
+    }
+
+    /// Makes `caller` the newest instance with this identity, if `previous` still is.
+    pub fn hand_over(&self, identity: &str, previous: Option<u64>, caller: u64) -> Result<bool> {
+        let key = keys::identity(identity);
+        self.store.commit(&[guard(&key, previous)], &[Change::Put(key.clone(), encode(&caller))])
+    }
+
     /// An instance's steps, in the order of the job's body, without their files.
     pub fn steps(&self, id: u64) -> Result<Vec<Step>> {
         let mut steps: Vec<Step> = self.list(&keys::step(id, ""), "", usize::MAX)?;
@@ -231,8 +255,13 @@ impl Repository {
 
     /// Removes those of `instances` that are final and unchanged, and returns their ids.
     ///
-    /// The identity of one that is not repeatable stays, so that it is still not run twice.
-    pub fn purge(&self, instances: &[Instance]) -> Result<Vec<u64>> {
+    /// The identity of one that is not repeatable stays, so that it is still not run twice, and so
+    /// do the `remains` of each identity that it is the newest instance of.
+    pub fn purge(
+        &self,
+        instances: &[Instance],
+        remains: &impl Fn(&Instance) -> Result<Vec<(String, Remains)>>,
+    ) -> Result<Vec<u64>> {
         let (mut guards, mut changes, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for instance in instances.iter().filter(|instance| instance.status.is_final()) {
             let (id, identity) = (instance.id, keys::identity(&instance.identity));
@@ -246,6 +275,11 @@ impl Repository {
                 guards.push(guard(&identity, Some(id)));
                 changes.push(Change::Delete(identity));
             }
+            for (identity, remains) in remains(instance)? {
+                if self.get(&keys::identity(&identity))? == Some(id) {
+                    changes.push(Change::Put(keys::remains(&identity), encode(&remains)));
+                }
+            }
             changes.extend([keys::instance(id), keys::unfinished(id)].map(Change::Delete));
             changes.push(Change::Delete(keys::job_entry(&instance.job, id)));
             changes.push(Change::DeleteRange(keys::under(&keys::run(id))));
@@ -254,7 +288,7 @@ impl Repository {
         if ids.is_empty() || self.store.commit(&guards, &changes)? {
             Ok(ids)
         } else {
-            self.purge(instances)
+            self.purge(instances, remains)
         }
     }
 

@@ -85,7 +85,10 @@ fn purging_keeps_what_can_resume_and_what_must_be_refused() {
         {
             runs.create(&mut new, None).unwrap().unwrap();
         }
-        assert_eq!(runs.purge(&runs.instances(None, u64::MAX, 9).unwrap()).unwrap(), [3, 2]);
+        assert_eq!(
+            runs.purge(&runs.instances(None, u64::MAX, 9, &|_| Ok(Vec::new())).unwrap()).unwrap(),
+            [3, 2]
+        );
         runs.compact().unwrap();
 
         assert_eq!(runs.instances(Some("job"), u64::MAX, 9).unwrap().len(), 1);

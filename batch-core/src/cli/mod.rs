@@ -46,6 +46,7 @@ pub fn main(
     version: Option<&'static str>,
     jobs: &[JobDefinition],
 ) -> ExitCode {
+    crate::engine::enter_main();
     let matches = args::command(program, jobs).get_matches();
     // With a handler, a file-size limit is an error that can be reported instead of a silent death.
     let _ =

@@ -92,8 +92,10 @@ impl Cli<'_> {
             other => return Err(other.into()),
         };
         if self.json() {
-            let purged =
-                || serde_json::json!({ "id": id, "status": Status::Completed, "steps": [] });
+            let purged = || {
+                let is_completed = matches!(error, OperatorError::AlreadyCompleted { .. });
+                serde_json::json!({ "id": id, "status": is_completed.then_some(Status::Completed), "steps": [] })
+            };
             let mut run = match operator.run(id) {
                 Err(OperatorError::UnknownRun(_)) => purged(),
                 found => serde_json::to_value(found?)?,

@@ -42,7 +42,7 @@ pub fn partition<K: Send, T: Send>(
     keys: Result<Keys<K>>,
     body: impl Fn(K) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let Keys { plan, texts, keys, copy } = keys?;
+    let Keys { plan, texts, keys, given_order, copy } = keys?;
     let (mut parent, _) = Frame::for_call();
     let position = parent.advance()?;
     let try_key = |mode, index: usize| {
@@ -57,7 +57,8 @@ pub fn partition<K: Send, T: Send>(
         let slot = &mut *slots[index].lock();
         body(filled(slot.0.take())?).map(|value| slot.1 = Some(value))
     })?;
-    slots.into_iter().map(|slot| filled(slot.into_inner().1)).collect()
+    let order = given_order.unwrap_or_else(|| (0..slots.len()).collect());
+    order.into_iter().map(|index| filled(slots[index].lock().1.take())).collect()
 }
 
 /// Plays this process's role in a partition. Returns whether workers have done its keys.

@@ -7,9 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use batch_store::Progress;
 
-use super::{Frame, Refusal, StepRun};
+use super::{Frame, Refusal, StepRun, require_step};
+use crate::secret;
 use crate::value::{self, Storable};
 use crate::work::{Ambient, Interrupted};
+
+/// For how long a step in a test may wait for something real, such as a process.
+const REAL_POLLING: Duration = Duration::from_secs(2);
 
 /// A step's link to the run around it.
 ///
@@ -52,8 +56,16 @@ impl StepContext {
     }
 
     /// A UUID that is the same in every attempt at this step and differs for every other step and
-    /// run. A service can tell a repeated request by it. Outside a step it is random.
+    /// run. A service can tell a repeated request by it. In a plain call it is random.
+    ///
+    /// # Panics
+    ///
+    /// If the context is from a thread that a step has spawned, where no key would be stable.
+    #[track_caller]
     pub fn idempotency_key(&self) -> String {
+        if let Err(error) = require_step(&self.0, "`idempotency_key`") {
+            panic!("{error}");
+        }
         crate::text::uuid(self.step().map_or_else(|| fastrand::u128(..), |step| step.key))
     }
 
@@ -69,8 +81,21 @@ impl StepContext {
         self.0.check()
     }
 
-    /// Sleeps, but no longer than until the step should stop. In tests no real time passes.
+    /// Sleeps, but no longer than until the step should stop.
+    ///
+    /// In tests no real time passes, unless it polls: under a `timeout`, sleeps of up to a second
+    /// are real for the step's first two.
     pub fn sleep(&self, duration: Duration) -> Result<(), Interrupted> {
+        let polls = |step: &Arc<StepRun>| {
+            step.settings().is_test
+                && step.info.options.timeout.is_some()
+                && duration <= REAL_POLLING / 2
+                && step.began.elapsed() < REAL_POLLING
+        };
+        if self.step().is_some_and(polls) {
+            std::thread::sleep(duration);
+            return self.0.check();
+        }
         self.0.sleep(duration)
     }
 
@@ -93,6 +118,7 @@ impl StepContext {
 
     /// Stores `state` durably, for the next attempt at this step to find.
     pub fn save<T: Storable>(&self, state: &T) -> Result<()> {
+        require_step(&self.0, "`save`")?;
         let (stored, Some(step)) = (value::store(state)?, self.step()) else { return Ok(()) };
         step.save(|record| {
             record.saved = Some(stored);
@@ -102,6 +128,7 @@ impl StepContext {
 
     /// What this step last [saved](Self::save), in this attempt or an earlier one.
     pub fn saved<T: Storable>(&self) -> Result<Option<T>> {
+        require_step(&self.0, "`saved`")?;
         let stored = self.step().and_then(|step| step.edit(|record| record.saved.clone()));
         let unfit = |error| {
             Refusal::new(format!("the step's saved state no longer fits its type ({error})"))
@@ -121,7 +148,12 @@ type Counters = BTreeMap<String, u64>;
 pub(super) fn add(counters: &mut Counters, name: &str, amount: u64) {
     match counters.get_mut(name) {
         Some(count) => *count = count.saturating_add(amount),
-        None => drop(counters.insert(name.into(), amount)),
+        None => {
+            let name =
+                if secret::is_in(name.as_bytes()) { secret::mask(name) } else { name.into() };
+            let count = counters.entry(name.into()).or_default();
+            *count = count.saturating_add(amount);
+        }
     }
 }
 

@@ -61,6 +61,7 @@ impl Execution {
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),
             visited: Mutex::default(),
+            expected: Mutex::new(resumption.expected),
             files: resumption.files,
             result: Default::default(),
         };

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 use batch_store::{Counts, Edit, Kind, Status, Step};
 use parking_lot::Mutex;
 
 use super::branches::PartitionHooks;
 use super::error::{find_cause, messages};
+use super::listener::is_telling;
 use super::remote::Mode;
-use super::{Halt, Listeners, Outcome, Run, StepError, StepRun};
+use super::run::Shared;
+use super::stray::is_stray;
+use super::{Halt, Listeners, Outcome, Run, Settings, StepError, StepRun};
 use crate::graph::Scope;
 use crate::work::{Ambient, Clock, Entered};
 
@@ -81,6 +84,11 @@ impl Frame {
                 };
                 Self { run: Arc::new(run), ..Self::default() }
             }
+            None if is_stray() => {
+                let settings = Settings { is_test: false, ..Settings::default() };
+                let shared = Arc::new(Shared { settings, is_stray: true, ..Shared::default() });
+                Self { run: Arc::new(Run { shared, ..Run::default() }), ..Self::default() }
+            }
             None => {
                 ambient.clock = Clock::skipping();
                 Self::default()
@@ -97,6 +105,20 @@ impl Frame {
     /// Whether this is the body of a recorded job.
     pub fn is_recorded_body(&self) -> bool {
         self.step.is_none() && self.run.journal.is_some()
+    }
+
+    /// Fails the job if this thread is in its body, where `what` could turn out otherwise in a replay.
+    pub fn forbid_in_body(what: &str) -> Result<()> {
+        match Self::of(&Ambient::current()) {
+            Some(frame) if frame.host().is_none() && !frame.job.is_empty() && !is_telling() => {
+                frame.insist(Err(anyhow!(
+                    "{what} in the body of the job {}, which a restart runs again and must find the \
+                     same; move that into a step, and use the step's value",
+                    frame.job
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn enter(&self, ambient: Ambient) -> Entered {

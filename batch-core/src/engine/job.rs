@@ -4,9 +4,10 @@ use anyhow::Result;
 use batch_store::{Kind, Status, Step};
 use serde::{Deserialize, Serialize};
 
+use super::called::Called;
 use super::frame::Position;
 use super::remote::Mode;
-use super::{Frame, Halt, Listeners};
+use super::{Frame, Halt, JobArguments, Listeners};
 use crate::secret::mask;
 use crate::value::{self, Storable};
 use crate::work::catch;
@@ -48,10 +49,15 @@ impl Exit {
 /// Runs the body of a `#[job]`.
 pub fn job<T: Storable + 'static>(
     name: &'static str,
+    arguments: JobArguments,
     listeners: Listeners,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let (mut frame, ambient) = Frame::for_call();
+    let called = Called::begin(&frame, name, arguments)?;
+    if let Some(value) = called.as_ref().and_then(|called| called.stored_value(&frame)) {
+        return value;
+    }
     let outermost = frame.job.is_empty();
     if !outermost {
         frame.scope = frame.scope.inside(name);
@@ -71,6 +77,11 @@ pub fn job<T: Storable + 'static>(
         None => body(),
         Some(journal) => catch(body).and_then(|value| {
             if outermost {
+                if frame.halted().is_none() && matches!(frame.mode, Mode::Live) {
+                    journal
+                        .check_end()
+                        .map_err(|(refusal, step)| frame.run.refuse(&refusal, &step))?;
+                }
                 let exit = (&value as &dyn Any).downcast_ref::<Exit>().cloned();
                 let _ = journal.result.set((value::store(&value)?, exit));
             }
@@ -80,7 +91,11 @@ pub fn job<T: Storable + 'static>(
     let result = frame.conclude(result);
     let outcome = frame.outcome(&result);
     let told = listeners.tell(|listener| listener.after_job(name, &outcome));
-    result.and_then(|value| frame.insist(told).map(|()| value))
+    let value = result.and_then(|value| frame.insist(told).map(|()| value))?;
+    if let Some(called) = called {
+        called.complete(&frame, &value);
+    }
+    Ok(value)
 }
 
 /// `stop!`. Its identity is the text of its reason before formatting.

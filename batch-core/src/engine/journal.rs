@@ -7,8 +7,10 @@ use batch_store::{Kind, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Exit;
 use super::files::RunFiles;
+use super::replay::{Expected, diverged};
+use super::step::is_finished;
+use super::{Exit, Refusal};
 use crate::graph::{StepInfo, blank_keys};
 
 /// The recorded side of a run.
@@ -24,6 +26,7 @@ pub(super) struct Journal {
     /// Records of earlier executions that the body has not come to yet.
     pub unvisited: Mutex<HashMap<String, Step>>,
     pub visited: Mutex<HashSet<u128>>,
+    pub expected: Mutex<Expected>,
     /// The steps that the workers of each dispatch were last seen running.
     pub remote: Mutex<HashMap<String, Vec<Step>>>,
     pub files: RunFiles,
@@ -75,6 +78,34 @@ impl Journal {
     }
 
     pub fn take(&self, path: &str, kind: Kind) -> Option<Step> {
-        self.unvisited.lock().remove(path).filter(|record| record.kind == kind)
+        let record = self.unvisited.lock().remove(path).filter(|record| record.kind == kind)?;
+        self.expected.lock().meet(&record);
+        Some(record)
+    }
+
+    /// Fails, with the step that it has missed, if the body has come to `step` by another path.
+    pub fn check_path(&self, place: &[u32], step: &str) -> Result<(), (Refusal, String)> {
+        let expected = self.expected.lock();
+        expected
+            .passed_by(place)
+            .map_or(Ok(()), |missed| Err(diverged(missed, &format!("now comes to {step}"))))
+    }
+
+    /// As [`check_path`](Self::check_path), for a body that has returned a value.
+    pub fn check_end(&self) -> Result<(), (Refusal, String)> {
+        if let Some(missed) = self.expected.lock().any() {
+            return Err(diverged(missed, "now ends"));
+        }
+        let unvisited = self.unvisited.lock();
+        let is_half_done = |step: &&Step| step.kind == Kind::Step && !is_finished(step);
+        let Some(step) = unvisited.values().filter(is_half_done).min_by_key(|step| &step.place)
+        else {
+            return Ok(());
+        };
+        let cause = format!(
+            "the job would complete without finishing the step {}, which it began",
+            step.path
+        );
+        Err((Refusal::new(cause), step.path.clone()))
     }
 }

@@ -1,7 +1,7 @@
 //! The keys of a loop or partition. They are stored on first entry and are the authority afterwards.
 
 use std::borrow::Borrow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
@@ -21,6 +21,8 @@ pub struct Keys<K> {
     pub(super) plan: String,
     pub(super) texts: Vec<String>,
     pub(super) keys: Vec<K>,
+    /// If the body gave these very keys in another order: the index of each of those among them.
+    pub(super) given_order: Option<Vec<usize>>,
     /// For a body that is replayed more than once.
     pub(super) copy: fn(&K) -> Result<K>,
 }
@@ -100,7 +102,7 @@ impl BorrowedKeys {
         T::Owned: Storable + 'a,
     {
         let mut keys: Vec<&T> = keys.collect();
-        let Keys { plan, texts, keys: stored, .. } =
+        let Keys { plan, texts, keys: stored, given_order, .. } =
             plan(steps, keys.iter().map(|&key| key.to_owned()).collect())?;
         if fingerprint(&stored.iter().map(Borrow::borrow).collect::<Vec<&T>>())
             != fingerprint(&keys)
@@ -109,7 +111,7 @@ impl BorrowedKeys {
             // keys. This leaks only when a restart finds that the keys have changed.
             keys = stored.leak().iter().map(Borrow::borrow).collect();
         }
-        Ok(Keys { plan, texts, keys, copy: |key| Ok(*key) })
+        Ok(Keys { plan, texts, keys, given_order, copy: |key| Ok(*key) })
     }
 }
 
@@ -127,7 +129,7 @@ impl TwiceBorrowedKeys {
         T::Owned: Storable + 'b,
     {
         let given: Vec<&&T> = keys.collect();
-        let Keys { plan, texts, keys, .. } =
+        let Keys { plan, texts, keys, given_order, .. } =
             BorrowedKeys.plan(steps, given.iter().map(|&&key| key))?;
         let lend = |(index, key): (usize, &'b T)| {
             let same = given.get(index).copied().filter(|&&given| std::ptr::eq(given, key));
@@ -136,6 +138,7 @@ impl TwiceBorrowedKeys {
         Ok(Keys {
             plan,
             texts,
+            given_order,
             keys: keys.into_iter().enumerate().map(lend).collect(),
             copy: |key| Ok(*key),
         })
@@ -148,7 +151,9 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
     let position = frame.advance()?;
     let paths: Vec<String> =
         steps.iter().map(|step| frame.scope.path_of(&format!("for({step})"))).collect();
-    let mut record = match frame.recall(&paths, Kind::Plan)? {
+    let earlier = frame.recall(&paths, Kind::Plan)?;
+    let is_replay = earlier.is_some();
+    let mut record = match earlier {
         Some(record) => record,
         None => Step {
             path: paths.into_iter().next().unwrap_or_default(),
@@ -162,12 +167,29 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
         frame.note(&record);
     }
     let stored = record.value.unwrap_or_default();
-    let keys = value::decode(&stored).map_err(|error| {
+    let keys: Vec<K> = value::decode(&stored).map_err(|error| {
         let cause = format!("the stored keys of a loop no longer fit their type ({error})");
         frame.run.refuse(&Refusal::new(cause), &record.path)
     })?;
     let texts = distinct_texts(&value::to_json(&stored));
-    Ok(Keys { plan: record.path, texts, keys, copy: |key| value::decode(&value::encode(key)?) })
+    let given_order = is_replay.then(|| order_among(&given, &keys)).flatten();
+    Ok(Keys {
+        plan: record.path,
+        texts,
+        keys,
+        given_order,
+        copy: |key| value::decode(&value::encode(key)?),
+    })
+}
+
+/// The index in `stored` of each of `given`, if they are the same keys.
+fn order_among<K: Serialize>(given: &[K], stored: &[K]) -> Option<Vec<usize>> {
+    let mut indexes = HashMap::<u64, Vec<usize>>::new();
+    for (index, key) in stored.iter().enumerate().rev() {
+        indexes.entry(fingerprint(key)).or_default().push(index);
+    }
+    let order = given.iter().map(|key| indexes.get_mut(&fingerprint(key))?.pop());
+    order.collect::<Option<Vec<_>>>().filter(|order| order.len() == stored.len())
 }
 
 /// Equal keys run once each, as in any loop; later ones get their position added.

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
@@ -125,7 +126,18 @@ impl Listeners {
     }
 
     pub(crate) fn tell(&self, hook: impl Fn(&dyn Listener) -> Result<()>) -> Result<()> {
-        catch(|| self.0.iter().try_for_each(|listener| hook(&**listener)))
-            .context("a listener failed")
+        let outer = TELLING.replace(true);
+        let told = catch(|| self.0.iter().try_for_each(|listener| hook(&**listener)));
+        TELLING.set(outer);
+        told.context("a listener failed")
     }
+}
+
+thread_local! {
+    static TELLING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is in a listener, which decides nothing and so may do what the body may not.
+pub(super) fn is_telling() -> bool {
+    TELLING.get()
 }

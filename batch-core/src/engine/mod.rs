@@ -8,6 +8,7 @@ mod answers;
 mod arguments;
 #[allow(missing_docs, reason = "public only for the macros")]
 mod branches;
+mod called;
 mod context;
 mod error;
 mod execution;
@@ -23,6 +24,7 @@ mod published;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod question;
 pub(crate) mod remote;
+mod replay;
 mod restart;
 mod retry;
 mod run;
@@ -31,9 +33,11 @@ pub(crate) mod setback;
 #[allow(missing_docs, reason = "public only for the macros")]
 mod step;
 mod step_run;
+mod stray;
 
-pub use self::arguments::{Arguments, Copier, once};
+pub use self::arguments::{Arguments, Collector, Copier, JobArguments, once};
 pub use self::branches::{branch, filled, partition, split};
+pub(crate) use self::called::{Claim, Identified, Registry};
 pub use self::context::StepContext;
 pub(crate) use self::context::Tally;
 pub(crate) use self::error::{Halt, Refusal};
@@ -54,3 +58,4 @@ pub(crate) use self::retry::{is_fatal, with_retries};
 pub(crate) use self::run::{Run, Settings};
 pub use self::step::step;
 pub(crate) use self::step_run::{Additions, StepRun};
+pub(crate) use self::stray::{LiveRun, enter_main, require_step};

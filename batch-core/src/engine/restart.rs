@@ -6,6 +6,7 @@ use batch_store::{Edit, Instance, Kind, Owner, Status, Step, StepFile};
 
 use super::execution::last_signs_of_life;
 use super::files::RunFiles;
+use super::replay::Expected;
 use super::{Followers, Settings};
 use crate::disk::Disk;
 use crate::graph::{Graph, blank_keys};
@@ -16,6 +17,7 @@ use crate::text::{count, shell_word};
 pub(crate) struct Resumption {
     pub(super) steps: Vec<Step>,
     pub(super) files: RunFiles,
+    pub(super) expected: Expected,
     /// Whether workers of the last execution are still at it.
     pub(super) attaches: bool,
     forgotten: Vec<Step>,
@@ -82,7 +84,9 @@ impl Resumption {
             }
         }
         let until = last_signs_of_life(instance, &steps).pop().unwrap_or_default();
-        let planned = Self { attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
+        let expected = Expected::of(instance, &steps, &known, settings);
+        let planned =
+            Self { expected, attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
         let verified = planned.files.check_all(&*settings.disk, until);
         verified.map(|()| planned).map_err(|(refusal, step)| settings.explain(&refusal, id, &step))
     }

@@ -9,10 +9,9 @@ use parking_lot::Mutex;
 
 use super::journal::Journal;
 use super::remote::Role;
-use super::{Halt, Listeners, Refusal, StepRun};
+use super::{Halt, Listeners, Refusal, Registry, StepRun};
 use crate::disk::{Disk, RealDisk};
 use crate::text::shell_word;
-use crate::value::fingerprint;
 use crate::work::{Signal, Slots};
 
 /// Stands in for the steps that a name matches.
@@ -29,6 +28,9 @@ pub(crate) struct Settings {
     /// What the program declares, to vouch that its builds treat items alike.
     pub version: Option<String>,
     pub role: Role,
+    /// Whether it is a harness or a plain call.
+    pub is_test: bool,
+    pub registry: Option<Arc<dyn Registry>>,
     /// The start of the commands that messages suggest, such as `demo --store runs.redb`.
     pub program: String,
     pub disk: Arc<dyn Disk>,
@@ -47,6 +49,8 @@ impl Default for Settings {
             executable: 0,
             version: None,
             role: Role::Alone,
+            is_test: true,
+            registry: None,
             program: String::new(),
             disk: Arc::new(RealDisk),
             checkpoint_interval: Duration::from_millis(100),
@@ -61,11 +65,6 @@ impl Settings {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
         self.tuning.threads.unwrap_or_else(|| *CORES)
-    }
-
-    /// What two builds have in common if either may finish the other's work, given a step's `version`.
-    pub fn build(&self, version: Option<&str>) -> u64 {
-        version.or(self.version.as_deref()).map_or(self.executable, fingerprint)
     }
 
     /// A command to suggest, in backticks.
@@ -94,6 +93,8 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub branch_threads: Slots,
     pub worker_threads: Slots,
+    /// Whether it is a plain call on a thread that a step has spawned.
+    pub is_stray: bool,
 }
 
 /// One execution of a job or, without a journal, one plain call.

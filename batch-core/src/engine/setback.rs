@@ -1,6 +1,8 @@
 //! Errors after which work is taken up again from its last commit, without being asked for: a lost
 //! connection or a deadlock. Nothing can happen twice by that.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
@@ -9,7 +11,7 @@ use super::error::find_cause;
 use super::retry::delay;
 use super::{StepRun, Transient};
 use crate::graph::Retry;
-use crate::secret::describe;
+use crate::secret::{self, describe};
 use crate::work::Ambient;
 
 /// About 40 seconds in all, which outlasts a server's restart.
@@ -22,6 +24,19 @@ pub(crate) struct Setback {
     pub cause: String,
     /// Whether it may as well be a wrong address, which is worth no wait unless it has just worked.
     pub doubtful: bool,
+}
+
+static EXPECTED: AtomicBool = AtomicBool::new(false);
+
+/// Notes that this process uses a database.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) fn expect_setbacks() {
+    EXPECTED.store(true, Relaxed);
+}
+
+/// Whether this process uses a database, or has a secret with which a step might open one.
+pub(super) fn are_setbacks_expected() -> bool {
+    EXPECTED.load(Relaxed) || (cfg!(feature = "postgres") && secret::any())
 }
 
 /// Repeats `attempt` after each setback. Patience is renewed whenever `progress` has changed.

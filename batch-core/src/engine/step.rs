@@ -38,7 +38,7 @@ pub fn step<T: Storable>(
     // Tests get the stored form too, but a step inside a step has no use for it.
     let inside_step = call.frame.run.host.is_some();
     let mut original = None;
-    let stored = call.run(arguments.digest, &mut || {
+    let stored = call.run(&arguments, &mut || {
         let value = body()?;
         if !inside_step {
             return value::store(&value);
@@ -52,7 +52,7 @@ pub fn step<T: Storable>(
     })
 }
 
-fn is_finished(record: &Step) -> bool {
+pub(super) fn is_finished(record: &Step) -> bool {
     record.status == Status::Completed || (record.status == Status::Failed && !record.reopened)
 }
 
@@ -69,7 +69,7 @@ struct Call {
 }
 
 impl Call {
-    fn run(&self, arguments: Option<u64>, body: Body) -> Result<Value> {
+    fn run(&self, arguments: &Arguments, body: Body) -> Result<Value> {
         let Self { frame, path, .. } = self;
         let position = frame.advance()?;
         let Some(journal) = &frame.run.journal else {
@@ -91,8 +91,13 @@ impl Call {
         } else {
             self.check_arguments(&record, arguments)?;
         }
-        let moved = position.mark(&mut record)
-            | (std::mem::replace(&mut record.arguments, arguments) != arguments);
+        if !matches!(settings.role, Role::Worker(_)) {
+            journal
+                .check_path(&position.place, path)
+                .map_err(|(refusal, step)| frame.run.refuse(&refusal, &step))?;
+        }
+        let moved = position.mark(&mut record) || record.arguments != arguments.digest;
+        (record.arguments, record.each_argument) = (arguments.digest, arguments.each.clone());
 
         let value = if finished && !always_run {
             frame.run.stage(moved.then_some(Edit::Step(&record)));
@@ -110,7 +115,7 @@ impl Call {
         Ok(value)
     }
 
-    fn peek(&self, journal: &Journal, arguments: Option<u64>) -> Result<Value> {
+    fn peek(&self, journal: &Journal, arguments: &Arguments) -> Result<Value> {
         // A coordinator has such a step run anew in each execution.
         let must_be_new = self.info.options.always_run
             && matches!(self.frame.run.shared.settings.role, Role::Coordinator(_));
@@ -135,12 +140,14 @@ impl Call {
         }
     }
 
-    fn check_arguments(&self, record: &Step, arguments: Option<u64>) -> Result<()> {
+    fn check_arguments(&self, record: &Step, arguments: &Arguments) -> Result<()> {
         let (run, path) = (&self.frame.run, &self.path);
-        if record.arguments.is_some_and(|first| Some(first) != arguments)
+        if record.arguments.is_some_and(|first| Some(first) != arguments.digest)
             && !run.shared.settings.force
         {
-            let cause = format!("the step {path} has other arguments than when it first ran");
+            let difference = arguments.difference_from(record);
+            let cause =
+                format!("the step {path} has other arguments than when it first ran{difference}");
             return Err(run.refuse(&Refusal::forceable(cause), path));
         }
         Ok(())

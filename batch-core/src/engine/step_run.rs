@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use batch_store::{Counts, Edit, Extent, Progress, Reject, Repository, Slot, Step, StepFile, Time};
@@ -16,6 +17,7 @@ use super::files::WRITTEN_ASIDE;
 use super::seen::Seen;
 use super::{Frame, Listeners, Run, Settings, discard_outputs};
 use crate::graph::{StepInfo, StepOptions};
+use crate::value::fingerprint;
 use crate::work::{Ambient, Clock, Entered};
 
 const PIPELINE: &str = "pipeline";
@@ -32,6 +34,7 @@ pub(crate) struct StepRun {
     /// The files that have been recorded, in this execution or an earlier one.
     pub(super) files: Mutex<BTreeMap<Slot, StepFile>>,
     clock: Clock,
+    pub(super) began: Instant,
     record: Mutex<Step>,
     /// Counted since the last save. A repeat would count them again, so they are not recorded yet.
     counters: Mutex<BTreeMap<String, u64>>,
@@ -72,6 +75,7 @@ impl StepRun {
             files: Mutex::new(mem::take(&mut record.files)),
             listeners,
             clock: Ambient::current().clock.clone(),
+            began: Instant::now(),
             record: Mutex::new(record),
             counters: Mutex::default(),
             progress_unsaved: AtomicBool::new(false),
@@ -114,10 +118,11 @@ impl StepRun {
                 value_from_json: |_| Ok(batch_store::Value::default()),
             },
         };
+        Frame::forbid_in_body("a reader or pipeline is used")?;
         let (mut frame, ambient) = Frame::for_call();
         ensure!(
             !frame.is_recorded_body(),
-            "a pipeline runs in the job's body; move it into a `#[chunk]` function"
+            "a pipeline runs outside any step; move it into a `#[chunk]` function"
         );
         let record = Step { path: PLAIN.name.into(), key: fastrand::u128(..), ..Step::default() };
         let step = Arc::new(Self::new(&frame, &PLAIN, record, Listeners::default()));
@@ -194,7 +199,7 @@ impl StepRun {
 
     /// What this build has in common with those that may finish its pipeline.
     pub fn build(&self) -> u64 {
-        self.settings().build(self.version())
+        self.version().map_or(self.settings().executable, fingerprint)
     }
 
     /// Notes that its pipeline cannot start over, so that only a version lets another build finish it.

@@ -101,6 +101,23 @@ impl Resolved {
             format!("{:032x}", xxh3_128(&value::encode(&(job.graph.name, identifying))?.0));
         Ok(Self { values, non_identifying, identity, anonymous })
     }
+
+    /// Of the arguments that another job passes. Paths are made absolute, as on the command line.
+    pub fn of_call(job: &JobDefinition, arguments: &BTreeMap<String, Value>) -> Result<Self> {
+        let paths = (job.parameters)().into_iter().filter_map(|spec| match spec.source.0 {
+            Kind::Given { shape, .. } if shape.leaf == Leaf::Path => {
+                Some((spec.name, value::to_json(arguments.get(spec.name)?)))
+            }
+            _ => None,
+        });
+        Self::new(job, &paths.collect(), arguments)
+    }
+
+    pub fn identifying(&self) -> BTreeMap<String, Value> {
+        let mut values = self.values.clone();
+        values.retain(|name, _| !self.non_identifying.contains_key(name));
+        values
+    }
 }
 
 /// The fingerprint of the value that leaving the flag out always gives. That value is no part of

@@ -48,7 +48,7 @@ impl Kubernetes {
 
     fn read_pod(&self, file: &Path, store: Option<&Secret>) -> Result<Value> {
         let text = std::fs::read_to_string(file)?;
-        ensure!(!secret::is_in(text.as_bytes()), IN_PLAIN_TEXT);
+        ensure!(secret::mask(&text) == text, IN_PLAIN_TEXT);
         // kubectl reads YAML for us.
         let read =
             ["create", "--dry-run=client", "--validate=false", "--output=json", "--filename=-"];

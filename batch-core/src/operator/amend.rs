@@ -1,5 +1,6 @@
 //! An operator's changes to a run that is at rest: `redo`, `skip` and `abandon`.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use batch_store::{Edit, Instance, Intervention, Kind, Owner, Status, Step, StepFile};
@@ -46,7 +47,9 @@ impl Operator {
         let mut amendment = self.amend(id)?;
         let records = self.repository.steps_with_files(id)?;
         let is_named = |record: &Step| {
-            record.path == step || (record.kind == Kind::Step && matches_step(step, &record.path))
+            record.path == step
+                || (matches!(record.kind, Kind::Step | Kind::Call)
+                    && matches_step(step, &record.path))
         };
         if !records.iter().any(is_named) {
             return Err(OperatorError::Invalid(format!(
@@ -58,10 +61,28 @@ impl Operator {
         let after = Followers::of(
             records.iter().filter(|record| extent == Redo::Onwards && is_named(record)),
         );
-        amendment.forgotten = records
-            .into_iter()
-            .filter(|record| is_named(record) || after.contains(record))
+        let (calls, others): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|record| record.kind == Kind::Call);
+        let is_redone = |record: &Step| is_named(record) || after.contains(record);
+        amendment.forgotten = others.into_iter().filter(is_redone).collect();
+        let around: HashSet<_> = (amendment.forgotten.iter())
+            .flat_map(|record| record.path.match_indices('/').map(|(at, _)| &record.path[..=at]))
             .collect();
+        let calls: Vec<_> = calls
+            .into_iter()
+            .filter(|call| is_redone(call) || around.contains(&*call.path))
+            .collect();
+        let repeated = list(calls.iter().filter_map(|call| {
+            Some(format!("{} (run {})", call.path.trim_end_matches('/'), call.completed_by?))
+        }));
+        let reopen = |call| Step {
+            status: Status::Started,
+            reopened: true,
+            value: None,
+            completed_by: None,
+            ..call
+        };
+        amendment.changed = calls.into_iter().map(reopen).collect();
         amendment.description = match paths(&amendment.forgotten) {
             steps if steps.is_empty() => format!("forget {step}"),
             steps => format!("forget {steps}"),
@@ -80,6 +101,12 @@ impl Operator {
             amendment.description += &format!(", but not undo what {senders} sent to a service");
             objections.push(format!(
                 "what {senders} sent to a service would be sent again under new ids"
+            ));
+        }
+        if !repeated.is_empty() {
+            amendment.description += &format!(", and run {repeated} once more");
+            objections.push(format!(
+                "what another run has completed would be done a second time: {repeated}"
             ));
         }
         amendment.objection = (!objections.is_empty()).then(|| {

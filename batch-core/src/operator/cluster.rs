@@ -14,7 +14,7 @@ use crate::engine::{Execution, Resumption, Run, Settings};
 use crate::graph::{blank_keys, matches_step};
 use crate::job::{Launch, Resolved};
 use crate::launcher::{self, sameness};
-use crate::secret::{describe, is_in, password_in};
+use crate::secret::{describe, mask, password_in};
 use crate::value::to_json;
 use crate::work::catch;
 use crate::{JobDefinition, Params};
@@ -87,7 +87,7 @@ impl Operator {
         };
         let has_secret = |option: &String| {
             password_in(option).is_some()
-                || is_in(option.as_bytes())
+                || mask(option) != option.as_str()
                 || option.starts_with("--token")
         };
         let problem = match () {

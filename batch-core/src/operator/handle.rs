@@ -5,7 +5,7 @@ use std::{fmt, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Operator, OperatorError, Result, RunReport, StepReport};
-use crate::engine::{Execution, Run};
+use crate::engine::{Execution, LiveRun, Run};
 use crate::work::{Ambient, catch};
 
 /// As much as the main thread usually has, since that is where users try their code.
@@ -29,7 +29,9 @@ impl RunHandle {
             Self { id: execution.id(), run: Arc::downgrade(&execution.run), end: Arc::default() };
         let end = handle.end.clone();
         let task = move || {
+            let live = LiveRun::begin();
             let report = catch(|| Ok(operator.finish(execution, body).map(|(report, _)| report)));
+            drop(live);
             *end.0.lock() =
                 Some(report.unwrap_or_else(|panic| Err(OperatorError::Thread(panic.to_string()))));
             end.1.notify_all();

@@ -148,6 +148,7 @@ impl Operator {
         let mut first = None;
         for reject in chosen()? {
             let (path, Reject { raw, position, wrapping, .. }) = reject?;
+            // Format 1 kept such a record masked.
             if raw.as_ref().is_some_and(|raw| memmem::find(raw, MASK.as_bytes()).is_some()) {
                 tracing::warn!(
                     "{position}: a secret's text was masked; put it back from the input"
@@ -222,7 +223,7 @@ impl Operator {
                     instance.executions.last().map(|last| last.ended.unwrap_or(last.started));
                 *newer > keep.count && ended.is_none_or(|ended| ended <= cutoff)
             });
-            removed += self.repository.purge(&page)?.len();
+            removed += self.repository.purge(&page, &|instance| self.remains_of(instance))?.len();
         }
         (seen, before) = (HashMap::new(), u64::MAX);
         while let mut page = self.repository.requests(before, PAGE)?

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use batch_store::{Flags, Instance, Latest, Owner, Status, Time, Tuning, Value};
+use batch_store::{Flags, Instance, Owner, Status, Time, Tuning, Value};
 
+use super::standing::{Standing, files_under};
 use super::{Launcher, Operator, OperatorError, Result, RunHandle};
 use crate::engine::remote::Role;
 use crate::engine::{Execution, Resumption, Settings};
@@ -176,15 +177,29 @@ impl Operator {
                 return Err(OperatorError::AlreadyRunning { id, message });
             }
             let latest = self.repository.latest(&params.identity)?;
-            if let Some(Latest { id, instance }) = &latest {
-                let status =
-                    instance.as_ref().map_or(Status::Completed, |instance| instance.status);
+            if let Some(standing) = self.standing(&params.identity, latest.as_ref())? {
+                let (id, status) = (standing.id, standing.status);
                 let start_anew = (options.flags.again && !status.is_running())
                     || (repeatable && status.is_final());
-                match status {
-                    _ if start_anew => self.dismiss_workers(*id)?,
-                    Status::Completed => return Err(completed(*id)),
-                    _ => return self.reopen(job, *id, params, options, false),
+                match (status, &standing.caller) {
+                    (_, Some(_)) if start_anew => {}
+                    _ if start_anew => self.dismiss_workers(id)?,
+                    (Status::Completed, _) => return Err(self.completed_before(&standing, params)?),
+                    (Status::Abandoned, None) => {
+                        return Err(self.cannot_resume(id, "was abandoned"));
+                    }
+                    (_, None) => return self.reopen(job, id, params, options, false),
+                    (_, Some(caller)) => {
+                        let message =
+                            format!("{caller} calls this job, and {}", self.taken_by(&standing));
+                        return Err(match status.is_running() {
+                            true => OperatorError::AlreadyRunning { id, message },
+                            false => OperatorError::Refused {
+                                id,
+                                message: message + ". `--again` starts a new run all the same",
+                            },
+                        });
+                    }
                 }
             }
             let mut instance = Instance {
@@ -216,6 +231,27 @@ impl Operator {
                 ));
             }
         }
+    }
+
+    fn completed_before(&self, standing: &Standing, params: &Resolved) -> Result<OperatorError> {
+        let id = standing.id;
+        Ok(match (self.change_since(standing, &params.identifying())?, &standing.caller) {
+            (Some(change), _) => {
+                let message = format!(
+                    "run {id} has completed with these parameters, but {change}; `--again` starts a new \
+                     run, which reads all that is there now"
+                );
+                OperatorError::Refused { id, message }
+            }
+            (None, Some(caller)) => {
+                let message = format!(
+                    "run {id} of {caller} has already completed this job with these parameters; to run it \
+                     once more, add `--again` to `run`"
+                );
+                OperatorError::AlreadyCompleted { id, message }
+            }
+            (None, None) => completed(id),
+        })
     }
 
     /// `confirmed` is an operator's `resume`, rather than a repeated `run`.
@@ -261,17 +297,19 @@ impl Operator {
         let attaches = self.withdraw_workers(&owner, |dispatch| {
             may_attach && settings.executable == dispatch.build
         })?;
-        let resumption = Resumption::plan(
-            &instance,
-            self.repository.steps_with_files(id)?,
-            job.graph,
-            &settings,
-            (confirmed, attaches),
-        )
-        .map_err(|why| OperatorError::Refused {
-            id,
-            message: format!("cannot resume run {id}: {why}"),
-        })?;
+        let steps = self.repository.steps_with_files(id)?;
+        if let Some(files) = self.arrivals(&files_under("", &steps)) {
+            tracing::warn!(
+                run = id,
+                "this run does not read {files}, which came after it made its list"
+            );
+        }
+        let resumption =
+            Resumption::plan(&instance, steps, job.graph, &settings, (confirmed, attaches))
+                .map_err(|why| OperatorError::Refused {
+                    id,
+                    message: format!("cannot resume run {id}: {why}"),
+                })?;
         let after = instance.last_turn();
         self.add_execution(&mut instance, after, params, &settings, options);
         resumption.commit(&owner, &instance, &*settings.disk)?;
@@ -291,6 +329,7 @@ impl Operator {
         resumption: Resumption,
         settings: Settings,
     ) -> Execution {
+        let settings = Settings { registry: Some(Arc::new(self.clone())), ..settings };
         Execution::new(
             owned,
             resumption,
@@ -314,7 +353,7 @@ impl Operator {
         instance.executions.push(batch_store::Execution {
             started,
             turn: after.filter(|after| *after >= started).map(|after| Time(after.0 + 1)),
-            build: Some(settings.build(None)),
+            build: Some(settings.executable),
             forced: settings.force,
             params: params.non_identifying.clone(),
             tuning: settings.tuning,

@@ -31,6 +31,8 @@ mod jobs;
 mod launch;
 mod report;
 mod requests;
+mod sources;
+mod standing;
 pub(crate) mod words;
 
 use std::fmt;
@@ -90,7 +92,11 @@ impl Operator {
         Ok(Self {
             jobs: jobs.into(),
             repository: Repository::open(store)?,
-            settings: Settings { executable: crate::executable::digest(), ..Settings::default() },
+            settings: Settings {
+                executable: crate::executable::digest(),
+                is_test: false,
+                ..Settings::default()
+            },
             clock: Clock::default(),
             store_url: None,
         })

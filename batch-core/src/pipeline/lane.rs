@@ -162,7 +162,7 @@ impl<'a> Lane<'a> {
         let error = self.policy.redact(error);
         if !self.policy.skips(&error) {
             self.phase = phase;
-            return Err(error);
+            return Err(self.policy.explain(error));
         }
         let origin = Some(self.at);
         self.marker().skips.push(Fault { origin, phase, error });

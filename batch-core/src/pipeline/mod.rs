@@ -133,7 +133,8 @@ pub trait Pipeline: Sized {
     /// Runs `f` on each item in order, with a state that is part of the checkpoint.
     ///
     /// `f` returns what goes on: an `Option`, an array or any other collection. Its errors are
-    /// never skipped, because the state may be half changed.
+    /// never skipped, because the state may be half changed. All that it changes must be in the
+    /// state, as a restart would lose anything else; the same goes for `group_by` and `fold`.
     ///
     /// ```
     /// use batch_core::prelude::*;
@@ -153,7 +154,7 @@ pub trait Pipeline: Sized {
     where
         S: Storable + Send,
         I: IntoIterator,
-        F: FnMut(&mut S, Self::Item) -> Result<I> + Send,
+        F: Fn(&mut S, Self::Item) -> Result<I> + Send + Sync,
     {
         Scan::new(self, state, f)
     }
@@ -189,8 +190,8 @@ pub trait Pipeline: Sized {
     where
         K: Ord + Clone + Storable + Send,
         S: Clone + Storable + Send,
-        KeyOf: FnMut(&Self::Item) -> K + Send,
-        Add: FnMut(&mut S, &Self::Item) + Send,
+        KeyOf: Fn(&Self::Item) -> K + Send + Sync,
+        Add: Fn(&mut S, &Self::Item) + Send + Sync,
     {
         GroupBy::new(self, key, zero, add)
     }
@@ -241,13 +242,13 @@ pub trait Pipeline: Sized {
     fn fold<S: Storable + Send>(
         self,
         state: S,
-        mut add: impl FnMut(&mut S, Self::Item) + Send,
+        add: impl Fn(&mut S, Self::Item) + Send + Sync,
     ) -> Result<S> {
         let folding = self.scan(state, move |state, item| {
             add(state, item);
             Ok([()])
         });
-        let (_, states) = run::run(folding, scan::Discard)?;
+        let (_, states) = run::run(folding.allow_skips(), scan::Discard)?;
         value::decode(states.last().context("the checkpoint has no state to return")?)
     }
 }

@@ -21,9 +21,7 @@ pub trait Machine<T>: Send {
     fn end(&mut self, state: &mut Self::State, out: impl FnMut(Self::Out)) -> Result<()>;
 
     /// Why a record must not be skipped ahead of this stage.
-    fn objection_to_skips(&self) -> Option<&'static str> {
-        None
-    }
+    fn objection_to_skips(&self) -> Option<&'static str>;
 }
 
 pub struct Ordered<P: Flow, M: Machine<P::Item>> {
@@ -56,7 +54,7 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
         let mut inputs = hold_back(&self.before, block, lane).into_iter().peekable();
         let Some(mut turn) = self.machine.enter(lane) else { return };
         let (machine, state) = &mut *turn;
-        let mut outputs = Vec::new();
+        let (mut outputs, rehearses) = (Vec::new(), lane.policy.rehearses);
         lane.drive(|lane| {
             if let Some(objection) = machine.objection_to_skips()
                 && let Some(skip) = std::mem::take(&mut lane.marker().skips).into_iter().next()
@@ -66,7 +64,12 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
             }
             lane.replay(&mut inputs, |item, lane| {
                 let origin = Origin { summary: lane.at.summary || M::SUMMARISES, ..lane.at };
-                machine.step(state, item, collect(origin, &mut outputs))
+                machine.step(state, item, collect(origin, &mut outputs))?;
+                if rehearses && (lane.first_record + origin.record as u64 + 1).is_power_of_two() {
+                    *state =
+                        value::decode(&value::store(state).context("in the state of a stage")?)?;
+                }
+                Ok(())
             })?;
             if lane.is_end_of_input(lane.at.chunk) {
                 lane.at.summary = true;

@@ -11,7 +11,7 @@ use super::checkpoint::{Checkpointer, Commit, Milestone};
 use super::lane::Fault;
 use super::parts::{Delivery, Policy, Published, Records, Recovery, Target};
 use crate::engine::{Additions, Refusal, Tally, has_cause};
-use crate::secret::{describe, mask_bytes};
+use crate::secret::{self, describe};
 use crate::work::{Interrupted, catch};
 
 /// Further skips are in the store, but would flood the log.
@@ -135,10 +135,12 @@ impl<T: Target> Outlet<'_, T> {
             let origin = origin.unwrap_or_default();
             let raw =
                 records.raw(origin.record).filter(|_| self.policy.keep_text && !origin.summary);
+            // Masked, it would be fed back as if that were its text.
+            let raw = raw.filter(|(bytes, _)| !secret::is_in(bytes));
             let reject = Reject {
                 phase,
                 position: lane.position(records, origin),
-                raw: raw.as_ref().map(|(bytes, _)| mask_bytes(bytes)),
+                raw: raw.as_ref().map(|(bytes, _)| bytes.to_vec()),
                 wrapping: raw.map_or(0, |(_, wrapping)| self.number_of(wrapping)),
                 error: describe(&error),
             };

@@ -227,7 +227,7 @@ pub trait Flow: Sync {
     message = "`{Self}` cannot write items of type `{T}`",
     label = "the pipeline yields `{T}`",
     note = "a file takes any `Serialize` type, a `&mut Vec` its element type, and a `Writer` its `Item`",
-    note = "convert the items with `.map(..)`"
+    note = "convert the items with `.map(..)` or, if that yields a `Result`, with `.try_map(..)`"
 )]
 pub trait Destination<T> {
     #[doc(hidden)]

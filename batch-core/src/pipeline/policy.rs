@@ -18,6 +18,9 @@ pub struct Policy {
     pub(super) time_limit: Option<Duration>,
     pub(super) skip_limit: u64,
     pub(super) keep_text: bool,
+    /// Whether states now and then pass through their stored form, so that a test sees what a
+    /// restart would lose.
+    pub(super) rehearses: bool,
     skip_on: ErrorFilter,
 }
 
@@ -25,16 +28,18 @@ impl Policy {
     pub(super) fn new(step: Arc<StepRun>) -> Self {
         let (tuning, chunk) = (step.settings().tuning, step.info.options.chunk);
         let skip = chunk.and_then(|chunk| chunk.skip);
-        // What an unrecorded pipeline skipped would be kept nowhere.
         let raised_limit = tuning.skip_limit.filter(|_| step.is_recorded());
+        // What an unrecorded pipeline skips is kept nowhere, which only a test can afford.
+        let declared_limit = skip.map(|skip| skip.limit).filter(|_| !step.has_recorded_host());
         Self {
             chunk_size: tuning
                 .chunk_size
                 .or(chunk.and_then(|chunk| chunk.size))
                 .unwrap_or(DEFAULT_CHUNK_SIZE),
             time_limit: chunk.and_then(|chunk| chunk.time_limit),
-            skip_limit: raised_limit.or(skip.map(|skip| skip.limit)).unwrap_or(0),
+            skip_limit: raised_limit.or(declared_limit).unwrap_or(0),
             keep_text: skip.is_none_or(|skip| skip.keep_text),
+            rehearses: step.settings().is_test && chunk.is_some(),
             skip_on: skip.and_then(|skip| skip.on),
             step,
         }
@@ -56,6 +61,20 @@ impl Policy {
             error.downcast_mut().map(BadRecord::forget_text);
         }
         error
+    }
+
+    /// Says why `error` is not skipped although the step has `skip`, if that would be a riddle.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let info = self.step.info;
+        if !self.step.has_recorded_host()
+            || info.options.chunk.and_then(|chunk| chunk.skip).is_none()
+        {
+            return error;
+        }
+        error.context(format!(
+            "{} skips records only if the job itself calls it, since no reject would be kept",
+            info.name
+        ))
     }
 
     pub(crate) fn over_limit(&self, error: Error) -> Error {

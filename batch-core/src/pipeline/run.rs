@@ -13,7 +13,7 @@ use super::loads::Loading;
 use super::outlet::Outlet;
 use super::parts::{Destination, Feed, Opening, Policy, Recovery, Target, Transaction};
 use super::sent::Sent;
-use crate::engine::{Additions, Refusal, StepRun};
+use crate::engine::{Additions, Refusal, StepRun, require_step};
 use crate::work::Ambient;
 
 /// Returns the step's counts and the final state of each ordered stage.
@@ -152,6 +152,7 @@ fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<
         "a pipeline can have one database writer, since two could not commit as one; write to \
          several tables with `each`, or use a step for each database"
     );
+    require_step(&Ambient::current(), "a database writer")?;
     ensure!(
         !opening.step().has_recorded_host(),
         "a restart would write these rows again; write to a database in a `#[chunk]` function that \

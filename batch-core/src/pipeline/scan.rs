@@ -19,11 +19,18 @@ type EndHook<'a, S, U> = Box<dyn FnOnce(&mut S) -> Result<Vec<U>> + Send + 'a>;
 pub struct Scanner<'a, S, U, F> {
     step: F,
     end: Option<EndHook<'a, S, U>>,
+    allow_skips: bool,
 }
 
 impl<'a, P, S, U, F> Scan<'a, P, S, U, F> {
     pub(super) fn new(before: P, initial: S, step: F) -> Self {
-        Self { before, initial, scanner: Scanner { step, end: None } }
+        Self { before, initial, scanner: Scanner { step, end: None, allow_skips: false } }
+    }
+
+    /// Lets the step skip bad records ahead of this stage, although the state then lacks them.
+    pub fn allow_skips(mut self) -> Self {
+        self.scanner.allow_skips = true;
+        self
     }
 
     /// Runs `end` after the last item of the whole input, to check the state or yield more items.
@@ -70,6 +77,12 @@ where
         self.end
             .take()
             .map_or(Ok(()), |end| end(state).map(|outputs| outputs.into_iter().for_each(out)))
+    }
+
+    fn objection_to_skips(&self) -> Option<&'static str> {
+        (!self.allow_skips).then_some(
+            "not skipped, as the state of `scan` would lack it (`.allow_skips()` on `scan` accepts that)",
+        )
     }
 }
 

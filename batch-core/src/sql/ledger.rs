@@ -18,7 +18,7 @@ use super::pool::{Lease, Pool};
 use super::tx::{Tx, decode_all};
 use super::unlogged::Watch;
 use crate::engine::setback::Setback;
-use crate::engine::{Frame, Refusal, StepRun, has_cause};
+use crate::engine::{Frame, Refusal, StepRun, has_cause, require_step};
 use crate::pipeline::parts::{Transaction, restore};
 use crate::value::{self, Storable};
 use crate::work::Ambient;
@@ -295,6 +295,7 @@ pub fn once<T: Storable>(
     mut work: impl FnMut(&mut Tx<'_>) -> Result<T>,
 ) -> Result<T> {
     let ambient = Ambient::current();
+    require_step(&ambient, "`once`")?;
     let frame = Frame::of(&ambient);
     ensure!(
         !frame.is_some_and(Frame::is_recorded_body),

@@ -8,7 +8,8 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::driver::{Connection, Driver};
-use crate::engine::setback::persevere;
+use crate::engine::Frame;
+use crate::engine::setback::{expect_setbacks, persevere};
 
 const MOST_IDLE: usize = 8;
 
@@ -19,6 +20,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(driver: impl Driver + 'static) -> Arc<Self> {
+        expect_setbacks();
         Arc::new(Self { driver: Box::new(driver), idle: Mutex::default() })
     }
 
@@ -27,6 +29,7 @@ impl Pool {
     }
 
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+        Frame::forbid_in_body("a database is used")?;
         let idle = self.idle.lock().pop();
         let connection = idle.map_or_else(|| self.driver.connect(), Ok)?;
         Ok(Lease { pool: self.clone(), connection: Some(connection) })

@@ -29,7 +29,7 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
 pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
     let checked = || {
         let stored = encode(value)?;
-        ensure!(!secret::is_in(&stored.0), "it contains a secret");
+        ensure!(!secret::is_in_value(&stored.0), "it contains a secret");
         ensure!(
             fingerprint(&decode::<T>(&stored)?) == fingerprint(value),
             "it would come back changed (as `Some(None)` and `Some(())` do, or a value whose \

@@ -84,7 +84,8 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
     let body = result.as_ref().map(|result| {
         let run =
             quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::job);
-        quote!(#run(#name, #listeners, || -> #result #block))
+        let arguments = params.arguments();
+        quote!(#run(#name, #arguments, #listeners, || -> #result #block))
     });
     function.emit(body, &impls)
 }

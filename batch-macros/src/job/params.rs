@@ -88,6 +88,24 @@ impl Params {
         quote!(|| ::std::vec![#(#specs),*])
     }
 
+    /// An expression that collects the arguments of a call.
+    pub fn arguments(&self) -> TokenStream {
+        let all = Ident::new("arguments", Span::mixed_site());
+        let (idents, names): (Vec<_>, Vec<_>) =
+            self.given().map(|param| (&param.ident, &param.name)).unzip();
+        quote!({
+            #[allow(unused_imports)]
+            use ::batch_core::__private::{DataArgument as _, ServiceArgument as _};
+            #[allow(unused_mut)]
+            let mut #all = ::batch_core::__private::JobArguments::begin();
+            #(
+                #[allow(clippy::used_underscore_binding)]
+                (&::batch_core::__private::Argument(&#idents)).digest(#names, &mut #all);
+            )*
+            #all
+        })
+    }
+
     /// Services come last, so that they can be built from the other parameters.
     pub fn launch(&self, job: &Ident, result: &Type) -> TokenStream {
         let launch = Ident::new("_launch", Span::mixed_site());

@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod builds;
+mod called;
 mod chunks;
+mod completed;
 mod every_construct;
 mod evidence;
 mod failures;
@@ -11,9 +13,11 @@ mod files;
 mod listeners;
 mod operator;
 mod rebuilds;
+mod replay;
 mod scenario;
 mod sent;
 mod stages;
+mod state;
 mod steps;
 mod stream;
 mod transitions;

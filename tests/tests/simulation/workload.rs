@@ -195,6 +195,7 @@ impl Workload {
             Stages::Scan => self.finish(
                 rows.map(|row| row.amount)
                     .scan(100, running)
+                    .allow_skips()
                     .at_end(|sum| Ok([*sum + 1]))
                     .map(|sum| sum * 2),
             ),
@@ -202,11 +203,11 @@ impl Workload {
                 let groups = rows
                     .group_by(|row| row.id / 5, 100, |sum, row| *sum += row.amount)
                     .allow_skips();
-                self.finish(groups.map(|group| group.total).scan(0, running))
+                self.finish(groups.map(|group| group.total).scan(0, running).allow_skips())
             }
-            Stages::CallThenScan => {
-                self.finish(rows.call(|row, _| Ok(row.amount)).concurrency(3).scan(100, running))
-            }
+            Stages::CallThenScan => self.finish(
+                rows.call(|row, _| Ok(row.amount)).concurrency(3).scan(100, running).allow_skips(),
+            ),
         }
     }
 

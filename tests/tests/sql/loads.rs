@@ -16,6 +16,7 @@ on_each_database!(
     an_abandoned_load_counts_beyond_its_purge_until_it_is_forced_or_removed,
     another_days_file_and_an_upsert_need_no_flag,
     again_asks_the_same_of_own_statements_and_other_sources,
+    a_clock_that_has_gone_back_refuses_nothing,
 );
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -134,5 +135,31 @@ fn again_asks_the_same_of_own_statements_and_other_sources(db: &Database) {
             let refused = first.options(RunOptions::new().again()).run(job).unwrap();
             assert_eq!((refused.exit_code, ids(db)), (Some(6), all(1..=4)));
         }
+    }
+}
+
+fn a_clock_that_has_gone_back_refuses_nothing(db: &Database) {
+    #[step]
+    fn tick(db: &Database) -> Result<u64> {
+        db.once(|tx| tx.execute("INSERT INTO rows VALUES (1, 0)", ()))
+    }
+    #[step]
+    fn doze() -> Result<()> {
+        Ok(StepContext::current().sleep(std::time::Duration::from_secs(3600))?)
+    }
+    #[job]
+    fn hourly(#[param(from = &Database::sqlite("unused")?)] db: &Database) -> Result<()> {
+        tick(db)?;
+        doze()
+    }
+    create_rows(db);
+    let store = Arc::new(MemoryStore::default());
+    // Each harness starts at the real time, and is an hour ahead in its second run.
+    for _ in 0..2 {
+        let mut harness = Harness::new::<hourly>().store(store.clone());
+        assert_eq!(
+            [(); 2].map(|()| harness.run(|| hourly(db)).unwrap().report.error),
+            [None, None]
+        );
     }
 }

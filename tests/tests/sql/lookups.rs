@@ -11,6 +11,7 @@ on_each_database!(
     a_step_gets_the_rows_that_it_first_had_once_an_item_relies_on_them,
     rows_too_many_to_keep_must_be_the_same,
     a_reader_must_go_on_in_the_same_database,
+    the_body_cannot_query_but_its_listeners_can,
 );
 
 type Code<'a> = &'a (dyn Fn() -> Result<Vec<i64>> + Sync);
@@ -84,4 +85,20 @@ fn a_reader_must_go_on_in_the_same_database(db: &Database) {
         &["from the database", "now reads", "staging.db"],
     );
     assert_eq!(harness.run(|| job(&|| export(db))).unwrap().returned.unwrap(), [1, 2, 3]);
+}
+
+fn the_body_cannot_query_but_its_listeners_can(db: &Database) {
+    struct Audit(Database);
+    impl Listener for Audit {
+        fn before_job(&self, _: &str) -> Result<()> {
+            self.0.query::<i64>("SELECT 1", ()).map(drop)
+        }
+    }
+    #[job]
+    fn decide(#[param(from = &Database::sqlite("unused")?)] db: &Database) -> Result<bool> {
+        Ok(db.query::<i64>("SELECT 3", ())?[0] > 2)
+    }
+    let failed = Harness::new::<decide>().listener(Audit(db.clone())).run(|| decide(db)).unwrap();
+    let error = failed.report.error.unwrap();
+    assert!(error.starts_with("a database is used in the body of the job decide"), "{error}");
 }

@@ -1,0 +1,170 @@
+//! What has become of a job with given parameters, whether it was run by itself or called by another.
+
+use std::collections::BTreeMap;
+
+use batch_store::{Instance, Kind, Latest, Remains, Result, Status, Step, StepFile, Value};
+
+use super::Operator;
+use super::sources::named_by;
+use crate::engine::{Claim, Identified, Registry};
+use crate::job::Resolved;
+
+/// How the newest run stands with it.
+pub(super) struct Standing {
+    pub id: u64,
+    pub status: Status,
+    /// The run's job, if that is another, which has called this one.
+    pub caller: Option<String>,
+    value: Option<Value>,
+    evidence: Evidence,
+}
+
+enum Evidence {
+    /// In the steps whose paths start like this.
+    Steps(String),
+    Purged(Vec<StepFile>),
+}
+
+impl Operator {
+    pub(super) fn standing(
+        &self,
+        identity: &str,
+        latest: Option<&Latest>,
+    ) -> Result<Option<Standing>> {
+        let Some(&Latest { id, ref instance }) = latest else { return Ok(None) };
+        let (status, caller, value, evidence) = match instance {
+            None => {
+                let Remains { abandoned, sources, .. } = self.repository.remains(identity, id)?;
+                let status = if abandoned { Status::Abandoned } else { Status::Completed };
+                (status, None, None, Evidence::Purged(sources))
+            }
+            Some(own) if own.identity == identity => {
+                (own.status, None, own.value.clone(), Evidence::Steps(String::new()))
+            }
+            Some(caller) => {
+                let call = calls(self.repository.steps(id)?).find(|call| call.identity == identity);
+                // The claim is committed a moment before the call's record.
+                let Some(call) = call.or_else(|| caller.status.is_running().then(Step::default))
+                else {
+                    return Ok(None);
+                };
+                (
+                    status_of(&call, caller),
+                    Some(caller.job.clone()),
+                    call.value,
+                    Evidence::Steps(call.path),
+                )
+            }
+        };
+        Ok(Some(Standing { id, status, caller, value, evidence }))
+    }
+
+    /// In words, how the sources that `identifying` parameters name have changed since a completion.
+    pub(super) fn change_since(
+        &self,
+        standing: &Standing,
+        identifying: &BTreeMap<String, Value>,
+    ) -> Result<Option<String>> {
+        Ok(match &standing.evidence {
+            Evidence::Purged(sources) => self.change_in(sources),
+            Evidence::Steps(prefix) => {
+                let steps = self.repository.steps_with_files(standing.id)?;
+                self.change_in(&named_by(identifying.values(), files_under(prefix, &steps)))
+            }
+        })
+    }
+
+    /// What must outlive the purge of an instance, for its own identity and those that it has called.
+    pub(super) fn remains_of(&self, instance: &Instance) -> Result<Vec<(String, Remains)>> {
+        let (id, steps) = (instance.id, self.repository.steps_with_files(instance.id)?);
+        let mut remains = Vec::new();
+        if !instance.repeatable {
+            let is_incidental = |name| {
+                instance.executions.iter().any(|execution| execution.params.contains_key(name))
+            };
+            let identifying = instance.params.iter().filter(|(name, _)| !is_incidental(*name));
+            let abandoned = instance.status == Status::Abandoned;
+            let files = if abandoned { Vec::new() } else { files_under("", &steps) };
+            let sources = named_by(identifying.map(|(_, value)| value), files);
+            remains.push((instance.identity.clone(), Remains { id, abandoned, sources }));
+        }
+        for call in calls(steps) {
+            let abandoned = call.status != Status::Completed;
+            remains.push((call.identity, Remains { id, abandoned, sources: Vec::new() }));
+        }
+        remains.retain(|(_, remains)| remains.abandoned || !remains.sources.is_empty());
+        Ok(remains)
+    }
+
+    /// Why a job cannot start while another run, which has not completed it, has it.
+    pub(super) fn taken_by(&self, Standing { id, status, .. }: &Standing) -> String {
+        match status {
+            Status::Abandoned => {
+                format!("run {id} has left it unfinished for good, with these parameters")
+            }
+            _ if status.is_running() => format!("run {id} is at it now, with these parameters"),
+            _ => format!(
+                "run {id} has begun it with these parameters and is {status}; {} finishes it",
+                self.settings.command(format_args!("resume {id}"))
+            ),
+        }
+    }
+}
+
+/// Those that the run has made itself.
+fn calls(steps: Vec<Step>) -> impl Iterator<Item = Step> {
+    steps.into_iter().filter(|step| step.kind == Kind::Call && step.completed_by.is_none())
+}
+
+fn status_of(call: &Step, caller: &Instance) -> Status {
+    match (call.status, caller.status) {
+        (Status::Completed, _) => Status::Completed,
+        // The caller has handled its failure.
+        (_, Status::Completed) => Status::Abandoned,
+        (_, status) => status,
+    }
+}
+
+pub(super) fn files_under(prefix: &str, steps: &[Step]) -> Vec<StepFile> {
+    let steps = steps.iter().filter(|step| step.path.starts_with(prefix));
+    let is_file = |file: &&StepFile| !matches!(file, StepFile::Answer(..) | StepFile::Sent(_));
+    steps.flat_map(|step| step.files.values()).filter(is_file).cloned().collect()
+}
+
+impl Registry for Operator {
+    fn identify(&self, job: &str, arguments: &BTreeMap<String, Value>) -> Option<Identified> {
+        let job = self.jobs.iter().find(|listed| listed.graph.name == job && !listed.repeatable)?;
+        let params = Resolved::of_call(job, arguments).ok().filter(|params| !params.anonymous)?;
+        Some(Identified { params: params.identifying(), identity: params.identity })
+    }
+
+    fn claim(&self, call: &Identified, run: u64, afresh: bool) -> Result<Claim> {
+        const AGAIN: &str = "To run it all the same, start this job anew with `--again`";
+        loop {
+            let latest = self.repository.latest(&call.identity)?;
+            let standing = self.standing(&call.identity, latest.as_ref())?;
+            match standing.filter(|other| other.id != run && (!afresh || other.status.is_running()))
+            {
+                None => {}
+                Some(other) if other.status == Status::Completed => {
+                    let id = other.id;
+                    let obstacle = match (self.change_since(&other, &call.params)?, other.value) {
+                        (None, Some(value)) => return Ok(Claim::CompletedBy(id, value)),
+                        (None, None) => "its value is no longer stored".into(),
+                        (Some(change), _) => change,
+                    };
+                    return Ok(Claim::Refused(format!(
+                        "run {id} has completed it with these parameters, but {obstacle}. {AGAIN}"
+                    )));
+                }
+                Some(other) if other.status == Status::Abandoned => {
+                    return Ok(Claim::Refused(format!("{}. {AGAIN}", self.taken_by(&other))));
+                }
+                Some(other) => return Ok(Claim::Refused(self.taken_by(&other))),
+            }
+            if self.repository.hand_over(&call.identity, latest.map(|latest| latest.id), run)? {
+                return Ok(Claim::Granted);
+            }
+        }
+    }
+}

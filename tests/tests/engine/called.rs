@@ -1,0 +1,129 @@
+//! A listed job is completed once for its parameters, whether it is run or called.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use batch_core::operator::{OperatorError, Redo, Retention, RunOptions, RunReport};
+use batch_core::prelude::*;
+use batch_core::store::MemoryStore;
+use batch_core::{Operator, Params, jobs};
+use batch_tests::{Folder, assert_mentions};
+
+#[step]
+fn post(books: &Path, day: u32) -> Result<u32> {
+    ensure!(!books.with_file_name(format!("closed-{day}")).exists(), "closed");
+    fs::write(books, fs::read_to_string(books)? + &day.to_string())?;
+    Ok(day * 10)
+}
+
+#[job]
+fn daily(books: &Path, day: u32) -> Result<u32> {
+    post(books, day)
+}
+
+#[job(repeatable)]
+fn audit(books: &Path, day: u32) -> Result<u32> {
+    post(books, day)
+}
+
+#[job]
+fn catch_up(books: PathBuf, day: u32) -> Result<u32> {
+    let mut total = 0;
+    for day in 1..=day {
+        total += daily(&books, day)?;
+    }
+    Ok(total)
+}
+
+#[job(repeatable)]
+fn check(books: PathBuf, day: u32) -> Result<u32> {
+    audit(&books, day)
+}
+
+struct Bank(Folder, Operator);
+
+impl Bank {
+    fn new() -> Self {
+        let (folder, jobs) = (Folder::default(), jobs![daily, audit, catch_up, check]);
+        folder.write("books", "");
+        Self(folder, Operator::with_store(Arc::new(MemoryStore::default()), jobs).unwrap())
+    }
+
+    fn run_with(
+        &self,
+        job: &str,
+        day: u32,
+        options: &RunOptions,
+    ) -> Result<RunReport, OperatorError> {
+        let params = Params::new().with("books", self.0.path("books")).with("day", day);
+        self.1.start(job, &params, options)?.wait()
+    }
+
+    fn run(&self, job: &str, day: u32) -> Result<RunReport, OperatorError> {
+        self.run_with(job, day, &RunOptions::new())
+    }
+
+    fn books(&self) -> String {
+        self.0.read("books")
+    }
+}
+
+#[test]
+fn no_day_is_posted_twice_whichever_comes_first() {
+    let bank = Bank::new();
+    bank.run("daily", 2).unwrap();
+    assert_eq!(bank.run("catch_up", 3).unwrap().value, Some(60.into()));
+    assert_eq!(bank.run("daily", 3).unwrap_err().exit_code(), 5);
+    assert_eq!(bank.run("catch_up", 4).unwrap().value, Some(100.into()));
+    assert_eq!(bank.books(), "2134");
+
+    bank.1.purge(Retention::default()).unwrap();
+    assert_eq!(bank.run("daily", 3).unwrap_err().exit_code(), 5);
+    let refused = bank.run("catch_up", 5).unwrap();
+    assert_mentions(refused.error.unwrap(), &["daily[1]", "no longer stored", "--again"]);
+    assert_eq!((refused.exit_code, &*bank.books()), (Some(6), "2134"));
+}
+
+#[test]
+fn a_day_that_another_run_has_begun_is_left_to_that_run() {
+    for (first, second) in [("daily", "catch_up"), ("catch_up", "daily")] {
+        let bank = Bank::new();
+        let closed = bank.0.write("closed-1", "");
+        assert_eq!(bank.run(first, 1).unwrap().exit_code, Some(1));
+        fs::remove_file(closed).unwrap();
+        let refusal =
+            bank.run(second, 1).map_or_else(|error| error.to_string(), |run| run.error.unwrap());
+        assert_mentions(refusal, &["`resume 1` finishes it"]);
+        assert_eq!(bank.run(first, 1).unwrap().error, None);
+        assert!(
+            bank.run(second, 1)
+                .map_or_else(|error| error.exit_code() == 5, |run| run.error.is_none())
+        );
+        assert_eq!(bank.books(), "1");
+    }
+}
+
+#[test]
+fn again_and_redo_pass_down() {
+    let bank = Bank::new();
+    bank.run("daily", 2).unwrap();
+    bank.run("catch_up", 2).unwrap();
+    let redo = || bank.1.redo(2, "daily[2]", Redo::Onwards).unwrap();
+    assert_mentions(redo().apply().unwrap_err(), &["daily[2] (run 1)", "--force"]);
+    redo().force().apply().unwrap();
+    bank.run("catch_up", 2).unwrap();
+    assert_eq!(bank.books(), "212");
+    bank.run_with("catch_up", 2, &RunOptions::new().again()).unwrap();
+    bank.run_with("daily", 1, &RunOptions::new().again()).unwrap();
+    assert_eq!(bank.books(), "212121");
+}
+
+#[test]
+fn a_repeatable_job_runs_each_time_that_it_is_called() {
+    let bank = Bank::new();
+    for job in ["audit", "check", "check"] {
+        bank.run(job, 7).unwrap();
+    }
+    assert_eq!(bank.books(), "777");
+}
