@@ -149,6 +149,12 @@ impl<W: Writer> Target for WriterTarget<W> {
             self.sent.check(delivery.lane, delivery.records)?;
         }
         let (origins, items): (Vec<_>, Vec<_>) = take_delivered(batch, delivery).unzip();
+        // No checkpoint yet says that anything relies on this build and its lookups.
+        let is_first = delivery.lane.first_record == 0 && delivery.chunks.start == 0;
+        if is_first {
+            let name = |origin: &Origin| Sent::name(delivery.lane, delivery.records, origin.record);
+            self.sent.announce(&origins.iter().map(name).collect::<Vec<_>>())?;
+        }
         let ids = delivery.lane.item_ids(delivery.records, self.number, origins.iter().copied());
         let mut attempt = Attempt { items, origins, ids, delivery };
         let known = self
@@ -165,7 +171,11 @@ impl<W: Writer> Target for WriterTarget<W> {
         let all = attempt.items.len();
         if known < all {
             self.settled.truncate(known);
-            self.write_part(&mut attempt, known..all).inspect_err(|_| self.note_sent(&attempt))?;
+            let written = self.write_part(&mut attempt, known..all);
+            if written.is_err() || is_first {
+                self.note_sent(&attempt);
+            }
+            written?;
         }
         self.settled.drain(..all);
         Ok(())
@@ -185,7 +195,6 @@ impl<W: Writer> Target for WriterTarget<W> {
 }
 
 impl<W: Writer> WriterTarget<W> {
-    /// Of a chunk that has failed. Any other is behind the next checkpoint.
     fn note_sent(&self, Attempt { origins, delivery, .. }: &Attempt<W::Item>) {
         for (index, origin) in origins.iter().enumerate() {
             let fate = match self.settled.get(index) {

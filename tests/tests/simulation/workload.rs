@@ -1,7 +1,9 @@
 //! A random job, and beside it a trivial model of what it must produce.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use batch_core::io::FileWriter;
 use batch_core::prelude::*;
@@ -19,6 +21,7 @@ enum Stages {
     Scan,
     Group,
     CallThenScan,
+    Join,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +45,12 @@ pub struct Workload {
     amounts: Vec<Option<u64>>,
     /// What the service has accepted, and under which ids.
     pub delivered: Mutex<(Vec<u64>, HashSet<String>)>,
+    /// Stands for a constant in the code.
+    pub build: AtomicU64,
+    /// The row for which `call` fails.
+    pub unreachable: AtomicU64,
+    /// Each row that `call` has taken, with its id and the edition that sent it.
+    pub called: Mutex<BTreeSet<(u64, String, u64)>>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -63,6 +72,13 @@ pub struct Expected {
 
 const UNPROCESSABLE: u64 = 13;
 const UNWRITABLE: u64 = 7;
+/// Each value that is written is marked with its edition, in this unit.
+const MARK: u64 = 1_000_000;
+
+/// What all items of an undisturbed run have in common: the build, and the rate that was looked up.
+pub fn edition(build: u64, rate: u64) -> u64 {
+    build * 10 + rate
+}
 
 impl Workload {
     pub fn new(rng: &mut Rng, number: usize) -> Self {
@@ -75,7 +91,15 @@ impl Workload {
             Stages::Scan,
             Stages::Group,
             Stages::CallThenScan,
-        ][rng.usize(..7)];
+            Stages::Join,
+        ][rng.usize(..8)];
+        // A join skips nothing, and has no text to keep of an item that is skipped after it.
+        let joins = matches!(stages, Stages::Join);
+        let ends = [End::File, End::File, End::Both, End::Fold, End::Service];
+        let amount = |rng: &mut Rng| match rng.u64(..40) {
+            amount if joins => Some(amount + 20),
+            amount => Some(amount).filter(|_| rng.f64() >= bad),
+        };
         // Every pairing of formats with every stage would take too long to compile.
         let any_format = matches!(stages, Stages::Map);
         Self {
@@ -83,10 +107,12 @@ impl Workload {
             input: Kind::new(rng, any_format),
             output: Kind::new(rng, any_format),
             stages,
-            end: [End::File, End::File, End::Service, End::Both, End::Fold]
-                [rng.usize(..if any_format { 1 } else { 5 })],
-            amounts: (0..rows).map(|_| Some(rng.u64(..40)).filter(|_| rng.f64() >= bad)).collect(),
+            end: ends[rng.usize(..if any_format { 1 } else { 5 - usize::from(joins) })],
+            amounts: (0..rows).map(|_| amount(rng)).collect(),
             delivered: Mutex::default(),
+            build: AtomicU64::new(0),
+            unreachable: AtomicU64::new(u64::MAX),
+            called: Mutex::default(),
         }
     }
 
@@ -101,9 +127,9 @@ impl Workload {
         )
     }
 
-    pub fn outputs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+    pub fn outputs(&self, edition: u64) -> Vec<(PathBuf, Vec<u8>)> {
         let records: Vec<_> =
-            self.model().values.iter().map(|value| (0, value.to_string())).collect();
+            self.model(edition).values.iter().map(|value| (0, value.to_string())).collect();
         let files = self.output.files(&format!("out{}", self.number), &records, true);
         if matches!(self.end, End::File | End::Both) { files } else { Vec::new() }
     }
@@ -112,117 +138,22 @@ impl Workload {
         self.output.per_file.is_some()
     }
 
+    /// A file that its pattern matches.
+    pub fn latecomer(&self) -> PathBuf {
+        self.input.path(&format!("in{}", self.number), "late")
+    }
+
     pub fn run(&self) -> Result<u64> {
-        let (path, encoding) =
-            (self.input.path(&format!("in{}", self.number), "*"), self.input.encoding);
-        let parse = |line: String| {
-            let words: Vec<_> = line.split(' ').collect();
-            Ok(Row { id: words[0].parse()?, amount: words[1].parse()?, note: String::new() })
-        };
-        match self.input.format {
-            Format::Csv if !matches!(self.stages, Stages::Map) => {
-                self.transform(Csv::read(path).glob().encoding(encoding).try_map(check))
-            }
-            Format::Csv => self.copy(Csv::read(path).glob().encoding(encoding)),
-            Format::Fixed => self.copy(FixedWidth::read(path, layout()).glob().encoding(encoding)),
-            Format::JsonLines => self.copy(JsonLines::read(path).glob().encoding(encoding)),
-            Format::Json => self.copy(Json::read(path).glob()),
-            Format::Lines => self.copy(Lines::read(path).glob().encoding(encoding).try_map(parse)),
-        }
+        let rate = Csv::read("/rate").into_iter().next().context("no rate")??;
+        Edition { of: self, number: edition(self.build.load(Relaxed), rate) }.run()
     }
 
-    fn copy(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
-        let (rows, path) =
-            (rows.try_map(check).map(|row| self.row(row.amount)), self.output_path());
-        macro_rules! lines {
-            ($writer:expr) => {
-                self.rolling(
-                    $writer
-                        .encoding(self.output.encoding)
-                        .line_end(self.output.line_end)
-                        .footer(|totals| format!("END{}", totals.items)),
-                )
-            };
-        }
-        let counts = match self.output.format {
-            Format::Csv => rows.write(self.csv()),
-            Format::Fixed => rows
-                .map(|row| Row { note: self.output.note().into(), ..row })
-                .write(lines!(FixedWidth::create(path, layout()))),
-            Format::JsonLines => rows.write(lines!(JsonLines::create(path))),
-            Format::Json => rows.write(self.rolling(Json::create(path))),
-            Format::Lines => rows
-                .map(|row| format!("0 {} {}", row.amount, self.output.note()))
-                .write(lines!(Lines::create(path))),
-        };
-        Ok(counts?.written)
+    /// The other side of a join.
+    fn partners(&self) -> Vec<u64> {
+        (0..self.amounts.len() as u64 + 5).step_by(3).collect()
     }
 
-    fn output_path(&self) -> PathBuf {
-        self.output.path(&format!("out{}", self.number), "")
-    }
-
-    fn row(&self, amount: u64) -> Row {
-        Row { id: 0, amount, note: format!("{}\n\"", self.output.note()) }
-    }
-
-    fn csv(&self) -> FileWriter<Row, batch_core::io::CsvOutput> {
-        let file = Csv::create(self.output_path())
-            .columns(["id", "amount", "note"])
-            .encoding(self.output.encoding);
-        self.rolling(
-            file.line_end(self.output.line_end).footer(|totals| format!("END{}", totals.items)),
-        )
-    }
-
-    fn rolling<T, F>(&self, writer: FileWriter<T, F>) -> FileWriter<T, F> {
-        self.output
-            .per_file
-            .into_iter()
-            .fold(writer, |writer, items| writer.roll_every(items as u64))
-    }
-
-    fn transform(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
-        let running = |sum: &mut u64, amount| {
-            *sum += amount;
-            Ok([*sum])
-        };
-        match self.stages {
-            Stages::Map => self.finish(rows.map(|row| row.amount)),
-            Stages::Expand => {
-                self.finish(rows.flat_map(|row| vec![row.amount; row.id as usize % 3]))
-            }
-            Stages::Scan => self.finish(
-                rows.map(|row| row.amount)
-                    .scan(100, running)
-                    .allow_skips()
-                    .at_end(|sum| Ok([*sum + 1]))
-                    .map(|sum| sum * 2),
-            ),
-            Stages::Group => {
-                let groups = rows
-                    .group_by(|row| row.id / 5, 100, |sum, row| *sum += row.amount)
-                    .allow_skips();
-                self.finish(groups.map(|group| group.total).scan(0, running).allow_skips())
-            }
-            Stages::CallThenScan => self.finish(
-                rows.call(|row, _| Ok(row.amount)).concurrency(3).scan(100, running).allow_skips(),
-            ),
-        }
-    }
-
-    fn finish(&self, values: impl Pipeline<Item = u64>) -> Result<u64> {
-        match self.end {
-            End::File => Ok(values.map(|value| self.row(value)).write(self.csv())?.written),
-            End::Both => {
-                Ok(values.write(tee(adapt(|value| self.row(value), self.csv()), self))?.written)
-            }
-            End::Service => Ok(values.write(self)?.written),
-            End::Fold => values.fold(0, |digest, value| *digest = mix(*digest, value)),
-        }
-    }
-
-    pub fn model(&self) -> Expected {
+    pub fn model(&self, edition: u64) -> Expected {
         let mut expected = Expected::default();
         let mut good = Vec::new();
         for (id, amount) in (0..).zip(&self.amounts) {
@@ -255,18 +186,175 @@ impl Workload {
                 running(0, &good.chunk_by(|a, b| a.0 / 5 == b.0 / 5).map(total).collect::<Vec<_>>())
             }
             Stages::CallThenScan => running(100, &good),
+            Stages::Join => {
+                let (partners, rows) = (self.partners(), good.len() as u64);
+                let unmatched = partners.iter().filter(|&&id| id >= rows).map(|&id| (id, id));
+                expected.counts[0] += unmatched.clone().count() as u64;
+                let joined =
+                    |(id, amount)| (id, amount + if partners.contains(&id) { id } else { 0 });
+                good.into_iter().map(joined).chain(unmatched).collect()
+            }
         };
         for (id, value) in outputs {
             if self.end == End::Service && value == UNWRITABLE {
                 expected.rejects.push(id);
             } else {
-                expected.values.push(value);
+                expected.values.push(value + edition * MARK);
             }
         }
         expected.rejects.sort_unstable();
         (expected.counts[1], expected.counts[3]) =
             (expected.values.len() as u64, expected.rejects.len() as u64);
         expected
+    }
+}
+
+/// A workload in one attempt.
+struct Edition<'a> {
+    of: &'a Workload,
+    number: u64,
+}
+
+impl std::ops::Deref for Edition<'_> {
+    type Target = Workload;
+
+    fn deref(&self) -> &Workload {
+        self.of
+    }
+}
+
+impl Edition<'_> {
+    fn run(&self) -> Result<u64> {
+        let (path, encoding) =
+            (self.input.path(&format!("in{}", self.of.number), "*"), self.input.encoding);
+        let parse = |line: String| {
+            let words: Vec<_> = line.split(' ').collect();
+            Ok(Row { id: words[0].parse()?, amount: words[1].parse()?, note: String::new() })
+        };
+        match self.input.format {
+            Format::Csv if matches!(self.stages, Stages::Join) => {
+                let rows = Csv::read::<Row>(path).glob().encoding(encoding);
+                let joined = rows.merge_join(self.partners(), |row| row.id, |&id| id);
+                self.finish(joined.try_map(|joined| match joined {
+                    Joined::Left(row) => Ok(check(row)?.amount),
+                    Joined::Both(row, id) => Ok(check(row)?.amount + id),
+                    Joined::Right(id) => Ok(id),
+                }))
+            }
+            Format::Csv if !matches!(self.stages, Stages::Map) => {
+                self.transform(Csv::read(path).glob().encoding(encoding).try_map(check))
+            }
+            Format::Csv => self.copy(Csv::read(path).glob().encoding(encoding)),
+            Format::Fixed => self.copy(FixedWidth::read(path, layout()).glob().encoding(encoding)),
+            Format::JsonLines => self.copy(JsonLines::read(path).glob().encoding(encoding)),
+            Format::Json => self.copy(Json::read(path).glob()),
+            Format::Lines => self.copy(Lines::read(path).glob().encoding(encoding).try_map(parse)),
+        }
+    }
+
+    fn copy(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
+        let (rows, path) = (
+            rows.try_map(check).map(|row| self.row(row.amount + self.number * MARK)),
+            self.output_path(),
+        );
+        macro_rules! lines {
+            ($writer:expr) => {
+                self.rolling(
+                    $writer
+                        .encoding(self.output.encoding)
+                        .line_end(self.output.line_end)
+                        .footer(|totals| format!("END{}", totals.items)),
+                )
+            };
+        }
+        let counts = match self.output.format {
+            Format::Csv => rows.write(self.csv()),
+            Format::Fixed => rows
+                .map(|row| Row { note: self.output.note().into(), ..row })
+                .write(lines!(FixedWidth::create(path, layout()))),
+            Format::JsonLines => rows.write(lines!(JsonLines::create(path))),
+            Format::Json => rows.write(self.rolling(Json::create(path))),
+            Format::Lines => rows
+                .map(|row| format!("0 {} {}", row.amount, self.output.note()))
+                .write(lines!(Lines::create(path))),
+        };
+        Ok(counts?.written)
+    }
+
+    fn output_path(&self) -> PathBuf {
+        self.output.path(&format!("out{}", self.of.number), "")
+    }
+
+    fn row(&self, amount: u64) -> Row {
+        Row { id: 0, amount, note: format!("{}\n\"", self.output.note()) }
+    }
+
+    fn csv(&self) -> FileWriter<Row, batch_core::io::CsvOutput> {
+        let file = Csv::create(self.output_path())
+            .columns(["id", "amount", "note"])
+            .encoding(self.output.encoding);
+        self.rolling(
+            file.line_end(self.output.line_end).footer(|totals| format!("END{}", totals.items)),
+        )
+    }
+
+    fn rolling<T, F>(&self, writer: FileWriter<T, F>) -> FileWriter<T, F> {
+        self.output
+            .per_file
+            .into_iter()
+            .fold(writer, |writer, items| writer.roll_every(items as u64))
+    }
+
+    fn transform(&self, rows: impl Pipeline<Item = Row>) -> Result<u64> {
+        let running = |sum: &mut u64, amount| {
+            *sum += amount;
+            Ok([*sum])
+        };
+        match self.stages {
+            Stages::Map | Stages::Join => self.finish(rows.map(|row| row.amount)),
+            Stages::Expand => {
+                self.finish(rows.flat_map(|row| vec![row.amount; row.id as usize % 3]))
+            }
+            Stages::Scan => self.finish(
+                rows.map(|row| row.amount)
+                    .scan(100, running)
+                    .allow_skips()
+                    .at_end(|sum| Ok([*sum + 1]))
+                    .map(|sum| sum * 2),
+            ),
+            Stages::Group => {
+                let groups = rows
+                    .group_by(|row| row.id / 5, 100, |sum, row| *sum += row.amount)
+                    .allow_skips();
+                self.finish(groups.map(|group| group.total).scan(0, running).allow_skips())
+            }
+            Stages::CallThenScan => self.finish(
+                rows.call(|row, id| self.ask(row, id))
+                    .concurrency(3)
+                    .scan(100, running)
+                    .allow_skips(),
+            ),
+        }
+    }
+
+    fn ask(&self, row: &Row, id: &str) -> Result<u64> {
+        if row.id == self.unreachable.load(Relaxed) {
+            return Err(anyhow!("no answer")).transient();
+        }
+        self.called.lock().insert((row.id, id.into(), self.number));
+        Ok(row.amount)
+    }
+
+    fn finish(&self, values: impl Pipeline<Item = u64>) -> Result<u64> {
+        let values = values.map(|value| value + self.number * MARK);
+        match self.end {
+            End::File => Ok(values.map(|value| self.row(value)).write(self.csv())?.written),
+            End::Both => {
+                Ok(values.write(tee(adapt(|value| self.row(value), self.csv()), self.of))?.written)
+            }
+            End::Service => Ok(values.write(self.of)?.written),
+            End::Fold => values.fold(0, |digest, value| *digest = mix(*digest, value)),
+        }
     }
 }
 
@@ -290,7 +378,10 @@ impl Writer for &Workload {
     const ROLLS_BACK: bool = true;
 
     fn write(&mut self, chunk: &Chunk<u64>) -> Result<()> {
-        ensure!(self.end == End::Both || !chunk.contains(&UNWRITABLE), "declined");
+        ensure!(
+            self.end == End::Both || chunk.iter().all(|value| value % MARK != UNWRITABLE),
+            "declined"
+        );
         let (values, ids) = &mut *self.delivered.lock();
         values.extend(chunk.with_ids().filter_map(|(id, value)| ids.insert(id).then_some(value)));
         Ok(())
