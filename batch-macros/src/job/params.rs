@@ -128,10 +128,13 @@ impl Params {
             ident
         });
         let finish = quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::without_value);
+        // A parameter may have the job's name.
+        let callee = Ident::new("callee", Span::mixed_site());
         quote!(|#launch| {
+            let #callee = #job;
             #(#given)*
             #(#services)*
-            #finish(#job(#(#arguments),*))
+            #finish(#callee(#(#arguments),*))
         })
     }
 }

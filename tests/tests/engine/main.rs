@@ -11,6 +11,7 @@ mod failures;
 mod fan_out;
 mod files;
 mod listeners;
+mod names;
 mod operator;
 mod rebuilds;
 mod replay;
