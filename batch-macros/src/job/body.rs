@@ -7,15 +7,20 @@ use std::mem;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{
-    Block, Expr, ExprCall, Ident, Item, ItemUse, Label, Lifetime, Local, Pat, Stmt, parse_quote,
-};
+use syn::{Block, Expr, Ident, Item, ItemUse, Label, Lifetime, Local, Stmt, parse_quote};
 
 use super::calls;
 use super::model::{Call, IGNORED, Node, recorded};
-use super::syntax::{cfgs, diverges, is_err, macro_name, normalise, text};
+use super::results::{Results, Sources, Value};
+use super::syntax::{cfgs, diverges, is_err, normalise, text};
 use crate::errors::Errors;
-use crate::function::mentions;
+
+pub struct Body {
+    pub nodes: Vec<Node>,
+    pub imports: Vec<ItemUse>,
+    /// The calls whose results nothing looks at.
+    pub ignored: Sources,
+}
 
 pub struct Walker<'a> {
     job: &'a Ident,
@@ -27,9 +32,14 @@ pub struct Walker<'a> {
     /// Whether the jump just visited was reported, and must not trouble rustc as well.
     escaped: bool,
     /// The local names of closures.
-    closures: Vec<Ident>,
+    pub closures: Vec<Ident>,
     /// The local names that come from the result of the latest step.
-    latest: Vec<String>,
+    pub latest: Vec<String>,
+    pub results: Results,
+    /// The sources that must have failed for the body to get past the statement being visited.
+    pub failed_from_here: Sources,
+    /// Each `split!` and `partition!`, as a source and as written.
+    pub fan_outs: Vec<(usize, TokenStream)>,
 }
 
 /// What is allowed where the walker stands.
@@ -44,29 +54,39 @@ pub struct Place {
     pub labels: Vec<Ident>,
     pub in_loop: bool,
     pub cfgs: Vec<syn::Attribute>,
+    /// The sources whose failure may be why the body is here.
+    pub failed: Sources,
+    /// Those that this place is a handler of.
+    pub handled: Sources,
+    /// The variables from this one on were declared with no decision or loop in between.
+    pub first_own_local: usize,
+    /// The variables that each turn of the loop assigns to, and never reads.
+    pub overwritten: Vec<String>,
 }
 
 const USE_FOR: &str = "use `for` over keys, or loop inside the step";
 
 impl<'a> Walker<'a> {
-    pub fn walk(
-        job: &'a Ident,
-        block: &mut Block,
-        errors: &'a mut Errors,
-    ) -> (Vec<Node>, Vec<ItemUse>) {
-        let (nodes, imports, closures, latest) = Default::default();
+    pub fn walk(job: &'a Ident, block: &mut Block, errors: &'a mut Errors) -> Body {
         let mut walker = Self {
             job,
             errors,
-            nodes,
-            imports,
+            nodes: Vec::new(),
+            imports: Vec::new(),
             place: Place::default(),
             escaped: false,
-            closures,
-            latest,
+            closures: Vec::new(),
+            latest: Vec::new(),
+            results: Results::default(),
+            failed_from_here: Sources::new(),
+            fan_outs: Vec::new(),
         };
-        walker.visit_block_mut(block);
-        (walker.nodes, walker.imports)
+        walker.conclude(|walker| walker.visit_block_mut(block));
+        let ignored = walker.results.unused;
+        for (_, tokens) in walker.fan_outs.iter().filter(|(source, _)| ignored.contains(source)) {
+            walker.errors.on(tokens, IGNORED);
+        }
+        Body { nodes: walker.nodes, imports: walker.imports, ignored }
     }
 
     /// The nodes that `visit` finds, in a place that `change` describes.
@@ -89,11 +109,12 @@ impl<'a> Walker<'a> {
         false
     }
 
-    pub fn call(&mut self, path: &syn::Path) {
+    /// Returns whether `path` must be a step or a job.
+    pub fn call(&mut self, path: &syn::Path) -> bool {
         if self.closures.iter().any(|closure| path.is_ident(closure))
             || !calls::is_free_function(path, self.errors)
         {
-            return;
+            return false;
         }
         let name = text(path);
         if path.is_ident(self.job) {
@@ -107,92 +128,20 @@ impl<'a> Walker<'a> {
             ". If it is only a helper without effects, wrap the call in `pure!(..)`",
         ) {
             self.latest.clear();
+            self.advance();
+            self.results.stray(path, &self.place.failed - &self.place.handled);
             self.nodes.push(Node::Call(Call {
                 path: path.clone(),
-                ignored: false,
+                source: self.results.produce(name),
                 cfgs: self.place.cfgs.clone(),
             }));
         }
+        true
     }
 
-    /// Visits an expression whose value is thrown away.
-    fn discarded(&mut self, expr: &mut Expr) {
-        let (original, errors) = (expr.clone(), self.errors.count());
-        self.visit_expr_mut(expr);
-        match (&original, self.nodes.pop()) {
-            (Expr::Call(ExprCall { func, .. }), Some(Node::Call(mut call)))
-                if text(func) == text(&call.path) =>
-            {
-                // Reported only if it is a step: a helper needs to hear that it is none.
-                call.ignored = true;
-                self.nodes.push(Node::Call(call));
-                *expr = parse_quote!(::core::mem::drop(#expr));
-            }
-            (_, last) => self.nodes.extend(last),
-        }
-        let is_fan_out = matches!(&original, Expr::Macro(expr) if ["split", "partition"].contains(&&*macro_name(&expr.mac)));
-        if is_fan_out && self.errors.count() == errors {
-            self.errors.on(original, IGNORED);
-        }
-    }
-
-    /// Visits an expression, and returns whether it has to do with the result of the latest step.
-    fn visit_subject(&mut self, expr: &mut Expr, visit: fn(&mut Self, &mut Expr)) -> bool {
-        let mentions_latest =
-            mentions(expr.to_token_stream(), &|word| self.latest.iter().any(|name| name == word));
-        let nodes = self.nested(|_| {}, |walker| visit(walker, expr));
-        let has_steps = !recorded(&nodes).is_empty();
-        self.nodes.extend(nodes);
-        has_steps || mentions_latest
-    }
-
-    /// Visits one arm of a decision. If that looks at a step's result, the arm handles its failure.
-    fn arm(&mut self, body: &mut Expr, handles: bool) -> Vec<Node> {
-        let latest = self.latest.clone();
-        let nodes = self.nested(|_| {}, |walker| walker.visit_expr_mut(body));
-        self.latest = latest;
-        if handles && !recorded(&nodes).is_empty() {
-            *body = scoped(&quote!(handler()), body);
-        }
-        nodes
-    }
-
-    fn decide(&mut self, test: String, arms: Vec<(String, Vec<Node>)>) {
-        if arms.iter().any(|(_, nodes)| !nodes.is_empty()) {
-            self.nodes.push(Node::Decision(test, arms));
-        }
-    }
-
-    fn visit_if(&mut self, expr: &mut syn::ExprIf) {
-        let test = format!("if {}", text(&expr.cond));
-        let handles = self.visit_subject(&mut expr.cond, Self::visit_expr_mut);
-        let block = Block {
-            brace_token: expr.then_branch.brace_token,
-            stmts: mem::take(&mut expr.then_branch.stmts),
-        };
-        let mut then = Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block });
-        let yes = self.arm(&mut then, handles);
-        if let Expr::Block(then) = then {
-            expr.then_branch = then.block;
-        }
-        let no = expr
-            .else_branch
-            .as_mut()
-            .map(|(_, other)| self.arm(other, handles))
-            .unwrap_or_default();
-        self.decide(test, vec![("yes".into(), yes), ("no".into(), no)]);
-    }
-
-    fn visit_match(&mut self, expr: &mut syn::ExprMatch) {
-        let test = format!("match {}", text(&expr.expr));
-        let handles = self.visit_subject(&mut expr.expr, Self::visit_expr_mut);
-        let arm = |arm: &mut syn::Arm| {
-            let pattern = text(&arm.pat);
-            self.visit_pat_mut(&mut arm.pat);
-            (pattern, self.arm(&mut arm.body, handles))
-        };
-        let arms = expr.arms.iter_mut().map(arm).collect();
-        self.decide(test, arms);
+    /// As in the engine: to go on outside a failure's handlers is to have dealt with it.
+    pub fn advance(&mut self) {
+        self.results.way.open.retain(|source| self.place.handled.contains(source));
     }
 
     /// Visits what a label is on; if there are steps in it, the label becomes part of their identity.
@@ -222,7 +171,21 @@ impl<'a> Walker<'a> {
             place.in_loop = true;
             place.labels.extend(label.map(|label| label.name.ident));
         };
-        self.nested(change, |walker| visit_mut::visit_expr_mut(walker, expr));
+        self.visit_opaque(expr, change);
+    }
+
+    /// Visits a closure or a loop without keys, which may do anything with what it names.
+    fn visit_opaque(&mut self, expr: &mut Expr, change: impl FnOnce(&mut Place)) {
+        let (scope, mut value) = (self.results.locals.len(), Value::default());
+        if let Expr::Closure(closure) = expr {
+            closure.inputs.iter_mut().for_each(|input| self.results.bind(input, Value::default()));
+        }
+        self.nested(change, |walker| {
+            value = walker.value_of(|walker| visit_mut::visit_expr_mut(walker, expr));
+        });
+        self.results.locals.truncate(scope);
+        self.results.look_at(&value);
+        self.results.value.add(value);
     }
 
     fn check_jump(&mut self, keyword: impl ToTokens, label: Option<&Lifetime>) {
@@ -244,18 +207,26 @@ impl<'a> Walker<'a> {
 
 impl VisitMut for Walker<'_> {
     fn visit_block_mut(&mut self, block: &mut Block) {
-        let mut left = false;
-        for statement in &mut block.stmts {
+        let (mut left, mut failed, scope) = (false, Sources::new(), self.results.locals.len());
+        let count = block.stmts.len();
+        for (index, statement) in block.stmts.iter_mut().enumerate() {
             normalise(statement);
             let leaves = diverges(statement);
-            let conditions = cfgs(statement);
+            let (conditions, mut value) = (cfgs(statement), Value::default());
+            let is_conditional = !conditions.is_empty();
             let nodes = self.nested(
-                |place| place.cfgs.extend(conditions),
-                |walker| match statement {
-                    Stmt::Expr(expr, Some(_)) => walker.discarded(expr),
-                    other => walker.visit_stmt_mut(other),
+                |place| {
+                    place.cfgs.extend(conditions);
+                    place.failed.extend(&failed);
+                    place.first_own_local = scope;
                 },
+                |walker| value = walker.value_of(|walker| walker.visit_stmt_mut(statement)),
             );
+            // With `#[cfg]`, an earlier one may be the last.
+            if (index + 1 == count || is_conditional) && matches!(statement, Stmt::Expr(_, None)) {
+                self.results.value.add(value);
+            }
+            failed.append(&mut self.failed_from_here);
             match recorded(&nodes).first() {
                 Some((name, Node::Call(call))) if left => {
                     self.errors.on(&call.path, format!("`{name}` can never run, because the code before it always leaves; remove it or make that conditional"));
@@ -264,6 +235,7 @@ impl VisitMut for Walker<'_> {
             }
             left |= leaves;
         }
+        self.results.locals.truncate(scope);
     }
 
     fn visit_item_mut(&mut self, item: &mut Item) {
@@ -273,45 +245,28 @@ impl VisitMut for Walker<'_> {
     }
 
     fn visit_local_mut(&mut self, local: &mut Local) {
-        let Some(init) = &mut local.init else { return };
-        let (pattern, test) =
-            (&local.pat, format!("let {} = {}", text(&local.pat), text(&init.expr)));
-        let visit =
-            if matches!(pattern, Pat::Wild(_)) { Self::discarded } else { Self::visit_expr_mut };
-        let handles = self.visit_subject(&mut init.expr, visit);
-        let name = match pattern {
-            Pat::Type(typed) => &typed.pat,
-            untyped => untyped,
-        };
-        match name {
-            Pat::Ident(name) if matches!(*init.expr, Expr::Closure(_)) => {
-                self.closures.push(name.ident.clone());
-            }
-            Pat::Ident(name) if handles => self.latest.push(name.ident.to_string()),
-            _ => {}
-        }
-        if let Some((_, otherwise)) = &mut init.diverge {
-            let no = self.arm(otherwise, handles);
-            self.decide(test, vec![("yes".into(), Vec::new()), ("no".into(), no)]);
-        }
+        self.visit_declaration(local);
     }
 
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         match expr {
-            Expr::Call(call) => {
-                visit_mut::visit_expr_call_mut(self, call);
-                if let Expr::Path(func) = &*call.func
-                    && func.qself.is_none()
-                {
-                    self.call(&func.path);
-                }
+            Expr::Path(inner) => {
+                let value = self.results.read(&text(&inner.path));
+                self.results.value.add(value);
             }
-            Expr::MethodCall(call) => {
-                visit_mut::visit_expr_method_call_mut(self, call);
-                calls::check_method(&call.method, self.errors);
+            Expr::Call(inner) => self.visit_call(inner),
+            Expr::MethodCall(inner) => self.visit_method_call(inner),
+            Expr::Binary(inner) => self.visit_binary(inner),
+            Expr::Assign(inner) => self.visit_assign(inner),
+            Expr::Try(inner) => {
+                let result = self.evaluate(&mut inner.expr);
+                let value = self.results.pass_on(&result, self.errors);
+                self.results.value.add(value);
             }
-            Expr::Assign(assign) if matches!(*assign.left, Expr::Infer(_)) => {
-                self.discarded(&mut assign.right);
+            Expr::Let(inner) => {
+                let value = self.evaluate(&mut inner.expr);
+                self.results.bind(&mut inner.pat, value.clone());
+                self.results.value.add(value);
             }
             Expr::If(inner) => self.visit_if(inner),
             Expr::Match(inner) => self.visit_match(inner),
@@ -338,10 +293,10 @@ impl VisitMut for Walker<'_> {
                 let change = |place: &mut Place| {
                     (place.no_steps, place.in_closure) = (Some(("a closure", fix)), true);
                 };
-                self.nested(change, |walker| visit_mut::visit_expr_mut(walker, expr));
+                self.visit_opaque(expr, change);
             }
             Expr::Return(inner) => {
-                visit_mut::visit_expr_return_mut(self, inner);
+                self.conclude(|walker| visit_mut::visit_expr_return_mut(walker, inner));
                 self.leave_branch(inner.return_token);
                 self.nodes.push(if inner.expr.as_deref().is_some_and(is_err) {
                     Node::Fail
@@ -350,7 +305,8 @@ impl VisitMut for Walker<'_> {
                 });
             }
             Expr::Break(inner) => {
-                visit_mut::visit_expr_break_mut(self, inner);
+                let value = self.value_of(|walker| visit_mut::visit_expr_break_mut(walker, inner));
+                self.results.look_at(&value);
                 self.check_jump(inner.break_token, inner.label.as_ref());
             }
             Expr::Continue(inner) => self.check_jump(inner.continue_token, inner.label.as_ref()),
@@ -363,7 +319,7 @@ impl VisitMut for Walker<'_> {
 }
 
 /// `body`, inside the engine's scope that `enter` opens.
-fn scoped(enter: &TokenStream, body: &Expr) -> Expr {
+pub fn scoped(enter: &TokenStream, body: &Expr) -> Expr {
     let guard = Ident::new("_scope", Span::mixed_site());
     parse_quote!({ let #guard = ::batch_core::__private::#enter; #body })
 }

@@ -3,6 +3,8 @@
 //! `split!`, `partition!`, `stop!` and `pure!` keep their names and get their expansion as their
 //! argument, after `@checked`. So they resolve, import and show in an editor like any macro.
 
+use std::mem;
+
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::parse::ParseStream;
@@ -14,7 +16,8 @@ use syn::{Expr, ExprForLoop, ExprLit, Ident, Lit, Macro, Token, parse_quote};
 use super::body::{Place, Walker};
 use super::calls;
 use super::model::{Node, recorded};
-use super::syntax::{macro_name, text};
+use super::results::Sources;
+use super::syntax::{macro_name, overwritten, text};
 use crate::function::option;
 
 type Arguments = Punctuated<Expr, Token![,]>;
@@ -22,10 +25,22 @@ type Arguments = Punctuated<Expr, Token![,]>;
 impl Walker<'_> {
     pub fn visit_for(&mut self, each: &mut ExprForLoop) {
         let over = over(each);
-        self.visit_expr_mut(&mut each.expr);
-        let body = self
-            .nested(|place| place.in_loop = true, |walker| walker.visit_block_mut(&mut each.body));
-        if !recorded(&body).is_empty() {
+        let (failed, scope) = self.visit_keys(each);
+        let (before, overwritten) = (self.results.way.open.clone(), overwritten(&each.body));
+        self.advance();
+        let change = |place: &mut Place| {
+            (place.in_loop, place.overwritten) = (true, overwritten);
+            place.failed.extend(failed);
+        };
+        let body = self.nested(change, |walker| {
+            walker.value_of(|walker| walker.visit_block_mut(&mut each.body));
+        });
+        self.results.locals.truncate(scope);
+        if recorded(&body).is_empty() {
+            self.results.way.open = before;
+        } else {
+            // A handler after the loop would find only the last turn's failure.
+            self.advance();
             let (pattern, keys, scope) =
                 (&each.pat, plan(&each.expr, &body), Ident::new("_scope", Span::mixed_site()));
             *each.pat = parse_quote!((#scope, #pattern));
@@ -34,18 +49,31 @@ impl Walker<'_> {
         }
     }
 
+    /// Returns the sources that the keys depend on, and where the scope of their names begins.
+    fn visit_keys(&mut self, each: &mut ExprForLoop) -> (Sources, usize) {
+        let (keys, scope) = (self.evaluate(&mut each.expr), self.results.locals.len());
+        self.results.look_at(&keys);
+        self.results.bind(&mut each.pat, keys.clone());
+        (keys.sources(), scope)
+    }
+
     pub fn visit_construct(&mut self, mac: &mut Macro) {
         let name = macro_name(mac);
         let expansion = match name.as_str() {
             "cfg" | "stringify" => return,
-            "pure" => Some(mac.tokens.clone()),
+            "pure" => {
+                let value = self.results.read_all(mac.tokens.clone(), false);
+                self.results.look_at(&value);
+                self.results.value.add(value);
+                Some(mac.tokens.clone())
+            }
             "split" | "partition" | "stop"
                 if !self.allows_steps(&mac.path, &format!("`{name}!` is used"), "") =>
             {
                 None
             }
-            "split" => self.split(mac),
-            "partition" => self.partition(mac),
+            "split" => self.fan_out(mac, Self::split),
+            "partition" => self.fan_out(mac, Self::partition),
             "stop" => self.stop(mac),
             _ => return self.foreign_macro(mac, &name),
         };
@@ -56,14 +84,38 @@ impl Walker<'_> {
         mac.tokens = quote!(@checked #expansion);
     }
 
-    fn branch(&mut self, construct: &'static str, visit: impl FnOnce(&mut Self)) -> Vec<Node> {
-        self.nested(
-            |place| {
-                *place =
-                    Place { branch: Some(construct), cfgs: place.cfgs.clone(), ..Place::default() }
-            },
-            visit,
-        )
+    fn fan_out(
+        &mut self,
+        mac: &Macro,
+        visit: fn(&mut Self, &Macro) -> Option<TokenStream>,
+    ) -> Option<TokenStream> {
+        let errors = self.errors.count();
+        let expansion = visit(self, mac);
+        self.advance();
+        let source = self.results.produce(format!("{}!", macro_name(mac)));
+        if self.errors.count() == errors {
+            self.fan_outs.push((source, mac.to_token_stream()));
+        }
+        expansion
+    }
+
+    fn branch(
+        &mut self,
+        construct: &'static str,
+        failed: &Sources,
+        visit: impl FnOnce(&mut Self),
+    ) -> Vec<Node> {
+        let change = |place: &mut Place| {
+            let Place { cfgs, failed: outer, handled, .. } = mem::take(place);
+            (place.cfgs, place.failed, place.handled) = (cfgs, &outer | failed, handled);
+            place.branch = Some(construct);
+        };
+        self.advance();
+        self.nested(change, |walker| {
+            let result = walker.value_of(visit);
+            let value = walker.results.pass_on(&result, walker.errors);
+            walker.results.value.add(value.wrapped());
+        })
     }
 
     fn split(&mut self, mac: &Macro) -> Option<TokenStream> {
@@ -75,7 +127,9 @@ impl Walker<'_> {
         }
         let nodes = branches
             .iter_mut()
-            .map(|branch| self.branch("split!", |walker| walker.visit_expr_mut(branch)))
+            .map(|branch| {
+                self.branch("split!", &Sources::new(), |walker| walker.visit_expr_mut(branch))
+            })
             .collect();
         self.nodes.push(Node::Split(nodes));
         let slots: Vec<_> = (0..branches.len())
@@ -95,9 +149,11 @@ impl Walker<'_> {
         let (mut limit, mut each) = self.errors.keep(mac.parse_body_with(partition_arguments))?;
         let over = over(&each);
         limit.iter_mut().for_each(|limit| self.visit_expr_mut(limit));
-        self.visit_expr_mut(&mut each.expr);
+        let (failed, scope) = self.visit_keys(&mut each);
         let errors = self.errors.count();
-        let nodes = self.branch("partition!", |walker| walker.visit_block_mut(&mut each.body));
+        let nodes =
+            self.branch("partition!", &failed, |walker| walker.visit_block_mut(&mut each.body));
+        self.results.locals.truncate(scope);
         if recorded(&nodes).is_empty() && self.errors.count() == errors {
             self.errors.on(&each.body, "this partition calls no step; for plain work in parallel, use a `WorkManager` inside a step");
         }
@@ -115,23 +171,38 @@ impl Walker<'_> {
             self.errors.on(mac, r#"`stop!` takes a reason for the operator, as `format!` would: `stop!("check {count} rejects")`"#);
             return None;
         };
-        arguments.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
+        let mut shown = self.evaluate_all(&mut arguments);
+        shown.add(self.results.read_all(mac.tokens.clone(), true));
+        self.results.look_at(&shown);
+        self.advance();
         self.nodes.push(Node::Stop(reason.clone()));
         Some(quote!(::batch_core::__private::stop(#reason, &::std::format!(#arguments))?))
     }
 
     fn foreign_macro(&mut self, mac: &mut Macro, name: &str) {
+        let mut value = self.results.read_all(mac.tokens.clone(), true);
         if let Ok(mut arguments) = mac.parse_body_with(Arguments::parse_terminated) {
-            arguments.iter_mut().for_each(|argument| self.visit_expr_mut(argument));
+            value.add(self.evaluate_all(&mut arguments));
             mac.tokens = arguments.into_token_stream();
         } else if let Ok(mut parts) =
             mac.parse_body_with(Punctuated::<Expr, Token![;]>::parse_terminated)
         {
-            parts.iter_mut().for_each(|part| self.visit_expr_mut(part));
+            value.add(self.evaluate_all(&mut parts));
             mac.tokens = parts.into_token_stream();
         } else {
-            self.scan(mac.tokens.clone());
+            value.add(self.results.read_all(mac.tokens.clone(), false));
+            value.add(self.value_of(|walker| walker.scan(mac.tokens.clone())));
         }
+        match name {
+            "vec" | "anyhow" | "dbg" => {}
+            "format" | "matches" => value = value.without_errors(),
+            "bail" | "ensure" => {
+                self.results.look_at(&value);
+                self.results.pass_on(&mem::take(&mut value), self.errors);
+            }
+            _ => self.results.look_at(&value),
+        }
+        self.results.value.add(value);
         if name == "bail" {
             self.nodes.push(Node::Fail);
         }
@@ -153,7 +224,7 @@ impl Walker<'_> {
                 TokenTree::Punct(punct) if punct.as_char() == ':' => path.extend([token.clone()]),
                 other => {
                     // A leading `::` most likely follows generics, as in `Vec::<u8>::new()`.
-                    let called = syn::parse2::<syn::Path>(std::mem::take(&mut path))
+                    let called = syn::parse2::<syn::Path>(mem::take(&mut path))
                         .ok()
                         .filter(|path| path.leading_colon.is_none());
                     if let TokenTree::Group(group) = other {
@@ -163,7 +234,7 @@ impl Walker<'_> {
                                 .get_ident()
                                 .into_iter()
                                 .for_each(|name| calls::check_method(name, self.errors)),
-                            Some(called) => self.call(&called),
+                            Some(called) => _ = self.call(&called),
                             None => {}
                         }
                     }

@@ -8,13 +8,15 @@ use syn::spanned::Spanned;
 use syn::{Ident, PathArguments};
 
 use super::model::{Call, IGNORED, Node};
+use super::results::Sources;
 use super::syntax::text;
 use crate::errors::Errors;
 
 /// Returns the items that the graph refers to, and the graph's body.
-pub fn emit(nodes: &[Node], errors: &mut Errors) -> (TokenStream, TokenStream) {
+pub fn emit(nodes: &[Node], ignored: &Sources, errors: &mut Errors) -> (TokenStream, TokenStream) {
     let mut emitter = Emitter {
         errors,
+        ignored,
         items: TokenStream::new(),
         calls: 0,
         scopes: BTreeMap::new(),
@@ -44,6 +46,7 @@ fn label_advice(name: &str) -> String {
 
 struct Emitter<'a> {
     errors: &'a mut Errors,
+    ignored: &'a Sources,
     items: TokenStream,
     calls: usize,
     /// The calls under each list of labels.
@@ -124,7 +127,8 @@ impl Emitter<'_> {
         );
         let vouch =
             format!("if it is a helper that only computes, wrap the call: `pure!({name}(..))`");
-        let (unchecked, ignored) = call.ignored.then(|| ignored_result(span)).unzip();
+        let (unchecked, ignored) =
+            self.ignored.contains(&call.source).then(|| ignored_result(span)).unzip();
         // `use` brings in the type beside the function. If there is none, the outer one stays.
         self.items.extend(quote_spanned! {span=>
             #(#cfgs)*

@@ -3,17 +3,20 @@
 mod body;
 mod calls;
 mod constructs;
+mod decisions;
 mod graph;
 mod model;
 mod params;
+mod results;
 mod syntax;
+mod values;
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{GenericParam, Ident, parse_quote};
 
-use self::body::Walker;
+use self::body::{Body, Walker};
 use self::params::Params;
 use crate::errors::Errors;
 use crate::function::{Function, listeners};
@@ -38,8 +41,8 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
     let launchable = errors.count() == before;
 
     let ident = function.item.sig.ident.clone();
-    let (nodes, imports) = Walker::walk(&ident, &mut function.item.block, errors);
-    let (calls, nodes) = graph::emit(&nodes, errors);
+    let Body { nodes, imports, ignored } = Walker::walk(&ident, &mut function.item.block, errors);
+    let (calls, nodes) = graph::emit(&nodes, &ignored, errors);
     function.item.attrs.push(parse_quote!(#[allow(unused_labels, unused_braces)]));
 
     let Function { name, doc, item, result, .. } = &function;

@@ -10,7 +10,8 @@ pub const IGNORED: &str = "this `Result` is ignored, so the job would go on afte
 /// Of a step, a job or, by mistake, something else; only rustc can tell.
 pub struct Call {
     pub path: Path,
-    pub ignored: bool,
+    /// Its number among the calls and fan-outs.
+    pub source: usize,
     /// The conditions under which it is compiled.
     pub cfgs: Vec<Attribute>,
 }

@@ -5,6 +5,8 @@ use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Block, Expr, Macro, Stmt};
 
+use crate::function::mentions;
+
 /// Source text for a graph's labels.
 pub fn text(tokens: impl ToTokens) -> String {
     let spaced =
@@ -30,6 +32,28 @@ pub fn is_err(expr: &Expr) -> bool {
     matches!(expr, Expr::Call(call) if matches!(&*call.func, Expr::Path(func) if func.path.is_ident("Err")))
 }
 
+/// The variable that `expr` is, or is a part of.
+pub fn root_of(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Path(name) => name.path.get_ident().map(ToString::to_string),
+        Expr::Field(part) => root_of(&part.base),
+        Expr::Index(part) => root_of(&part.expr),
+        _ => None,
+    }
+}
+
+/// The variables that a loop's body always assigns to, and mentions nowhere else.
+pub fn overwritten(body: &Block) -> Vec<String> {
+    let target = |(index, statement): (usize, &Stmt)| {
+        let Stmt::Expr(Expr::Assign(assign), _) = statement else { return None };
+        let (name, mut rest) = (text(&assign.left), assign.right.to_token_stream());
+        let others = body.stmts.iter().enumerate().filter(|(other, _)| *other != index);
+        others.for_each(|(_, other)| other.to_tokens(&mut rest));
+        (!mentions(rest, &|word| word == name || word == "break")).then_some(name)
+    };
+    body.stmts.iter().enumerate().filter_map(target).collect()
+}
+
 /// The `#[cfg]` attributes on a statement.
 pub fn cfgs(statement: &Stmt) -> Vec<Attribute> {
     let leading =
@@ -52,7 +76,7 @@ fn never_returns(call: &Macro) -> bool {
     ["bail", "panic", "unreachable"].contains(&&*macro_name(call))
 }
 
-fn leaves(expr: &Expr) -> bool {
+pub fn leaves(expr: &Expr) -> bool {
     let block_leaves = |block: &Block| block.stmts.iter().any(diverges);
     match expr {
         Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,

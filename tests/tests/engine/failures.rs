@@ -123,9 +123,11 @@ fn the_bodys_own_error_does_not_repeat_what_came_after_an_old_failure() {
 #[test]
 fn a_handlers_own_failure_is_resumed_first() {
     scenario!(fn job(w) -> () {
-        let Err(error) = a(w) else { return Ok(()) };
-        b(w)?;
-        Err(error)
+        if let Err(error) = a(w) {
+            b(w)?;
+            return Err(error);
+        }
+        Ok(())
     });
     check::<job, _>(
         job,

@@ -15,6 +15,7 @@ mod names;
 mod operator;
 mod rebuilds;
 mod replay;
+mod results;
 mod scenario;
 mod sent;
 mod stages;
