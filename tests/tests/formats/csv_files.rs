@@ -107,6 +107,45 @@ fn what_is_wrong_with_the_file_is_named_and_never_skipped() {
 }
 
 #[test]
+fn records_above_the_header_are_not_taken_for_titles() {
+    let rows = |count, row: &str| -> String {
+        (1..=count).map(|n| row.replace('#', &n.to_string()) + "\n").collect()
+    };
+    let (numbered, named) = ("order_id,cents,note\n7,5,a\n", "order_id,cents,note\nA7,5,a\n");
+    for (above, rest, complaint) in [
+        (rows(50, "#,500"), numbered, "line 1 looks like a record"),
+        (rows(1, "#,500,"), numbered, "line 1 looks like a record"),
+        (rows(2, "#,500"), "order_id,cents,note\n", "line 1 looks like a record"),
+        (rows(2, "#"), "order_id,cents\n7,5\n", "line 1 looks like a record"),
+        (rows(2, "A#,500") + "\n", named, "line 1 looks like a record"),
+        (rows(2, "A#,500"), "day,order_id,cents\n2027-01-02,A7,5\n", "line 1 looks like a record"),
+        (format!("Orders\n{}", rows(3, "#,500")), numbered, "line 2 looks like a record"),
+        (format!("order_id,cents\n{}", rows(3, "#,500")), numbered, "line 2 looks like a record"),
+        (rows(50, "A#"), "order_id,cents\nA7,5\n", "line 1 starts a table"),
+        (rows(50, "#;500"), numbered, "line 1 starts a table"),
+    ] {
+        let (content, lines) = (format!("{above}{rest}"), above.lines().count());
+        let error = read_skipping(&content, Csv::read::<Order>).unwrap_err();
+        assert_mentions(error, &[complaint, &format!("`.title_rows({lines})`")]);
+        let declared = read(&content, |path| Csv::read::<Order>(path).title_rows(lines));
+        assert_eq!(declared.unwrap().len(), rest.lines().count() - 1);
+    }
+}
+
+#[test]
+fn titles_may_hold_names_and_values() {
+    for content in [
+        "Orders\n2027-01-02\norder_id,cents,note\n7,5,a\n",
+        "Account,12345\nFrom,2027-01-01\nOwner,Ann\norder_id,cents,note\n7,5,a\n",
+        "Account:,12345\norder_id,cents,note\nA7,5,a\n",
+        "Account,12345\n\nday,order_id,cents\n2027-01-02,A7,5\n",
+        "Account,12345\norder_id,cents,note,day\nA7,5,a,2027-01-02\n",
+    ] {
+        assert_eq!(read(content, Csv::read::<Order>).unwrap().len(), 1, "{content:?}");
+    }
+}
+
+#[test]
 fn a_bad_row_is_named_and_can_be_skipped() {
     for (row, complaint) in [
         ("1,2,3", "expected 2 fields, found 3; quote any field"),

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::split::Syntax;
+use super::titles::Top;
 use super::{Csv, is_tsv};
 use crate::io::charset::not_in;
 use crate::io::format::{Frame, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
@@ -182,30 +183,39 @@ impl Sniffer<'_> {
             "the file ends in its header, without a line end and before it names all of {}; it may have been cut off",
             fields.join(", ")
         );
-        let filled =
-            |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        self.check_titles(start, &seen, header).map(|()| header.clone())
+    }
+
+    fn check_titles(&self, start: usize, seen: &[Candidate], header: &Candidate) -> Result<()> {
         let above: Vec<_> = seen
             .iter()
             .filter(|row| {
                 row.start < header.start && row.syntax.separator == header.syntax.separator
             })
             .collect();
+        let Some(last) = above.last() else { return Ok(()) };
+        let below: Vec<_> = self.rows_after(header).collect();
+        let top = Top {
+            above: above.iter().map(|row| &row.cells[..]).collect(),
+            set_apart: last.end < header.start,
+            header: &header.cells,
+            below: below.iter().map(|row| &row.cells[..]).collect(),
+        };
         let titles = count_line_breaks(&self.head.bytes[start..header.start]);
-        if let Some(row) = above.iter().find(|row| filled(row) >= filled(header)) {
+        if let Some((index, why)) = top.doubt() {
             bail!(
-                "line {} is as wide as the header on line {}, so it may be data; remove it, or if it is a title add `.title_rows({titles})`",
-                self.line_number(row.start),
+                "line {} {why} the header on line {}, so it may be data; move it below the header or to a file of its own, \
+                 or if it is a title add `.title_rows({titles})`",
+                self.line_number(above[index].start),
                 self.line_number(header.start),
             );
         }
-        if !above.is_empty() {
-            tracing::info!(
-                "passed over {} above the header of {}",
-                count(titles, "title line"),
-                self.head.path.display()
-            );
-        }
-        Ok(header.clone())
+        tracing::info!(
+            "passed over {} above the header of {}",
+            count(titles, "title line"),
+            self.head.path.display()
+        );
+        Ok(())
     }
 
     /// With no names to go by: the first row, with the one separator that gives it the type's
@@ -257,10 +267,11 @@ impl Sniffer<'_> {
     }
 
     fn widths_after(&self, first: &Candidate) -> Vec<usize> {
+        self.rows_after(first).map(|row| row.cells.len()).collect()
+    }
+
+    fn rows_after(&self, first: &Candidate) -> impl Iterator<Item = Candidate> {
         let next = |row: &Candidate| self.row(self.lines(row.end).next()?, row.syntax);
-        std::iter::successors(next(first), next)
-            .take(ROWS_LOOKED_AT)
-            .map(|row| row.cells.len())
-            .collect()
+        std::iter::successors(next(first), next).take(ROWS_LOOKED_AT)
     }
 }

@@ -5,6 +5,7 @@ mod encode;
 mod header;
 mod row;
 mod split;
+mod titles;
 mod totals;
 
 use std::path::Path;
