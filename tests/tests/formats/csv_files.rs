@@ -56,6 +56,11 @@ fn a_row_of_totals_does_not_pass_for_a_record() {
             2
         );
     }
+    let unnamed = "a,5,\nTOTAL,5,\n";
+    let by_order = read(unnamed, |path| Csv::read::<Order>(path).header(false));
+    assert_mentions(by_order.unwrap_err(), &["line 2", "row of totals"]);
+    let tuples = read(unnamed, Csv::read::<(String, i64, String)>);
+    assert_mentions(tuples.unwrap_err(), &["line 2", "row of totals"]);
     let records = "order_id,cents,note\nTotal,5,fuel\nTotal SA,5,\n";
     assert_eq!(read(records, Csv::read::<Order>).unwrap().len(), 2);
 }
@@ -186,6 +191,10 @@ fn untyped_rows_keep_their_order_and_the_separator_is_never_a_guess() {
         read("1,5;2,5\n", Csv::read::<Vec<String>>).unwrap_err(),
         &["could be ',' or ';'", ".separator("],
     );
+    let padded = "Report;\na;b\n1;2\n";
+    assert_mentions(read(padded, Csv::read::<Row>).unwrap_err(), &[".title_rows(1)"]);
+    assert_eq!(read(padded, |path| Csv::read::<Row>(path).title_rows(0)).unwrap().len(), 2);
+    assert_eq!(read("a;\n1;\n", Csv::read::<Row>).unwrap().len(), 1);
     assert_mentions(read("Report\na;b\n1;2\n", Csv::read::<Row>).unwrap_err(), &[".title_rows(1)"]);
     assert_mentions(
         read("a,a\n1,2\n", Csv::read::<BTreeMap<String, u8>>).unwrap_err(),

@@ -67,7 +67,7 @@ impl CsvDecoder {
                 .then(|| header.join(&(syntax.separator as char).to_string())),
             header,
             keys,
-            refuses_totals: has_header && !keep_totals && !fields.is_empty(),
+            refuses_totals: !keep_totals && width.is_some(),
         })
     }
 

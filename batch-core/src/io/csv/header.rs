@@ -84,6 +84,10 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         "the first row is no header: it has a stray quote, or is longer than {HEAD_BYTES} bytes"
     );
     ensure!(
+        fields.is_some() || !header.as_ref().is_some_and(|row| sniffer.is_padded_title(row)),
+        "the first row names only its first column, so it may be a title; if it is, add `.title_rows(1)`, and otherwise `.title_rows(0)`"
+    );
+    ensure!(
         header.as_ref().is_none_or(|header| !header.undecodable),
         "in the header, {}",
         not_in(head.encoding)
@@ -260,6 +264,16 @@ impl Sniffer<'_> {
             }
             fitting => Ok(Some(fitting.first().cloned().unwrap_or(fallback))),
         }
+    }
+
+    /// A spreadsheet saves a title with as many separators as any other row.
+    fn is_padded_title(&self, row: &Candidate) -> bool {
+        let has_one_cell =
+            |row: &Candidate| row.cells[1..].iter().all(|cell| cell.trim().is_empty());
+        self.head.title_rows.is_none()
+            && row.cells.len() > 1
+            && has_one_cell(row)
+            && !self.rows_after(row).all(|row| has_one_cell(&row))
     }
 
     fn is_table(&self, first: &Candidate, width: usize) -> bool {

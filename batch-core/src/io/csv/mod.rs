@@ -99,7 +99,7 @@ impl<T> FileReader<T, Csv> {
     }
 
     /// Reads a row such as `Total,,1250` like any other. By default it is a bad record for a
-    /// struct under a header, because its amounts would be counted twice.
+    /// struct or a tuple, because its amounts would be counted twice.
     pub fn keep_totals(mut self) -> Self {
         self.format.keep_totals = true;
         self
