@@ -138,6 +138,27 @@ pub trait UniqueArgument<T> {
 impl<T> UniqueArgument<T> for Argument<'_, T> {}
 
 #[diagnostic::on_unimplemented(
+    message = "a restart would make this `{Self}` anew, and could not tell whether it is the same",
+    label = "a job's body runs again at every restart",
+    note = "if it is data, derive `Serialize` for it, or load it in a step",
+    note = "if it is a service, make it a parameter: `#[param(from = ..)]`",
+    note = "if it depends on nothing but its arguments, wrap the expression in `pure!(..)`"
+)]
+pub trait Compared {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Compared for T {}
+
+/// Its readers and writers see to that.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[diagnostic::do_not_recommend]
+impl Compared for crate::sql::Database {}
+
+pub fn compared<T: Compared>(made_in_body: T) -> T {
+    made_in_body
+}
+
+#[diagnostic::on_unimplemented(
     message = "a step cannot change data through `&mut`",
     label = "a resumed job does not run a completed step again, so the change would be lost",
     note = "take the value, and return the changed one"

@@ -314,6 +314,8 @@ impl VisitMut for Walker<'_> {
         }
         if mem::take(&mut self.escaped) {
             *expr = parse_quote!(::core::unreachable!());
+        } else if calls::may_be_loaded(expr) {
+            *expr = syn::parse_quote_spanned!(syn::spanned::Spanned::span(expr)=> ::batch_core::__private::compared(#expr));
         }
     }
 }

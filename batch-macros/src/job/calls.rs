@@ -1,6 +1,6 @@
 //! What a job's body may call. It runs again at every restart, and must take the same path.
 
-use syn::{Ident, Path};
+use syn::{Expr, Ident, Path};
 
 use crate::errors::Errors;
 
@@ -38,10 +38,6 @@ const PRIMITIVES: [&str; 17] = [
 /// Whether `path` names a free function, which must be a step or a job. Constructors and
 /// associated functions are let through, apart from the well-known impure ones.
 pub fn is_free_function(path: &Path, errors: &mut Errors) -> bool {
-    let is_type = |ident: &Ident| {
-        ident.to_string().starts_with(char::is_uppercase)
-            || PRIMITIVES.iter().any(|name| ident == name)
-    };
     let mut from_last = path.segments.iter().rev().map(|segment| &segment.ident);
     match (from_last.next(), from_last.next()) {
         (Some(name), _) if name.to_string().starts_with(char::is_uppercase) => false,
@@ -53,6 +49,36 @@ pub fn is_free_function(path: &Path, errors: &mut Errors) -> bool {
         }
         _ => !path.is_ident("drop"),
     }
+}
+
+fn is_type(ident: &Ident) -> bool {
+    ident.to_string().starts_with(char::is_uppercase) || PRIMITIVES.iter().any(|name| ident == name)
+}
+
+/// Whether `expr` is the value of a constructor that may well read something, such as a file of
+/// settings: one that can fail, unless it converts or connects.
+pub fn may_be_loaded(expr: &Expr) -> bool {
+    let starts = |name: &str, verbs: &[&str]| verbs.iter().any(|verb| name.starts_with(verb));
+    let mut fallible = match expr {
+        Expr::Try(inner) => &*inner.expr,
+        Expr::MethodCall(call) if call.method == "unwrap" || call.method == "expect" => {
+            &call.receiver
+        }
+        _ => return false,
+    };
+    while let Expr::MethodCall(call) = fallible
+        && ["context", "with_context", "map_err"].iter().any(|name| call.method == name)
+    {
+        fallible = &call.receiver;
+    }
+    let Expr::Call(call) = fallible else { return false };
+    let Expr::Path(function) = &*call.func else { return false };
+    let mut from_last = function.path.segments.iter().rev().map(|segment| &segment.ident);
+    let Some((name, owner)) = from_last.next().zip(from_last.next()) else { return false };
+    is_type(owner)
+        && !IMPURE_TYPES.iter().any(|reported| owner == reported)
+        && !is_type(name)
+        && !starts(&name.to_string(), &["connect", "parse", "from_str", "try_from"])
 }
 
 pub fn check_method(name: &Ident, errors: &mut Errors) {
