@@ -48,7 +48,7 @@ fn waiting(polite: bool) -> Result<Exit> {
 
 #[chunk(skip(limit = 5, keep_text = false))]
 fn total(input: &Path) -> Result<u64> {
-    Csv::read(input).fold(0, |sum, (_, cents): (String, u64)| *sum += cents)
+    Csv::read(input).glob().fold(0, |sum, (_, cents): (String, u64)| *sum += cents)
 }
 
 #[job]
@@ -126,4 +126,46 @@ fn intricate(log: PathBuf) -> Result<u64> {
     Ok(last.iter().sum())
 }
 
-batch_core::main!(leaky, waiting, private, nap, lethal, intricate);
+#[chunk(size = 1)]
+fn dial(calls: u64) -> Result<u64> {
+    let slowly = |_: &u64, _: &str| Ok(StepContext::current().sleep(Duration::from_millis(50))?);
+    (0..calls).collect::<Vec<_>>().call(slowly).fold(0, |done, ()| *done += 1)
+}
+
+#[job]
+fn calling(calls: u64, force: bool) -> Result<(u64, bool)> {
+    let done = dial(calls)?;
+    doze(1)?;
+    Ok((done, force))
+}
+
+/// The errors of what a thread of its own tries.
+#[cfg(feature = "sqlite")]
+#[step]
+fn spawn(file: &Path) -> Result<Vec<String>> {
+    let db = Database::sqlite(file)?;
+    db.once(|tx| tx.execute("CREATE TABLE t (n)", ()))?;
+    let rows = vec![std::collections::BTreeMap::from([("n", 1)])];
+    let write = move || [rows.write(db.insert("t")).err(), db.once(|_| Ok(())).err()];
+    let errors =
+        thread::Builder::new().name("mine".into()).spawn(write)?.join().ok().context("lost")?;
+    Ok(errors.iter().flatten().map(ToString::to_string).collect())
+}
+
+#[cfg(feature = "sqlite")]
+#[job]
+fn spawning(file: PathBuf) -> Result<Vec<String>> {
+    spawn(&file)
+}
+
+batch_core::main!(
+    leaky,
+    waiting,
+    private,
+    nap,
+    lethal,
+    intricate,
+    calling,
+    #[cfg(feature = "sqlite")]
+    spawning
+);

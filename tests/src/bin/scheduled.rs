@@ -31,4 +31,4 @@ fn by_the_clock(#[param(scheduled)] _at: jiff::civil::DateTime) -> Result<()> {
     linger(0)
 }
 
-batch_core::main!(every, slow, guarded, by_the_clock);
+batch_core::main!(version = "1", every, slow, guarded, by_the_clock);

@@ -1,6 +1,7 @@
 //! Real binaries, real files, real signals.
 #![cfg(test)]
 
+mod accidents;
 mod commands;
 mod kills;
 mod lifecycle;

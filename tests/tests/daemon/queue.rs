@@ -180,3 +180,20 @@ fn two_daemons_that_are_killed_at_seeded_moments_run_each_request_once() {
     assert!(resumed > 0);
     println!("{kills} kills, {resumed} runs resumed");
 }
+
+#[test]
+fn a_shutdown_gives_a_pipeline_that_needs_this_build_time_to_finish() {
+    for (flags, calls, status) in
+        [("--grace 10m", 40, "COMPLETED"), ("--grace 0s", 9000, "STOPPED")]
+    {
+        let fixture = Program::fixture();
+        let daemon = Daemon::start(&fixture, flags);
+        fixture.expect(0, &format!("submit calling --calls {calls}"));
+        fixture.wait_for(|run| run["steps"][0]["read"].as_u64() > Some(0));
+        daemon.process.signal(Signal::TERM);
+        assert_eq!(daemon.process.end().code, Some(0));
+        let run = fixture.json("show 1");
+        assert_eq!([&run["status"], &run["steps"][0]["status"]], ["STOPPED", status]);
+        assert!(run["steps"][1].is_null());
+    }
+}

@@ -4,7 +4,8 @@
 mod site;
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::time::Instant;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
@@ -136,6 +137,26 @@ fn a_repeatable_job_replaces_its_rolled_set(kind: Kind) {
     assert_eq!(set(), [("statement-0001.csv".into(), "id,region,cents\n1,east,5\nEND,5\n".into())]);
 }
 
+/// Adopting the set and knowing of the load each need a part of the upgrade.
+fn the_upgrade_survives_kills(kind: Kind) {
+    let mut rng = fastrand::Rng::with_seed(2);
+    for _ in 0..if matches!(kind, Kind::Redb) { 8 } else { 2 } {
+        let site = Site::restored(kind);
+        let before = site.json("status");
+        let began = Instant::now();
+        site.expect(0, "status");
+        // It takes the run, which upgrades the store, and is then refused.
+        let (lifetime, command) = (began.elapsed(), format!("run {}", run_of("approve").2));
+        for attempt in 0..6 {
+            let _killed_when_dropped = site.start(&command);
+            thread::sleep(lifetime.mul_f64((f64::from(attempt) + rng.f64()) / 4.0));
+        }
+        assert_eq!(site.json("status"), before);
+        site.expect(0, "run statements");
+        site.expect(6, "run tables --again").says(&["would be written a second time"]);
+    }
+}
+
 macro_rules! for_each_store {
     ($($test:ident),*) => {
         mod in_redb {
@@ -152,5 +173,6 @@ for_each_store!(
     the_history_is_whole,
     each_run_ends_as_if_undisturbed,
     what_is_done_or_has_changed_is_refused,
-    a_repeatable_job_replaces_its_rolled_set
+    a_repeatable_job_replaces_its_rolled_set,
+    the_upgrade_survives_kills
 );

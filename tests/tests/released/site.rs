@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use batch_core::prelude::*;
 #[cfg(feature = "postgres")]
 use batch_tests::postgres::Server;
-use batch_tests::program::{Ended, Program, expect};
+use batch_tests::program::{Ended, Program, Running, expect};
 use flate2::read::MultiGzDecoder;
 use redb::{ReadableTable, TableDefinition};
 use serde_json::Value;
@@ -130,6 +130,11 @@ impl Site {
     #[track_caller]
     pub fn expect(&self, code: i32, arguments: &str) -> Ended {
         expect(code, self.program.command(arguments).current_dir(&self.home))
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        let mut command = self.program.command(arguments);
+        Running::from(command.current_dir(&self.home).stderr(Stdio::null()).spawn().unwrap())
     }
 
     /// What a command prints, as if the folder had not moved.

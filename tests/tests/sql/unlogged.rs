@@ -140,7 +140,8 @@ fn an_export_does_not_end_early_after_a_crash() {
     assert_refused(harness.options(RunOptions::new()).run(job).unwrap(), &["reads an unlogged"]);
 
     let job = || exporting((&db, &folder), true);
+    harness.options(RunOptions::new().again());
     assert_eq!(harness.crash_at(Point::Before("export")).run(job).unwrap().status, Status::Crashed);
     server.restart();
-    assert_refused(harness.run(job).unwrap(), &["the step stage wrote"]);
+    assert_refused(harness.options(RunOptions::new()).run(job).unwrap(), &["the step stage wrote"]);
 }
