@@ -210,7 +210,7 @@ fn spell_out(pattern: &Path) -> io::Result<String> {
     for letter in rest[extension_from..].chars() {
         match letter.is_ascii_alphabetic() {
             true => {
-                spelt.extend(['[', letter.to_ascii_lowercase(), letter.to_ascii_uppercase(), ']'])
+                spelt.extend(['[', letter.to_ascii_lowercase(), letter.to_ascii_uppercase(), ']']);
             }
             false => spelt.push(letter),
         }

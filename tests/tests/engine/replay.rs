@@ -31,7 +31,7 @@ fn pay(#[param(from = Whim(0))] whim: Whim) -> Result<()> {
     match whim.0 {
         0 => wire()?,
         1 => 'single: {
-            cheque(1)?
+            cheque(1)?;
         }
         2 => {
             partition!(for payee in [1, 2] {
