@@ -47,9 +47,11 @@ impl StoreFile {
         fs::create_dir_all(folder)?;
         // Readable by its owner only.
         let draft = tempfile::Builder::new().prefix(".new-store-").tempfile_in(folder)?;
-        let database = builder().create_with_backend(FileBackend::new(draft.reopen()?))?;
+        let backend = Patient::new(FileBackend::new(draft.reopen()?), self.patience).draft();
+        let database = builder().create_with_backend(backend)?;
         initialise(&database)?;
         database.close()?;
+        draft.as_file().sync_all()?;
         match fs::hard_link(draft.path(), &self.path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
             _ => draft.close()?,

@@ -28,11 +28,17 @@ pub struct Patient {
     patience: Duration,
     /// Spares the clean-up after a missed deadline a second wait.
     exhausted: AtomicBool,
+    /// Whether nobody can see the file yet, so that one sync at the end will do.
+    is_draft: bool,
 }
 
 impl Patient {
     pub fn new(file: FileBackend, patience: Duration) -> Self {
-        Self { file, patience, exhausted: AtomicBool::new(false) }
+        Self { file, patience, exhausted: AtomicBool::new(false), is_draft: false }
+    }
+
+    pub fn draft(self) -> Self {
+        Self { is_draft: true, ..self }
     }
 
     fn wait(&self, try_lock: impl Fn() -> Result<bool>) -> Result<()> {
@@ -87,7 +93,7 @@ impl StorageBackend for Patient {
     }
 
     fn sync_data(&self) -> Result<()> {
-        self.file.sync_data()
+        if self.is_draft { Ok(()) } else { self.file.sync_data() }
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
