@@ -174,8 +174,7 @@ pub struct Amend {
 impl Amend {
     pub fn redo(&self, daemon: &Daemon, id: u64) -> Answer<String> {
         let extent = if self.only { Redo::Only } else { Redo::Onwards };
-        let redo = daemon.operator.redo(id, &self.step, extent)?;
-        self.apply(if self.force { redo.force() } else { redo })
+        self.apply(daemon.operator.redo(id, &self.step, extent)?)
     }
 
     pub fn skip(&self, daemon: &Daemon, id: u64) -> Answer<String> {
@@ -190,7 +189,7 @@ impl Amend {
     fn apply(&self, amendment: Amendment) -> Answer<String> {
         let change = amendment.to_string();
         if !self.dry_run {
-            amendment.apply()?;
+            if self.force { amendment.force() } else { amendment }.apply()?;
         }
         Ok(change)
     }

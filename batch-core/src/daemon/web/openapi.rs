@@ -50,7 +50,7 @@ const OBJECTS: [(&str, &str); 20] = [
     ("Intervention", "at:time action:string"),
     ("Reject", "step:string phase:read|process|write position:string error:string raw:string?"),
     ("Redo", "step:string only:boolean? force:boolean? dry_run:boolean?"),
-    ("Skip", "step:string value:any? dry_run:boolean?"),
+    ("Skip", "step:string value:any? force:boolean? dry_run:boolean?"),
     ("Change", "id:integer change:string applied:boolean"),
     ("Retention", "older_than_seconds:integer? keep:integer?"),
     ("Removed", "removed:integer"),

@@ -85,7 +85,7 @@ fn buttons(run: &RunReport, restartable: bool) -> Markup {
                                 (tuning(&[]))
                                 label.check {
                                     input type="checkbox" name="force";
-                                    span { "Go on although arguments or files have changed" }
+                                    span { "Go on past a refusal that names --force" }
                                 }
                             }
                         }
