@@ -155,9 +155,7 @@ impl Disk for RealDisk {
 
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
         let pattern = spell_out(pattern)?;
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(&pattern, options).map_err(io::Error::other)?;
+        let matches = glob::glob_with(&pattern, MATCHING).map_err(io::Error::other)?;
         let mut paths = matches.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
         paths.retain(|path| !path.is_dir());
         paths.sort();
@@ -191,6 +189,18 @@ impl Disk for RealDisk {
             }
         }
     }
+}
+
+const MATCHING: glob::MatchOptions = glob::MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+/// Whether `pattern` would match a file at `path`.
+pub(crate) fn fits(pattern: &Path, path: &Path) -> bool {
+    let pattern = spell_out(pattern).ok().and_then(|spelt| glob::Pattern::new(&spelt).ok());
+    pattern.is_some_and(|pattern| pattern.matches_path_with(path, MATCHING))
 }
 
 /// `pattern` as the `glob` crate must have it.

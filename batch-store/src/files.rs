@@ -1,5 +1,6 @@
 //! The stored records of the files that steps read and write.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -154,6 +155,8 @@ pub struct Publication {
     pub job: String,
     /// The step's own name.
     pub step: String,
+    /// The run's id, and the step's path in it.
+    pub writer: (u64, String),
     /// The patterns that the step read.
     pub patterns: Vec<FileName>,
     /// The file.
@@ -166,19 +169,19 @@ impl Repository {
         self.get(&keys::publication(path))
     }
 
-    /// Whether a run of `job` under format 1, which had no publications, has written to `path`.
-    pub fn was_written_under_format_1(&self, job: &str, path: &Path) -> Result<bool> {
-        let Some(first_new) = self.get(keys::UPGRADED_AT)? else { return Ok(false) };
+    /// The files that the newest runs of `job` under format 1 wrote. That had no publications.
+    pub fn written_under_format_1(&self, job: &str) -> Result<HashSet<PathBuf>> {
+        let mut paths = HashSet::new();
+        let Some(first_new) = self.get(keys::UPGRADED_AT)? else { return Ok(paths) };
         let runs = &*keys::job(job)..&*keys::job_entry(job, first_new);
         for (_, id) in self.store.scan(runs, Order::Descending, RUNS_ASKED)? {
             let files: Vec<(String, Slot, StepFile)> =
                 self.list(&keys::all_files(self.decode(&id)?), "", usize::MAX)?;
-            let is_it = |file: &FileWritten| file.path == path && file.sealed.is_none();
-            if files.iter().any(|(.., file)| matches!(file, StepFile::Written(file) if is_it(file)))
-            {
-                return Ok(true);
-            }
+            paths.extend(files.into_iter().filter_map(|(.., file)| match file {
+                StepFile::Written(file) if file.lock.is_none() => Some(file.path),
+                _ => None,
+            }));
         }
-        Ok(false)
+        Ok(paths)
     }
 }

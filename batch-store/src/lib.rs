@@ -4,6 +4,7 @@
 //! [`Repository`] and [`Owner`] build the life of a run on those primitives, once for every back
 //! end.
 
+mod counts;
 mod dispatch;
 mod error;
 mod files;
@@ -20,6 +21,7 @@ mod repository;
 mod store;
 mod upgrade;
 
+pub use counts::{Counts, Progress};
 pub use dispatch::{Cluster, Dispatch, Launcher, Share, ShareEnd};
 pub use error::{Error, Result};
 pub use files::{
@@ -31,8 +33,8 @@ pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};
 pub use record::{
-    Argument, Counts, Execution, Instance, Intervention, Kind, Phase, Progress, Reject, Status,
-    Step, StepExecution, Time, Tuning, Value, Wrapping,
+    Argument, Execution, Hazard, Instance, Intervention, Kind, Phase, Reject, Status, Step,
+    StepExecution, Time, Tuning, Value, Wrapping,
 };
 pub use repository::{FORMAT_VERSION, Latest, Remains, Repository};
 pub use store::{Change, Guard, Lock, Order, Store};

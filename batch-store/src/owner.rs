@@ -21,10 +21,10 @@ pub enum Edit<'a> {
     File(&'a str, Slot, &'a StepFile),
     /// Removes some files of the step with this path.
     RemoveFiles(&'a str, &'a RangeInclusive<Slot>),
-    /// Says what a step has added to a table.
+    /// Sets a load, of whatever instance.
     Load(&'a Load),
-    /// Lets new runs repeat a load, of whatever instance.
-    Dismiss(&'a Load),
+    /// Removes a load, of whatever instance.
+    RemoveLoad(&'a Load),
     /// Says who has written a file.
     Publication(&'a Publication),
     /// Removes the step with this path, with its files, rejects and loads.
@@ -103,7 +103,7 @@ impl Owner {
                     changes.push(Change::DeleteRange(first..last + "0"));
                 }
                 Edit::Load(load) => changes.push(Change::Put(keys::load(load), encode(load))),
-                Edit::Dismiss(load) => changes.push(Change::Delete(keys::load(load))),
+                Edit::RemoveLoad(load) => changes.push(Change::Delete(keys::load(load))),
                 Edit::Publication(publication) => {
                     let key = keys::publication(&publication.file.path);
                     changes.push(Change::Put(key, encode(publication)));
@@ -177,10 +177,5 @@ pub(crate) fn instance_changes(instance: &Instance) -> impl Iterator<Item = Chan
     let request = instance.executions.last().and_then(|last| last.request);
     let link = request.filter(|_| status.is_running());
     let link = link.map(|request| Change::Put(keys::run_of(request), encode(id)));
-    let loads =
-        (*status == Status::Completed).then(|| Change::DeleteRange(keys::under(&keys::loads(*id))));
-    [Change::Put(keys::instance(*id), encode(instance)), unfinished]
-        .into_iter()
-        .chain(link)
-        .chain(loads)
+    [Change::Put(keys::instance(*id), encode(instance)), unfinished].into_iter().chain(link)
 }

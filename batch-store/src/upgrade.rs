@@ -29,8 +29,8 @@ impl Repository {
             let Some(Instance { identity, format: 0, .. }) = instance else { continue };
             for step in self.steps(run)? {
                 if step.has_transactions && step.counts.written > 0 {
-                    let (identity, step) = (identity.clone(), step.path);
-                    loads.push(Load { run, identity, step, ..Load::default() });
+                    let place = (identity.clone(), step.path.clone());
+                    loads.push(Load { run, place, step: step.path, ..Load::default() });
                 }
             }
         }

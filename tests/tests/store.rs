@@ -86,7 +86,7 @@ fn purging_keeps_what_can_resume_and_what_must_be_refused() {
             runs.create(&mut new, None).unwrap().unwrap();
         }
         assert_eq!(
-            runs.purge(&runs.instances(None, u64::MAX, 9, &|_| Ok(Vec::new())).unwrap()).unwrap(),
+            runs.purge(&runs.instances(None, u64::MAX, 9).unwrap(), &|_| Ok(Vec::new())).unwrap(),
             [3, 2]
         );
         runs.compact().unwrap();

@@ -80,7 +80,7 @@ impl Cli<'_> {
     ) -> Result<u8> {
         let (id, code) = match error {
             OperatorError::AlreadyCompleted { id, .. } if ok_if_completed => {
-                self.console.say(&format!("run {id} has already completed"));
+                self.console.say(&format!("run {id} has already completed it"));
                 (id, 0)
             }
             OperatorError::AlreadyCompleted { id, .. }

@@ -10,16 +10,29 @@ use super::{Additions, StepRun};
 
 /// One attempt's.
 #[derive(Default)]
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code))]
 pub(super) struct Answers {
     /// How often each query has been made.
-    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code))]
     pub asked: HashMap<u64, u64>,
     pub kept: Vec<(u64, Value)>,
+    pub kept_bytes: usize,
+    /// Those of an earlier attempt that are to be given again, once a query has asked.
+    pub earlier: Option<HashMap<u64, Value>>,
+    pub any_given_again: bool,
     /// Of all their rows, kept or not.
     pub digest: u64,
 }
 
 impl StepRun {
+    /// What to add to this attempt's error, if correcting a table in the database would not help.
+    pub(super) fn note_on_answers(&self) -> Option<String> {
+        let id = self.instance().filter(|_| self.answers.lock().any_given_again)?.id;
+        let force = self.settings().command(format_args!("resume {id} --force"));
+        Some(format!(
+            "the step has the rows that its queries first had; if you have corrected those, {force} goes on with the new ones"
+        ))
+    }
+
     /// A digest of the rows that this attempt's queries have yielded.
     pub fn digest_of_answers(&self) -> u64 {
         self.answers.lock().digest

@@ -2,6 +2,7 @@ use std::error::Error as StdError;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use batch_store::Hazard;
 
 use crate::secret::mask;
 
@@ -106,11 +107,12 @@ pub(crate) struct Refusal {
     pub forceable: bool,
     /// Whether `redo` removes its cause.
     pub redoable: bool,
+    pub hazard: Option<Hazard>,
 }
 
 impl Refusal {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), forceable: false, redoable: true }
+        Self { cause: cause.into(), forceable: false, redoable: true, hazard: None }
     }
 
     pub fn forceable(cause: impl Into<String>) -> Self {

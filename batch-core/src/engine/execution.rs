@@ -15,6 +15,7 @@ use tracing::Level;
 
 use super::files::as_file_time;
 use super::journal::Journal;
+use super::loads::close_loads;
 use super::remote::{Mode, Role};
 use super::run::Shared;
 use super::{Frame, Halt, Resumption, Run, Settings};
@@ -61,6 +62,9 @@ impl Execution {
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),
             visited: Mutex::default(),
+            may_have_loads: AtomicBool::new(!matches!(settings.role, Role::Alone)),
+            rivals: Mutex::default(),
+            written_under_format_1: Default::default(),
             expected: Mutex::new(resumption.expected),
             files: resumption.files,
             result: Default::default(),
@@ -162,7 +166,7 @@ impl Execution {
             }
             (Some(Halt::Failed(message)), _) => (Status::Failed, Some(message)),
             (Some(Halt::Refused(message)), _) => {
-                end.refused = true;
+                (end.refused, end.refused_for) = (true, self.run.refused_for.get().copied());
                 (Status::Failed, Some(message))
             }
             (None, Err(error)) => {
@@ -187,6 +191,9 @@ impl Execution {
                 if let Some((value, exit)) = journal.result.get().cloned() {
                     (instance.value, instance.exit) =
                         (Some(value), exit.map(|exit| (exit.name, exit.code)));
+                }
+                if journal.execution > 1 || journal.may_have_loads.load(Relaxed) {
+                    close_loads(&journal.owner, &journal.repository)?;
                 }
                 (Status::Completed, None)
             }

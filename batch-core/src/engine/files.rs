@@ -1,16 +1,18 @@
 //! What a run knows of the files that its steps have read and written. Later steps rely on what
 //! earlier ones found or put in them, as a load relies on a validation.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use batch_store::{Fate, FileRead, FileStamp, FileWritten, Listing, Slot, Step, StepFile, Time};
+use batch_store::{
+    Fate, FileRead, FileStamp, FileWritten, Listing, Slot, Status, Step, StepFile, Time,
+};
 use parking_lot::Mutex;
 
 use super::Refusal;
 use super::order::precedes;
-use crate::disk::{Disk, starts_with};
+use crate::disk::{Disk, fits, starts_with};
 use crate::graph::{StepInfo, keys_of};
 use crate::text::list;
 
@@ -50,42 +52,59 @@ pub(crate) fn has_changed(disk: &dyn Disk, read: &FileRead) -> bool {
             || !starts_with(disk, read.name(), read.len, read.checksum).unwrap_or(true))
 }
 
+/// Whether the file that has `stamp` now is the one that was written, or a copy of it.
+pub(super) fn is_as_written(disk: &dyn Disk, file: &FileWritten, stamp: FileStamp) -> bool {
+    stamp.is_same_file(file.sealed)
+        || (stamp.len == file.len
+            && starts_with(disk, &file.path, file.len, file.checksum).unwrap_or(false))
+}
+
 /// A refusal, with the step whose `redo` gets past it.
 type Objection = (Refusal, String);
 
 /// The last thing that a step did with a file.
 #[derive(Clone)]
-enum Use {
-    Read(FileRead, Reliance),
-    /// With the step's place.
-    Written(FileWritten, Vec<u32>),
+struct Use {
+    step: String,
+    place: Vec<u32>,
+    deed: Deed,
 }
 
-/// For how long a file that has been read must stay the same.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone)]
+enum Deed {
+    Read(FileRead, Reliance),
+    Wrote(FileWritten),
+}
+
+/// How far the run relies on a file that it has read, from most to least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reliance {
-    /// A pipeline's input, which later steps may be counting on.
-    WholeRun,
+    /// A pipeline's input, which later steps may be counting on. It must not change at all.
+    Input,
     /// What a plain step read. The run may change it, but nobody else while it waits to be resumed.
-    Pauses,
-    /// A chunk step's lookup table, whose checkpoint has seen to it.
-    Over,
+    Value,
+    /// A chunk step's lookup table. Such a change matters only if another step reads it too.
+    Table,
 }
 
 #[derive(Default)]
 pub(super) struct RunFiles {
-    /// With the path of the step.
-    uses: Mutex<HashMap<PathBuf, (String, Use)>>,
+    uses: Mutex<HashMap<PathBuf, Use>>,
+    /// By pattern, with the path of the step.
     listings: Mutex<HashMap<PathBuf, (String, Listing)>>,
-    /// The places of the plain steps, whose code may have read anything.
-    plain_steps: Mutex<BTreeSet<Vec<u32>>>,
+    /// The places of the plain steps, whose code may have read or moved anything, and whether each
+    /// had completed before this execution.
+    plain_steps: Mutex<BTreeMap<Vec<u32>, bool>>,
+    /// The files that were missing when the run was resumed.
+    gone: Vec<(PathBuf, Use)>,
 }
 
 impl RunFiles {
     /// Notes a step that has run or is about to, with the files that it has so far.
     pub fn note_step(&self, step: &Step, info: &StepInfo) {
         if info.options.chunk.is_none() {
-            self.plain_steps.lock().insert(step.place.clone());
+            *self.plain_steps.lock().entry(step.place.clone()).or_default() |=
+                step.status == Status::Completed;
         }
         for (slot, file) in step.files.iter().filter(|_| !info.options.always_run) {
             self.note(step, *slot, file);
@@ -93,90 +112,156 @@ impl RunFiles {
     }
 
     pub fn note(&self, step: &Step, (part, _): Slot, file: &StepFile) {
-        let (read, reliance) = match file {
+        let (path, deed) = match file {
             StepFile::Listed(_) | StepFile::Answer(..) | StepFile::Sent(_) => return,
-            StepFile::Listing(listing) => {
-                let entry = (step.path.clone(), listing.clone());
-                return drop(self.listings.lock().insert(listing.pattern.0.clone(), entry));
+            StepFile::Listing(listing) => return self.note_listing(&step.path, listing),
+            StepFile::Written(file) => (&file.path, Deed::Wrote(file.clone())),
+            StepFile::Read(read) | StepFile::Lookup(read) => {
+                let reliance = match file {
+                    StepFile::Read(_) if part != READ_ASIDE => Reliance::Input,
+                    StepFile::Lookup(_) if !self.plain_steps.lock().contains_key(&step.place) => {
+                        Reliance::Table
+                    }
+                    _ => Reliance::Value,
+                };
+                (&read.path, Deed::Read(read.clone(), reliance))
             }
-            StepFile::Written(file) => {
-                let entry = (step.path.clone(), Use::Written(file.clone(), step.place.clone()));
-                return drop(self.uses.lock().insert(file.path.clone(), entry));
-            }
-            StepFile::Read(read) if part != READ_ASIDE => (read, Reliance::WholeRun),
-            StepFile::Lookup(read) if !self.plain_steps.lock().contains(&step.place) => {
-                (read, Reliance::Over)
-            }
-            StepFile::Read(read) | StepFile::Lookup(read) => (read, Reliance::Pauses),
         };
         let mut uses = self.uses.lock();
-        match uses.get(&read.path) {
+        match (uses.get(path).map(|earlier| (&earlier.step, &earlier.deed)), &deed) {
             // The step is about to replace its own input.
-            Some((writer, Use::Written(..))) if *writer == step.path && part != READ_ASIDE => {}
-            Some((_, Use::Read(_, earlier))) if (*earlier as u8) < reliance as u8 => {}
-            _ => {
-                let entry = (step.path.clone(), Use::Read(read.clone(), reliance));
-                uses.insert(read.path.clone(), entry);
-            }
+            (Some((writer, Deed::Wrote(_))), Deed::Read(_, Reliance::Input))
+                if *writer == step.path => {}
+            (Some((_, Deed::Read(_, earlier))), Deed::Read(_, reliance)) if earlier < reliance => {}
+            _ => drop(uses.insert(
+                path.clone(),
+                Use { step: step.path.clone(), place: step.place.clone(), deed },
+            )),
         }
     }
 
+    fn note_listing(&self, step: &str, listing: &Listing) {
+        let mut listings = self.listings.lock();
+        // A list from outside a loop or partition holds for all of its keys.
+        let stands = listings.get(&listing.pattern.0).is_some_and(|(lister, earlier)| {
+            let listed: HashSet<_> = earlier.files.iter().map(|file| &file.0).collect();
+            keys_of(lister).count() < keys_of(step).count()
+                && listing.files.iter().any(|file| listed.contains(&file.0))
+        });
+        if !stands {
+            listings.insert(listing.pattern.0.clone(), (step.into(), listing.clone()));
+        }
+    }
+
+    pub fn has_written(&self, path: &Path) -> bool {
+        matches!(self.uses.lock().get(path), Some(Use { deed: Deed::Wrote(_), .. }))
+    }
+
+    pub fn knows(&self, path: &Path) -> bool {
+        self.uses.lock().contains_key(path)
+    }
+
     /// Fails if `reader` relies on what an earlier step did with `path`, and that has changed.
+    /// `is_foreign` says whether the file's present state cannot be this run's doing.
     pub fn check_read(
         &self,
         disk: &dyn Disk,
         path: &Path,
         reader: &str,
-        was_paused_at: impl Fn(Time) -> bool,
+        is_foreign: impl Fn(FileStamp) -> bool,
     ) -> Result<(), Objection> {
-        let Some((step, used)) = self.uses.lock().get(path).cloned() else { return Ok(()) };
-        match used {
-            // The run's plain steps may rewrite its output, but not while it is paused.
-            Use::Written(..)
-                if step != reader
-                    && matches!(disk.stamp(path), Ok(Some(now)) if was_paused_at(now.modified)) =>
-            {
-                Err(changed(path, step, "wrote"))
+        let earlier = self.uses.lock().get(path).cloned();
+        let (Some(Use { step, deed, .. }), Ok(Some(now))) = (earlier, disk.stamp(path)) else {
+            return Ok(());
+        };
+        let (is_changed, verb) = match &deed {
+            Deed::Read(read, Reliance::Input) => {
+                (is_same_turn(&step, reader) && has_changed(disk, read), "read")
             }
-            Use::Read(read, Reliance::WholeRun)
-                if is_same_turn(&step, reader) && has_changed(disk, &read) =>
-            {
-                Err(changed(read.name(), step, "read"))
+            _ if step == reader => return Ok(()),
+            Deed::Read(read, _) => (has_changed(disk, read) && is_foreign(now), "read"),
+            // Format 1 did not keep a file's final checksum.
+            Deed::Wrote(file) if file.lock.is_none() && file.sealed.is_none() => {
+                (is_foreign(FileStamp { changed: now.modified, ..now }), "wrote")
             }
-            _ => Ok(()),
-        }
+            Deed::Wrote(file) => (!is_as_written(disk, file, now) && is_foreign(now), "wrote"),
+        };
+        if is_changed { Err(changed(path, step, verb)) } else { Ok(()) }
     }
 
     /// Before a restart. The run itself may have changed files `until` then.
-    pub fn check_all(&self, disk: &dyn Disk, until: Time) -> Result<(), Objection> {
-        for (step, used) in self.uses.lock().values() {
-            let Use::Read(read, reliance @ (Reliance::WholeRun | Reliance::Pauses)) = used else {
+    pub fn check_all(&mut self, disk: &dyn Disk, until: Time) -> Result<(), Objection> {
+        for (path, used) in self.uses.get_mut().iter() {
+            match (&used.deed, disk.stamp(path)) {
+                (Deed::Wrote(FileWritten { sealed: Some(_), .. }) | Deed::Read(..), Ok(None)) => {
+                    self.gone.push((path.clone(), used.clone()));
+                }
+                _ => {}
+            }
+            let Deed::Read(read, reliance @ (Reliance::Input | Reliance::Value)) = &used.deed
+            else {
                 continue;
             };
-            let by_the_run = (*reliance == Reliance::Pauses || keys_of(step).next().is_some())
+            let by_the_run = (*reliance == Reliance::Value || keys_of(&used.step).next().is_some())
                 && matches!(disk.stamp(read.name()), Ok(Some(now)) if now.changed < as_file_time(until));
             if !by_the_run && has_changed(disk, read) {
-                return Err(changed(read.name(), step.clone(), "read"));
+                return Err(changed(read.name(), used.step.clone(), "read"));
             }
         }
         Ok(())
     }
 
+    /// Fails if `pattern` would have matched a file of this run, had that not gone while it was paused.
+    pub fn check_none_gone(
+        &self,
+        disk: &dyn Disk,
+        pattern: &Path,
+        reader: &Step,
+    ) -> Result<(), Objection> {
+        let mut missed = self.gone.iter().filter(|(path, used)| {
+            precedes(&used.place, &reader.place)
+                && is_same_turn(&used.step, &reader.path)
+                && !self.has_plain_step_between(&used.place, &reader.place, |had_completed| {
+                    had_completed
+                })
+                && fits(pattern, path)
+                && matches!(disk.stamp(path), Ok(None))
+        });
+        let Some((path, Use { step, deed, .. })) = missed.next() else { return Ok(()) };
+        let verb = if matches!(deed, Deed::Wrote(_)) { "wrote" } else { "read" };
+        let cause = format!(
+            "{}, which the step {step} {verb}, is gone, and {} would go without it; put it back",
+            path.display(),
+            reader.path
+        );
+        Err((Refusal::forceable(cause), step.clone()))
+    }
+
+    fn has_plain_step_between(
+        &self,
+        earlier: &[u32],
+        later: &[u32],
+        counts: impl Fn(bool) -> bool,
+    ) -> bool {
+        precedes(earlier, later)
+            && (self.plain_steps.lock().range(earlier.to_vec()..later.to_vec())).any(
+                |(plain, &had_completed)| {
+                    precedes(earlier, plain) && precedes(plain, later) && counts(had_completed)
+                },
+            )
+    }
+
     /// The step whose work would be lost if `step` replaced the file at `path`, which has `stamp`.
     pub fn unread_output(&self, path: &Path, stamp: FileStamp, step: &Step) -> Option<String> {
-        let (writer, Use::Written(file, place)) = self.uses.lock().get(path).cloned()? else {
+        let Use { step: writer, place, deed: Deed::Wrote(file) } =
+            self.uses.lock().get(path).cloned()?
+        else {
             return None;
-        };
-        let may_have_been_read = || {
-            let is_between =
-                |plain: &Vec<u32>| precedes(&place, plain) && precedes(plain, &step.place);
-            precedes(&place, &step.place)
-                && self.plain_steps.lock().range(place.clone()..step.place.clone()).any(is_between)
         };
         let is_lost = writer != step.path
             && stamp.is_same_file(file.sealed)
             && !precedes(&step.place, &place)
-            && !may_have_been_read();
+            && !self.has_plain_step_between(&place, &step.place, |_| true);
         is_lost.then_some(writer)
     }
 
@@ -194,8 +279,7 @@ impl RunFiles {
         if !found.files.iter().any(|file| listed.contains(&file.0)) {
             return;
         }
-        let is_ours =
-            |path: &Path| disk.resolve(path).is_ok_and(|path| self.uses.lock().contains_key(&path));
+        let is_ours = |path: &Path| disk.resolve(path).is_ok_and(|path| self.knows(&path));
         let (kept, arrived) = (found.files.iter().cloned())
             .partition::<Vec<_>, _>(|file| listed.contains(&file.0) || is_ours(&file.0));
         if !arrived.is_empty() {
@@ -209,7 +293,7 @@ impl RunFiles {
 }
 
 /// Another turn of a loop may well reuse a scratch file or an inbox.
-fn is_same_turn(step: &str, other: &str) -> bool {
+pub(super) fn is_same_turn(step: &str, other: &str) -> bool {
     keys_of(step).zip(keys_of(other)).all(|(theirs, ours)| theirs == ours)
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Frame {
     pub(super) partition: Option<Arc<PartitionHooks>>,
     /// The name of the innermost job; empty outside any.
     pub(super) job: &'static str,
+    /// The innermost call of a job that has an identity: that, and its path.
+    pub(super) call: Option<Arc<(String, String)>>,
     pub(super) mode: Mode,
     /// The number of the innermost error handler around this place; zero outside any.
     pub(super) handler: u32,

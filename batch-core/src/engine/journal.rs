@@ -1,9 +1,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
-use batch_store::{Kind, Owner, Repository, Step, Time, Value};
+use batch_store::{Kind, Load, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -27,6 +29,12 @@ pub(super) struct Journal {
     pub unvisited: Mutex<HashMap<String, Step>>,
     pub visited: Mutex<HashSet<u128>>,
     pub expected: Mutex<Expected>,
+    /// Whether this execution or its workers may have loaded anything.
+    pub may_have_loads: AtomicBool,
+    /// Other runs' loads, once a step has asked.
+    pub rivals: Mutex<Option<Arc<[Load]>>>,
+    /// The files of the job's earlier runs, once a step has asked.
+    pub written_under_format_1: OnceLock<batch_store::Result<HashSet<PathBuf>>>,
     /// The steps that the workers of each dispatch were last seen running.
     pub remote: Mutex<HashMap<String, Vec<Step>>>,
     pub files: RunFiles,
@@ -89,6 +97,13 @@ impl Journal {
         expected
             .passed_by(place)
             .map_or(Ok(()), |missed| Err(diverged(missed, &format!("now comes to {step}"))))
+    }
+
+    /// As [`check_path`](Self::check_path), for a peek, which leaves the records where they are.
+    pub fn check_place(&self, place: &[u32], step: &str) -> Result<(), (Refusal, String)> {
+        let expected = self.expected.lock();
+        let other = expected.at(place).filter(|recorded| *recorded != step);
+        other.map_or(Ok(()), |missed| Err(diverged(missed, &format!("now comes to {step}"))))
     }
 
     /// As [`check_path`](Self::check_path), for a body that has returned a value.

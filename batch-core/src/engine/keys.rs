@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 use super::frame::nest;
 use super::{Frame, Refusal};
 use crate::graph::key_text;
+use crate::text::count;
 use crate::value::{self, Storable, fingerprint};
 use crate::work::Entered;
 
@@ -173,6 +174,13 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
     })?;
     let texts = distinct_texts(&value::to_json(&stored));
     let given_order = is_replay.then(|| order_among(&given, &keys)).flatten();
+    if is_replay && given_order.is_none() && !frame.is_peeking() {
+        let (now, then) = (count(given.len(), "key"), count(keys.len(), "key"));
+        tracing::warn!(
+            "{} goes on with the {then} that it first had, and not with the {now} given now",
+            record.path
+        );
+    }
     Ok(Keys {
         plan: record.path,
         texts,

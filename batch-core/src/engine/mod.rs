@@ -19,10 +19,12 @@ mod journal;
 #[allow(missing_docs, reason = "public only for the macros")]
 mod keys;
 mod listener;
+mod loads;
 mod order;
 mod published;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod question;
+mod redo;
 pub(crate) mod remote;
 mod replay;
 mod restart;
@@ -49,10 +51,12 @@ pub use self::frame::{handler, label};
 pub use self::job::{Exit, job, stop};
 pub use self::keys::{Keys, KeysProbe, ProbeBorrowed, ProbeOwned, ProbeTwiceBorrowed};
 pub use self::listener::{Listener, Listeners, Outcome};
+pub(crate) use self::loads::lost_load;
 pub(crate) use self::order::Followers;
 pub(crate) use self::published::is_intact;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use self::question::Question;
+pub(crate) use self::redo::lasting_effect;
 pub(crate) use self::restart::{Resumption, discard_outputs};
 pub(crate) use self::retry::{is_fatal, with_retries};
 pub(crate) use self::run::{Run, Settings};

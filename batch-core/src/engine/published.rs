@@ -7,9 +7,10 @@ use anyhow::Result;
 use batch_store::{Edit, FileStamp, FileWritten, Publication, StepFile};
 use parking_lot::Mutex;
 
-use super::files::WRITTEN_ASIDE;
+use super::files::{WRITTEN_ASIDE, is_as_written, is_same_turn};
+use super::remote::Role;
 use super::{Additions, StepRun};
-use crate::disk::{Disk, checksum, starts_with};
+use crate::disk::{Disk, checksum};
 
 /// What plain calls have published. They have no store, and so know only of their own process.
 static UNRECORDED: Mutex<BTreeMap<PathBuf, Publication>> = Mutex::new(BTreeMap::new());
@@ -18,10 +19,7 @@ static UNRECORDED: Mutex<BTreeMap<PathBuf, Publication>> = Mutex::new(BTreeMap::
 pub(crate) fn is_intact(disk: &dyn Disk, Publication { file, .. }: &Publication) -> bool {
     let Ok(Some(now)) = disk.stamp(&file.path) else { return false };
     // A crash may have come between the record and the rename.
-    now.is_same_file(file.sealed)
-        || now.is_same_file(file.replaces)
-        || (now.len == file.len
-            && starts_with(disk, &file.path, file.len, file.checksum).unwrap_or(false))
+    now.is_same_file(file.replaces) || is_as_written(disk, file, now)
 }
 
 impl StepRun {
@@ -44,10 +42,21 @@ impl StepRun {
     }
 
     /// The other step of this run that wrote the file at `path`, if nothing has read it yet.
-    pub fn writer_of_unread(&self, path: &Path, stamp: FileStamp) -> Option<String> {
+    pub fn writer_of_unread(&self, path: &Path, stamp: FileStamp) -> Result<Option<String>> {
         let step = self.outermost();
-        let files = &step.run.journal.as_ref()?.files;
-        step.edit(|record| files.unread_output(path, stamp, record))
+        let Some(journal) = &step.run.journal else { return Ok(None) };
+        if !matches!(step.settings().role, Role::Worker(_)) || journal.files.knows(path) {
+            return Ok(step.edit(|record| journal.files.unread_output(path, stamp, record)));
+        }
+        // What other workers have written since this one began is only in the store.
+        let writer = step
+            .publication(path)?
+            .filter(|found| stamp.is_same_file(found.file.sealed))
+            .map(|found| found.writer);
+        let is_beside = |(run, other): &(u64, String)| {
+            *run == journal.owner.id() && !is_same_turn(other, &step.path)
+        };
+        Ok(writer.filter(is_beside).map(|(_, other)| other))
     }
 
     /// Takes the files that are there, up to the first gap, for this step's own, if its job wrote
@@ -57,12 +66,19 @@ impl StepRun {
         let (Some(journal), disk) = (&step.run.journal, &*step.settings().disk) else {
             return Ok(());
         };
-        let (mut adopted, job) = (0, &journal.instance.job);
+        let was_written = |path: &Path| {
+            let ask = || journal.repository.written_under_format_1(&journal.instance.job);
+            journal
+                .written_under_format_1
+                .get_or_init(ask)
+                .as_ref()
+                .map(|paths| paths.contains(path))
+                .map_err(Clone::clone)
+        };
+        let mut adopted = 0;
         for path in series {
             let Ok(sealed @ Some(_)) = disk.stamp(&path) else { break };
-            if step.publication(&path)?.is_some()
-                || (adopted == 0 && !journal.repository.was_written_under_format_1(job, &path)?)
-            {
+            if step.publication(&path)?.is_some() || (adopted == 0 && !was_written(&path)?) {
                 break;
             }
             let (len, checksum) = checksum(&mut disk.open(&path)?, u64::MAX)?;
@@ -94,6 +110,7 @@ impl StepRun {
             let publication = Publication {
                 job: self.job.into(),
                 step: self.info.name.into(),
+                writer: (self.instance().map_or(0, |instance| instance.id), self.path.clone()),
                 patterns: patterns.clone(),
                 file: file.clone(),
             };

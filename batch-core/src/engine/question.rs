@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use batch_store::{StepFile, Value};
 
-use super::files::ANSWERS;
+use super::files::{ANSWERS, SENT};
 use super::{Frame, StepRun, has_sent};
-use crate::text::shell_word;
 use crate::value::fingerprint;
 use crate::work::Ambient;
 
@@ -37,38 +36,29 @@ impl Question {
     pub fn first_answer(&self) -> Option<Value> {
         let Self { step, key } = self;
         let has_begun = step.edit(|record| record.counts.commits > 0);
-        let files = step.files.lock();
-        if step.settings().force || !(has_begun || has_sent(files.values())) {
-            return None;
-        }
-        let rows =
-            files.range((ANSWERS, 0)..=(ANSWERS, u32::MAX)).find_map(|(_, file)| match file {
-                StepFile::Answer(question, rows) if question == key => Some(rows.clone()),
+        let answers = &mut *step.answers.lock();
+        let earlier = answers.earlier.get_or_insert_with(|| {
+            let is_relied_on =
+                !step.settings().force && (has_begun || has_sent(&step.files_of(SENT)));
+            let answer = |file| match file {
+                StepFile::Answer(question, rows) if is_relied_on => Some((question, rows)),
                 _ => None,
-            })?;
-        drop(files);
-        if step.is_first("replayed answer") {
-            let (id, settings) = (step.instance()?.id, step.settings());
-            tracing::warn!(
-                "going on with the rows that this step's queries first had. If you have corrected \
-                 them, {} uses the new ones from here on, and {} from the start",
-                settings.command(format_args!("resume {id} --force")),
-                settings.command(format_args!("redo {id} {}", shell_word(&step.path))),
-            );
-        }
-        Some(rows)
+            };
+            step.files_of(ANSWERS).into_iter().filter_map(answer).collect()
+        });
+        earlier.remove(key).inspect(|_| answers.any_given_again = true)
     }
 
     /// How many more bytes of rows can be saved.
     pub fn room(&self) -> usize {
-        let answers = self.step.answers.lock();
-        MOST_BYTES.saturating_sub(answers.kept.iter().map(|(_, rows)| rows.0.len()).sum())
+        MOST_BYTES.saturating_sub(self.step.answers.lock().kept_bytes)
     }
 
     /// Notes the digest of the rows that the step gets, and the rows if they can be saved.
     pub fn answer(self, digest: u64, rows: Option<Value>) {
         let mut answers = self.step.answers.lock();
         answers.digest = answers.digest.wrapping_add(digest);
+        answers.kept_bytes += rows.as_ref().map_or(0, |rows| rows.0.len());
         answers.kept.extend(rows.map(|rows| (self.key, rows)));
     }
 }

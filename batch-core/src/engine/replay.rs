@@ -67,6 +67,10 @@ impl Expected {
         missed.map(|(_, path)| path)
     }
 
+    pub fn at(&self, place: &[u32]) -> Option<&String> {
+        self.0.get(place)
+    }
+
     pub fn any(&self) -> Option<&String> {
         self.0.values().next()
     }

@@ -7,7 +7,7 @@ use batch_store::{Edit, Instance, Kind, Owner, Status, Step, StepFile};
 use super::execution::last_signs_of_life;
 use super::files::RunFiles;
 use super::replay::Expected;
-use super::{Followers, Settings};
+use super::{Followers, Settings, has_changed};
 use crate::disk::Disk;
 use crate::graph::{Graph, blank_keys};
 use crate::text::{count, shell_word};
@@ -69,14 +69,16 @@ impl Resumption {
             let reopen = reopened.contains(&step.path);
             let release =
                 step.kind == Kind::Stop && step.status == Status::Stopped && instance.held;
-            let accept_inputs = settings.force && !step.files.is_empty();
             step.reopened |= reopen;
             if release {
                 step.status = Status::Completed;
             }
-            for file in step.files.values_mut().filter(|_| accept_inputs) {
-                if let StepFile::Read(read) | StepFile::Lookup(read) = file {
-                    *file = StepFile::Listed(read.path.clone());
+            let mut accept_inputs = false;
+            for file in step.files.values_mut().filter(|_| settings.force) {
+                if let StepFile::Read(read) | StepFile::Lookup(read) = file
+                    && has_changed(&*settings.disk, read)
+                {
+                    (*file, accept_inputs) = (StepFile::Listed(read.path.clone()), true);
                 }
             }
             if reopen || release || accept_inputs {
@@ -85,10 +87,12 @@ impl Resumption {
         }
         let until = last_signs_of_life(instance, &steps).pop().unwrap_or_default();
         let expected = Expected::of(instance, &steps, &known, settings);
-        let planned =
+        let mut planned =
             Self { expected, attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
         let verified = planned.files.check_all(&*settings.disk, until);
-        verified.map(|()| planned).map_err(|(refusal, step)| settings.explain(&refusal, id, &step))
+        verified
+            .map_err(|(refusal, step)| settings.explain(&refusal, id, &step, &planned.steps))?;
+        Ok(planned)
     }
 
     /// With nothing to forget, reopen or check.

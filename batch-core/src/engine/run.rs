@@ -4,14 +4,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use batch_store::{Edit, Step, Tuning, Value};
+use batch_store::{Edit, Hazard, Step, Tuning, Value};
 use parking_lot::Mutex;
 
 use super::journal::Journal;
 use super::remote::Role;
 use super::{Halt, Listeners, Refusal, Registry, StepRun};
 use crate::disk::{Disk, RealDisk};
-use crate::text::shell_word;
 use crate::work::{Signal, Slots};
 
 /// Stands in for the steps that a name matches.
@@ -71,20 +70,6 @@ impl Settings {
     pub fn command(&self, arguments: impl std::fmt::Display) -> String {
         format!("`{}`", format!("{} {arguments}", self.program).trim_start())
     }
-
-    /// `refusal`, with the commands that get past it.
-    pub fn explain(&self, refusal: &Refusal, id: u64, step: &str) -> String {
-        let redo = self.command(format_args!("redo {id} {}", shell_word(step)));
-        let force = self.command(format_args!("resume {id} --force"));
-        let ways = [
-            refusal
-                .redoable
-                .then(|| format!("{redo} makes {step} and the steps after it start afresh")),
-            refusal.forceable.then(|| format!("{force} goes on regardless")),
-        ];
-        let ways = ways.into_iter().flatten().collect::<Vec<_>>().join("; ");
-        if ways.is_empty() { refusal.to_string() } else { format!("{refusal}. {ways}") }
-    }
 }
 
 /// What all threads of a run share with the plain calls inside it.
@@ -107,6 +92,7 @@ pub(crate) struct Run {
     pub(super) signal: Signal,
     pub(super) stop_request: OnceLock<Halt>,
     pub(super) halt: OnceLock<Halt>,
+    pub(super) refused_for: OnceLock<Hazard>,
     pub(super) active: Mutex<Vec<Arc<StepRun>>>,
 }
 
@@ -146,7 +132,14 @@ impl Run {
 
     pub(super) fn refuse(&self, refusal: &Refusal, step: &str) -> Error {
         let id = self.journal.as_ref().map_or(0, |journal| journal.owner.id());
-        self.halt(Halt::Refused(self.shared.settings.explain(refusal, id, step)))
+        // They only improve the advice.
+        let steps =
+            self.journal.iter().filter_map(|journal| journal.repository.steps_with_files(id).ok());
+        let steps: Vec<_> = steps.flatten().collect();
+        if let Some(hazard) = refusal.hazard {
+            let _ = self.refused_for.set(hazard);
+        }
+        self.halt(Halt::Refused(self.shared.settings.explain(refusal, id, step, &steps)))
     }
 
     pub fn stage<'a>(&self, edits: impl IntoIterator<Item = Edit<'a>>) {

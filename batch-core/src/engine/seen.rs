@@ -1,16 +1,19 @@
 //! What a step's own code reads through the library, beside the pipeline that is checkpointed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use batch_store::{FileName, FileRead, Listing, StepFile};
+use batch_store::{Argument, FileName, FileRead, FileStamp, Listing, Publication, StepFile};
 
 use super::files::READ_ASIDE;
 use super::{Additions, StepRun, has_changed};
 
 /// Of the files that stages read, a few may be tables that were loaded late. More are items' own.
 const MOST_LATE_TABLES: usize = 8;
+
+/// How far back to look for the table that an iterator is reading.
+const MOST_OPEN_TABLES: usize = 16;
 
 /// One attempt's.
 #[derive(Default)]
@@ -20,6 +23,7 @@ pub(super) struct Seen {
     /// The files in which the pipeline's items are looked up.
     tables: Vec<FileRead>,
     late_tables: usize,
+    patterns: BTreeSet<PathBuf>,
 }
 
 impl StepRun {
@@ -29,14 +33,28 @@ impl StepRun {
         let (is_late, seen) = (host.has_begun_pipeline(), &mut *host.seen.lock());
         let path = match &file {
             StepFile::Read(read) | StepFile::Lookup(read) => {
-                let counts = !is_late || (!read.partial && seen.late_tables < MOST_LATE_TABLES);
-                if counts && !(is_late && seen.tables.iter().any(|table| table.path == read.path)) {
-                    seen.late_tables += usize::from(is_late);
+                let mut tables = seen.tables.iter_mut().rev();
+                if !is_late {
+                    // An iterator reports each time that it has read further.
+                    match tables.take(MOST_OPEN_TABLES).find(|table| {
+                        table.partial && table.path == read.path && table.len <= read.len
+                    }) {
+                        Some(table) => *table = read.clone(),
+                        None => seen.tables.push(read.clone()),
+                    }
+                } else if !read.partial
+                    && seen.late_tables < MOST_LATE_TABLES
+                    && tables.all(|table| table.path != read.path)
+                {
+                    seen.late_tables += 1;
                     seen.tables.push(read.clone());
                 }
                 read.path.clone()
             }
-            StepFile::Listing(listing) => listing.pattern.0.clone(),
+            StepFile::Listing(listing) => {
+                seen.patterns.insert(listing.pattern.0.clone());
+                listing.pattern.0.clone()
+            }
             _ => return,
         };
         seen.files.insert(path, file);
@@ -63,8 +81,14 @@ impl StepRun {
             StepFile::Listing(listing) => Some(listing.pattern.clone()),
             _ => None,
         };
-        let (seen, files) = (self.seen.lock(), self.files.lock());
-        seen.files.values().chain(files.values()).filter_map(pattern).collect()
+        let aside: Vec<_> = self.seen.lock().patterns.iter().cloned().map(FileName).collect();
+        let of_pipeline = (READ_ASIDE + 1, 0)..;
+        self.files
+            .lock()
+            .range(of_pipeline)
+            .filter_map(|(_, file)| pattern(file))
+            .chain(aside)
+            .collect()
     }
 
     /// What to record with the step's completion. What it has changed itself is no evidence.
@@ -84,17 +108,51 @@ impl StepRun {
         let Some(journal) = step.run.journal.as_ref().filter(|_| !step.settings().force) else {
             return Ok(());
         };
-        journal
-            .files
-            .check_read(&*step.settings().disk, path, &step.path, |time| step.was_paused_at(time))
-            .map_err(|(refusal, culprit)| step.run.refuse(&refusal, &culprit))
+        let is_foreign = |now: FileStamp| {
+            let by_another_run = |found: Publication| {
+                found.writer.0 != journal.owner.id() && now.is_same_file(found.file.sealed)
+            };
+            step.was_paused_at(now.changed)
+                || step.publication(path).ok().flatten().is_some_and(by_another_run)
+        };
+        let checked =
+            journal.files.check_read(&*step.settings().disk, path, &step.path, is_foreign);
+        checked.map_err(|(refusal, culprit)| step.run.refuse(&refusal, &culprit))
     }
 
-    /// Makes `found` the list that its pattern has in this run, if it has one already.
-    pub fn keep_to_earlier_list(&self, found: &mut Listing) {
+    /// As [`verify_input`](Self::verify_input), for the run's outputs among a plain step's arguments
+    /// in a resumed run. Its own code may be about to send such a file off.
+    pub(super) fn verify_arguments(&self) -> Result<()> {
+        let is_plain = self.info.options.chunk.is_none();
+        let Some(journal) =
+            self.run.journal.as_ref().filter(|journal| is_plain && journal.execution > 1)
+        else {
+            return Ok(());
+        };
+        let arguments = self.edit(|record| record.each_argument.clone());
+        let output = |Argument(_, _, json): Argument| {
+            let path = self
+                .settings()
+                .disk
+                .resolve(&serde_json::from_str::<PathBuf>(&json?).ok()?)
+                .ok()?;
+            journal.files.has_written(&path).then_some(path)
+        };
+        arguments.into_iter().filter_map(output).try_for_each(|path| self.verify_input(&path))
+    }
+
+    /// Makes `found` the list that its pattern has in this run, or halts the run if it lacks a file.
+    pub fn keep_to_earlier_list(&self, found: &mut Listing) -> Result<()> {
         let step = self.outermost();
-        if let Some(journal) = &step.run.journal {
-            journal.files.keep_to_earlier_list(found, &*step.settings().disk, &step.path);
+        let (Some(journal), disk) = (&step.run.journal, &*step.settings().disk) else {
+            return Ok(());
+        };
+        journal.files.keep_to_earlier_list(found, disk, &step.path);
+        match step.edit(|record| journal.files.check_none_gone(disk, &found.pattern.0, record)) {
+            Err((refusal, culprit)) if !step.settings().force => {
+                Err(step.run.refuse(&refusal, &culprit))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -76,6 +76,9 @@ impl Call {
             return self.execute(Step { path: path.clone(), ..Step::default() }, body);
         };
         if frame.is_peeking() {
+            journal
+                .check_place(&position.place, path)
+                .map_err(|(refusal, step)| frame.run.refuse(&refusal, &step))?;
             return self.peek(journal, arguments);
         }
         let mut record = frame
@@ -200,11 +203,17 @@ impl Call {
         let result = self
             .listeners
             .tell(|listener| listener.before_step(path))
+            .and_then(|()| step.verify_arguments())
             .and_then(|()| self.attempts(&step, body));
         drop(entered);
         run.active.lock().retain(|active| !Arc::ptr_eq(active, &step));
 
-        let (status, result) = self.classify(result);
+        let (status, mut result) = self.classify(result);
+        if let (Status::Failed, Err(error), Some(note)) =
+            (status, &mut result, step.note_on_answers())
+        {
+            *error = anyhow!("{error:#} ({note})");
+        }
         let record = self.mark_ended(&step, status, &result);
         if !self.listeners.is_empty() {
             run.commit()?;

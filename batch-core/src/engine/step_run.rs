@@ -8,14 +8,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use batch_store::{Counts, Edit, Extent, Progress, Reject, Repository, Slot, Step, StepFile, Time};
+use batch_store::{
+    Counts, Edit, Extent, Hazard, Progress, Reject, Repository, Slot, Step, StepFile, Time,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::answers::Answers;
 use super::files::WRITTEN_ASIDE;
 use super::seen::Seen;
-use super::{Frame, Listeners, Run, Settings, discard_outputs};
+use super::{Frame, Listeners, Refusal, Run, Settings, discard_outputs};
 use crate::graph::{StepInfo, StepOptions};
 use crate::value::fingerprint;
 use crate::work::{Ambient, Clock, Entered};
@@ -29,6 +31,8 @@ pub(crate) struct StepRun {
     /// The name of the innermost job around it.
     pub(super) job: &'static str,
     pub path: String,
+    /// The innermost call of a job that has an identity: that, and its path.
+    pub(super) call: Option<Arc<(String, String)>>,
     pub key: u128,
     pub listeners: Listeners,
     /// The files that have been recorded, in this execution or an earlier one.
@@ -70,6 +74,7 @@ impl StepRun {
             run: frame.run.clone(),
             info,
             job: frame.job,
+            call: frame.call.clone(),
             path: record.path.clone(),
             key: record.key,
             files: Mutex::new(mem::take(&mut record.files)),
@@ -172,7 +177,7 @@ impl StepRun {
     pub fn is_first(&self, kind: &'static str) -> bool {
         let mut begun = self.begun.lock();
         let first = !begun.contains(&kind);
-        begun.push(kind);
+        begun.extend(first.then_some(kind));
         first
     }
 
@@ -187,6 +192,27 @@ impl StepRun {
 
     pub fn can_rewind(&self) -> bool {
         self.can_rewind.load(Relaxed)
+    }
+
+    /// Refuses for `cause`, unless `--force` was given with this hazard in view: not just to get past
+    /// something else, before the run had come here.
+    pub fn object(&self, hazard: Hazard, cause: String) -> Result<(), Refusal> {
+        let step = self.outermost();
+        let previous = step.instance().and_then(|instance| instance.executions.iter().nth_back(1));
+        let is_in_view =
+            step.attempt() > 1 || previous.is_none_or(|last| last.refused_for == Some(hazard));
+        if !(step.settings().force && is_in_view) {
+            return Err(Refusal {
+                redoable: false,
+                hazard: Some(hazard),
+                ..Refusal::forceable(cause)
+            });
+        }
+        tracing::warn!(
+            "going on by force, although {}",
+            cause.split(';').next().unwrap_or_default()
+        );
+        Ok(())
     }
 
     fn version(&self) -> Option<&str> {

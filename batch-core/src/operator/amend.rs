@@ -5,11 +5,13 @@ use std::fmt;
 
 use batch_store::{Edit, Instance, Intervention, Kind, Owner, Status, Step, StepFile};
 
+use super::sources::outputs;
+use super::standing::files_under;
 use super::{Operator, OperatorError, Result};
-use crate::engine::{Followers, discard_outputs, has_sent};
+use crate::engine::{Followers, discard_outputs, lasting_effect};
 use crate::graph::{blank_keys, matches_step};
 use crate::secret::describe;
-use crate::text::{count, list, quoted, shell_word};
+use crate::text::{count, from_json, list, quoted, shell_word};
 
 /// How much [`Operator::redo`] forgets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,13 +75,13 @@ impl Operator {
             .filter(|call| is_redone(call) || around.contains(&*call.path))
             .collect();
         let repeated = list(calls.iter().filter_map(|call| {
-            Some(format!("{} (run {})", call.path.trim_end_matches('/'), call.completed_by?))
+            Some(format!("{} (run {})", call.path.trim_end_matches('/'), call.done_by?))
         }));
         let reopen = |call| Step {
             status: Status::Started,
             reopened: true,
             value: None,
-            completed_by: None,
+            done_by: None,
             ..call
         };
         amendment.changed = calls.into_iter().map(reopen).collect();
@@ -87,34 +89,18 @@ impl Operator {
             steps if steps.is_empty() => format!("forget {step}"),
             steps => format!("forget {steps}"),
         };
-        let (mut objections, forgotten) = (Vec::new(), &amendment.forgotten);
-        let writers = paths(forgotten.iter().filter(|record| record.has_transactions));
-        if !writers.is_empty() {
-            amendment.description += &format!(", but not undo what {writers} wrote to a database");
-            objections
-                .push(format!("what {writers} wrote to a database would be written a second time"));
-        }
-        let senders = paths(forgotten.iter().filter(|record| {
-            record.sends_items && (record.counts.commits > 0 || has_sent(record.files.values()))
-        }));
-        if !senders.is_empty() {
-            amendment.description += &format!(", but not undo what {senders} sent to a service");
-            objections.push(format!(
-                "what {senders} sent to a service would be sent again under new ids"
+        let mut harms: Vec<_> = amendment.forgotten.iter().filter_map(lasting_effect).collect();
+        harms.extend(
+            (!repeated.is_empty()).then(|| format!("{repeated} would be done a second time")),
+        );
+        harms.extend(self.missing_input(&amendment.forgotten));
+        if !harms.is_empty() {
+            let harms = list(harms);
+            amendment.description += &format!(", although {harms}");
+            amendment.objection = Some(format!(
+                "{harms}; see to that unless it does no harm, and then add `--force`"
             ));
         }
-        if !repeated.is_empty() {
-            amendment.description += &format!(", and run {repeated} once more");
-            objections.push(format!(
-                "what another run has completed would be done a second time: {repeated}"
-            ));
-        }
-        amendment.objection = (!objections.is_empty()).then(|| {
-            format!(
-                "{}; undo it unless that does no harm, and then add `--force`",
-                objections.join(", and ")
-            )
-        });
         let instance = &mut amendment.instance;
         if instance.status == Status::Completed {
             (instance.status, instance.value, instance.exit) = (Status::Stopped, None, None);
@@ -131,6 +117,26 @@ impl Operator {
         let mut amendment = self.amend(id)?;
         let graph = self.job(&amendment.instance.job)?.graph.steps();
         let mut records = self.repository.steps_with_files(id)?;
+        let is_refused_call =
+            |record: &Step| (record.kind, record.status) == (Kind::Call, Status::Failed);
+        if let Some(call) =
+            records.iter().find(|call| is_refused_call(call) && matches_step(step, &call.path))
+        {
+            let value = from_json::<serde_json::Value>(value.unwrap_or("null"))
+                .map_err(Into::into)
+                .and_then(|json| crate::value::store(&json));
+            let value = value.map_err(|error| {
+                OperatorError::Invalid(format!("the value is no JSON: {}", describe(&error)))
+            })?;
+            amendment.description =
+                format!("go on without calling {}", call.path.trim_end_matches('/'));
+            amendment.changed.push(Step {
+                status: Status::Completed,
+                value: Some(value),
+                ..call.clone()
+            });
+            return Ok(amendment);
+        }
         records.retain(|record| record.kind == Kind::Step && matches_step(step, &record.path));
         if records.is_empty() {
             // The run has not come to it yet. Without a key, a step in a loop is no one step.
@@ -231,6 +237,30 @@ impl Operator {
         amendment.description = "abandon".into();
         amendment.given_up = self.repository.steps_with_files(id)?;
         amendment.apply()
+    }
+
+    /// In words, a file that a pattern has fed to one of these steps, and would no longer match.
+    fn missing_input(&self, steps: &[Step]) -> Option<String> {
+        let files = files_under("", steps);
+        let remade = outputs(&files);
+        let globbing = steps
+            .iter()
+            .filter(|step| step.files.values().any(|file| matches!(file, StepFile::Listing(_))));
+        globbing.flat_map(|step| step.files.values().map(move |file| (step, file))).find_map(
+            |(step, file)| match file {
+                StepFile::Read(read)
+                    if !remade.contains(&*read.path)
+                        && matches!(self.settings.disk.stamp(read.name()), Ok(None)) =>
+                {
+                    Some(format!(
+                        "{} would go without {}, which is gone",
+                        step.path,
+                        read.name().display()
+                    ))
+                }
+                _ => None,
+            },
+        )
     }
 
     fn amend(&self, id: u64) -> Result<Amendment> {

@@ -9,9 +9,10 @@ use batch_store::{Instance, Reject, Status, Step, Time};
 use memchr::memmem;
 
 use super::{Operator, OperatorError, Result, RunReport};
-use crate::graph::matches_step;
+use crate::graph::{blank_keys, matches_step};
 use crate::secret::MASK;
 use crate::text::quoted;
+use crate::value::fingerprint;
 
 /// How many records to hold in memory at a time.
 const PAGE: usize = 1000;
@@ -174,9 +175,16 @@ impl Operator {
                 |file| Err(OperatorError::Invalid(format!("run {id} has no rejects from {file}")));
             return file.map_or(Ok(Ok(())), none);
         };
-        let (mut written, mut previous) = (Ok(()), None);
+        let (mut written, mut previous, mut exported) = (Ok(()), None, HashMap::new());
         for reject in chosen()? {
             let (path, Reject { position, raw, .. }) = reject?;
+            // Two steps that read one file, as a check and a load do, skip the same records.
+            let step = fingerprint(&blank_keys(&path));
+            if steps.len() > 1
+                && *exported.entry(fingerprint(&(&position, &raw))).or_insert(step) != step
+            {
+                continue;
+            }
             let (record, lead) = (
                 Some((path, position)),
                 if previous.is_none() { &wrapping.before } else { &wrapping.between },

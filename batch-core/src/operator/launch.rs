@@ -239,7 +239,8 @@ impl Operator {
             (Some(change), _) => {
                 let message = format!(
                     "run {id} has completed with these parameters, but {change}; `--again` starts a new \
-                     run, which reads all that is there now"
+                     run over all that is there now. That replaces the files of run {id} and adds to its \
+                     rows and requests, so first move away what must not be lost or done twice"
                 );
                 OperatorError::Refused { id, message }
             }
@@ -298,6 +299,7 @@ impl Operator {
             may_attach && settings.executable == dispatch.build
         })?;
         let steps = self.repository.steps_with_files(id)?;
+        self.check_not_overtaken(&owner, &instance, &steps, settings.force)?;
         if let Some(files) = self.arrivals(&files_under("", &steps)) {
             tracing::warn!(
                 run = id,

@@ -29,6 +29,7 @@ mod handle;
 mod history;
 mod jobs;
 mod launch;
+mod overtaken;
 mod report;
 mod requests;
 mod sources;

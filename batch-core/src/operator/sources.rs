@@ -11,8 +11,11 @@ use crate::engine::{has_changed, is_intact};
 use crate::text::list;
 use crate::value::to_json;
 
-/// Of `files`, the inputs and listings at or under a path among `params`, with any outputs that such
-/// a listing could come to include.
+/// A parameter with this many digits is a date or a serial number, of which paths are made.
+const STAMP_DIGITS: usize = 6;
+
+/// Of `files`, the inputs and listings that are at or under a path among `params`, or have a stamp
+/// among them in their own, with any outputs that such a listing could come to include.
 pub(super) fn named_by<'a>(
     params: impl Iterator<Item = &'a Value>,
     files: Vec<StepFile>,
@@ -21,9 +24,21 @@ pub(super) fn named_by<'a>(
         Json::Array(items) => items,
         one => vec![one],
     });
-    let named: Vec<PathBuf> =
-        texts.filter_map(|text| path::absolute(text.as_str()?).ok()).collect();
-    let is_named = |path: &Path| named.iter().any(|named| path.starts_with(named));
+    let texts: Vec<String> =
+        texts.map(|json| json.as_str().map_or_else(|| json.to_string(), Into::into)).collect();
+    let named: Vec<PathBuf> = texts.iter().filter_map(|text| path::absolute(text).ok()).collect();
+    let is_stamp = |text: &&String| {
+        text.bytes().filter(u8::is_ascii_digit).count() >= STAMP_DIGITS && !text.contains('/')
+    };
+    let stamps: Vec<_> = texts
+        .iter()
+        .filter(is_stamp)
+        .flat_map(|text| [text.clone(), text.replace('-', "")])
+        .collect();
+    let is_named = |path: &Path| {
+        named.iter().any(|named| path.starts_with(named))
+            || stamps.iter().any(|stamp| path.to_string_lossy().contains(stamp))
+    };
     let listings = || {
         files.iter().filter_map(|file| match file {
             StepFile::Listing(listing) if is_named(&listing.pattern.0) => Some(listing),
@@ -45,7 +60,7 @@ pub(super) fn named_by<'a>(
     files.iter().filter(counts).cloned().collect()
 }
 
-fn outputs(files: &[StepFile]) -> HashSet<&Path> {
+pub(super) fn outputs(files: &[StepFile]) -> HashSet<&Path> {
     let paths = files.iter().filter_map(|file| match file {
         StepFile::Written(file) => Some(&*file.path),
         _ => None,

@@ -42,7 +42,11 @@ impl Operator {
                 (own.status, None, own.value.clone(), Evidence::Steps(String::new()))
             }
             Some(caller) => {
-                let call = calls(self.repository.steps(id)?).find(|call| call.identity == identity);
+                let call = self
+                    .repository
+                    .steps(id)?
+                    .into_iter()
+                    .find(|call| is_own_call(call) && call.identity == identity);
                 // The claim is committed a moment before the call's record.
                 let Some(call) = call.or_else(|| caller.status.is_running().then(Step::default))
                 else {
@@ -88,9 +92,10 @@ impl Operator {
             let sources = named_by(identifying.map(|(_, value)| value), files);
             remains.push((instance.identity.clone(), Remains { id, abandoned, sources }));
         }
-        for call in calls(steps) {
+        for call in steps.iter().filter(|step| is_own_call(step)) {
             let abandoned = call.status != Status::Completed;
-            remains.push((call.identity, Remains { id, abandoned, sources: Vec::new() }));
+            let sources = named_by(call.params.values(), files_under(&call.path, &steps));
+            remains.push((call.identity.clone(), Remains { id, abandoned, sources }));
         }
         remains.retain(|(_, remains)| remains.abandoned || !remains.sources.is_empty());
         Ok(remains)
@@ -111,9 +116,8 @@ impl Operator {
     }
 }
 
-/// Those that the run has made itself.
-fn calls(steps: Vec<Step>) -> impl Iterator<Item = Step> {
-    steps.into_iter().filter(|step| step.kind == Kind::Call && step.completed_by.is_none())
+fn is_own_call(step: &Step) -> bool {
+    step.kind == Kind::Call && step.done_by.is_none()
 }
 
 fn status_of(call: &Step, caller: &Instance) -> Status {
@@ -139,12 +143,13 @@ impl Registry for Operator {
     }
 
     fn claim(&self, call: &Identified, run: u64, afresh: bool) -> Result<Claim> {
-        const AGAIN: &str = "To run it all the same, start this job anew with `--again`";
         loop {
             let latest = self.repository.latest(&call.identity)?;
+            if latest.as_ref().is_some_and(|latest| latest.id == run) {
+                return Ok(Claim::Granted);
+            }
             let standing = self.standing(&call.identity, latest.as_ref())?;
-            match standing.filter(|other| other.id != run && (!afresh || other.status.is_running()))
-            {
+            match standing.filter(|other| !afresh || other.status.is_running()) {
                 None => {}
                 Some(other) if other.status == Status::Completed => {
                     let id = other.id;
@@ -153,14 +158,15 @@ impl Registry for Operator {
                         (None, None) => "its value is no longer stored".into(),
                         (Some(change), _) => change,
                     };
-                    return Ok(Claim::Refused(format!(
-                        "run {id} has completed it with these parameters, but {obstacle}. {AGAIN}"
-                    )));
+                    return Ok(Claim::Spent(
+                        id,
+                        format!("run {id} has completed it with these parameters, but {obstacle}"),
+                    ));
                 }
                 Some(other) if other.status == Status::Abandoned => {
-                    return Ok(Claim::Refused(format!("{}. {AGAIN}", self.taken_by(&other))));
+                    return Ok(Claim::Spent(other.id, self.taken_by(&other)));
                 }
-                Some(other) => return Ok(Claim::Refused(self.taken_by(&other))),
+                Some(other) => return Ok(Claim::Taken(self.taken_by(&other))),
             }
             if self.repository.hand_over(&call.identity, latest.map(|latest| latest.id), run)? {
                 return Ok(Claim::Granted);

@@ -1,5 +1,7 @@
 //! What the items behind a checkpoint rely on, and whether the rest would rely on the same.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use batch_store::FileRead;
 use serde::{Deserialize, Serialize};
@@ -83,14 +85,14 @@ impl Midway<'_> {
     /// Tables are compared by content, since their names may be made up anew in each attempt.
     fn check_tables(&self, before: &[FileRead]) -> Result<()> {
         let (step, now) = (self.step, self.step.tables_from(0));
-        let is_among = |table: &FileRead, tables: &[FileRead]| {
-            tables.iter().any(|other| (other.len, other.checksum) == (table.len, table.checksum))
-        };
+        let content = |table: &FileRead| (table.len, table.checksum);
+        let [old_content, new_content] =
+            [before, &now].map(|tables| tables.iter().map(content).collect::<HashSet<_>>());
         let had_path_of = |table: &FileRead| before.iter().any(|old| old.path == table.path);
         // Format 1 knew only of those that were read to the end.
         let counts = |new: &FileRead| self.basis.is_some() || (had_path_of(new) && !new.partial);
-        let other = now.iter().find(|new| !is_among(new, before) && counts(new));
-        let unread = || before.iter().filter(|old| !is_among(old, &now));
+        let other = now.iter().find(|new| !old_content.contains(&content(new)) && counts(new));
+        let unread = || before.iter().filter(|old| !new_content.contains(&content(old)));
         let Some(changed) =
             other.or_else(|| unread().find(|old| has_changed(&*step.settings().disk, old)))
         else {

@@ -125,6 +125,8 @@ struct Gate {
     /// Whether a flush has been put off because it did not.
     overdue: bool,
     serial: u64,
+    /// Whether the transaction may have committed any rows.
+    has_rows: bool,
 }
 
 impl<'a> Checkpointer<'a> {
@@ -133,9 +135,11 @@ impl<'a> Checkpointer<'a> {
         sync: Syncer,
         (transaction, loading): (Option<Arc<dyn Transaction>>, Option<Loading>),
         sent: Arc<Sent>,
-        serial: u64,
+        from: &Commit,
     ) -> Self {
-        let gate = Mutex::new(Gate { failed: false, level: true, overdue: false, serial });
+        let (serial, has_rows) = (from.checkpoint.serial, from.counts.written > 0);
+        let gate =
+            Mutex::new(Gate { failed: false, level: true, overdue: false, serial, has_rows });
         Self { step, sync, transaction, loading, sent, pending: Mutex::default(), gate }
     }
 
@@ -223,11 +227,17 @@ impl<'a> Checkpointer<'a> {
         }
         if let Some(transaction) = transaction {
             let state = value::encode(&(&commit, additions))?;
-            let commit_rows = || transaction.commit(&state, milestone == Milestone::Sealed);
-            match self.loading.as_ref().filter(|_| commit.counts.written > 0) {
-                Some(loading) => loading.around(self.step, &additions.extents, commit_rows)?,
-                None => commit_rows()?,
+            let note_load = |is_first| {
+                let loading = self.loading.iter().filter(|_| commit.counts.written > 0);
+                loading.for_each(|loading| loading.note(self.step, &additions.extents, is_first));
+            };
+            // A crash must not leave rows of which the store knows nothing at all.
+            if commit.counts.written > 0 && !mem::replace(&mut gate.has_rows, true) {
+                note_load(true);
+                self.step.save(|record| record.has_transactions = true)?;
             }
+            transaction.commit(&state, milestone == Milestone::Sealed)?;
+            note_load(false);
         }
         let records = commit.checkpoint.records;
         commit.record(self.step, additions)?;

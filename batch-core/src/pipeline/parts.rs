@@ -156,16 +156,11 @@ pub trait Feed: Send {
     /// Takes back whatever `block` holds beyond its last chunk.
     fn end(&mut self, _block: &Self::Block) {}
 
-    /// Which of these the source's files start with.
-    fn beginning(&self, _extents: &[Extent]) -> Result<Beginning> {
-        Ok(Beginning::Unknown)
+    /// For each extent, whether one of the source's files has its records. `None` if the source is
+    /// no file, or cannot be read twice.
+    fn starts_with(&self, _extents: &[&Extent]) -> Result<Option<Vec<bool>>> {
+        Ok(None)
     }
-}
-
-pub enum Beginning {
-    /// The source is no file, or cannot be read twice.
-    Unknown,
-    Among(Vec<Extent>),
 }
 
 /// The raw records of one block.

@@ -37,6 +37,13 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     let policy = Policy::new(step.clone());
     let mut opening = Opening::new(policy.clone());
     destination.claim(&mut opening)?;
+    ensure!(
+        D::RECOVERY != Recovery::Forgets
+            || !step.is_recorded()
+            || opening.outputs.iter().all(|output| !output.in_place),
+        "a pipeline cannot write both in place and to a `Vec`: a restart would begin at the top for the \
+         `Vec`, and read its own output"
+    );
     let transaction = only_transaction(&opening, D::RECOVERY)?;
     if let Some(transaction) = &transaction {
         commit = commit.reconcile(&step, &**transaction)?;
@@ -47,18 +54,12 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     let source = (commit.checkpoint.milestone == Milestone::Reading)
         .then(|| open_source(pipeline, &commit.checkpoint, &mut opening))
         .transpose()?;
-    let loading = match &transaction {
-        Some(transaction) => {
-            let feed =
-                source.as_ref().filter(|_| commit.checkpoint.records == 0).map(|source| &source.0);
-            begin_loading(&step, &**transaction, feed)?
-        }
-        None => None,
-    };
+    let feed = source.as_ref().map(|source| &source.0);
+    let loading = transaction.as_ref().map(|to| begin_loading(&step, &**to, feed, &commit));
+    let loading = loading.transpose()?.flatten();
     let (encoder, target) = destination.prepare(&mut opening, commit.checkpoint.target.as_ref())?;
     step.edit(|record| {
         record.has_output = opening.has_output();
-        record.has_transactions |= transaction.is_some();
         record.sends_items |= opening.sends_items;
     });
     commit.checkpoint.source = opening.source.take();
@@ -66,9 +67,13 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         commit.checkpoint.basis = Some(Basis::of(&opening));
         step.keep_answers();
     }
-    let (sent, serial) = (opening.sent.clone(), commit.checkpoint.serial);
-    let checkpointer =
-        Checkpointer::new(&step, target.syncer(), (transaction, loading), sent, serial);
+    let checkpointer = Checkpointer::new(
+        &step,
+        target.syncer(),
+        (transaction, loading),
+        opening.sent.clone(),
+        &commit,
+    );
     let mut outlet = Outlet {
         target,
         recovery: D::RECOVERY,
@@ -96,12 +101,12 @@ fn resume_from(commit: &mut Commit, opening: &mut Opening) -> Result<()> {
     let (step, checkpoint) = (opening.step().clone(), &commit.checkpoint);
     opening.sent = Arc::new(Sent::recall(&step, checkpoint.records));
     opening.is_midway = checkpoint.records > 0 || opening.sent.has_had_effect();
-    if checkpoint.milestone == Milestone::Reading && opening.is_midway && !step.settings().force {
+    if checkpoint.milestone == Milestone::Reading && opening.is_midway {
         if checkpoint.basis.as_ref().is_some_and(|basis| basis.calls_for_a_new_start(&step)) {
             tracing::info!("starting over, since another build began this step");
             step.start_over()?;
             (*commit, opening.is_midway) = (Commit::default(), false);
-        } else {
+        } else if !step.settings().force {
             midway(&step, checkpoint).check(&checkpoint.lookups)?;
         }
     }
@@ -131,15 +136,18 @@ fn open_source<P: Pipeline>(
     Ok(source)
 }
 
-/// `feed` is the source, if none of it has been written yet.
+/// `feed` is the source, unless all of it has been written.
 fn begin_loading(
     step: &StepRun,
     transaction: &dyn Transaction,
     feed: Option<&impl Feed>,
+    from: &Commit,
 ) -> Result<Option<Loading>> {
     let loading = Loading::of(step, transaction)?;
-    if let Some((loading, feed)) = loading.as_ref().zip(feed) {
-        loading.check(step, transaction, feed)?;
+    match loading.as_ref().zip(feed) {
+        Some(_) if from.counts.written > 0 => Loading::check_resume(step, transaction)?,
+        Some((loading, feed)) => loading.check_start(step, transaction, feed)?,
+        None => {}
     }
     // Only now, so that a refusal leaves the other run able to finish.
     transaction.take_over(step).map(|()| loading)

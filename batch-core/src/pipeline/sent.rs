@@ -83,10 +83,16 @@ impl Sent {
                 displaced.contains(&text) || (number <= last && self.earlier_texts.contains(&text));
             if has_moved || before.is_some_and(|before| before.1 == Fate::Taken) {
                 let place = lane.position(records, Origin { record, ..Origin::default() });
-                let cause = format!(
-                    "{place} is not as it was when its items were sent, so a service would get some \
-                     twice, under new ids; undo that change, and fix a bad record where it stands"
-                );
+                let cause = match has_moved {
+                    true => format!(
+                        "{place} was on another line when it was sent, so a service would get it twice, under \
+                         new ids; put back the lines as they were, and fix or skip a bad record where it stands"
+                    ),
+                    false => format!(
+                        "{place} has changed since a service took it, and would be sent once more, under a new \
+                         id; undo that change, or undo it at the service"
+                    ),
+                };
                 bail!(Refusal { redoable: false, ..Refusal::forceable(cause) });
             }
         }

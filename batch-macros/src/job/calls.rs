@@ -1,8 +1,10 @@
 //! What a job's body may call. It runs again at every restart, and must take the same path.
 
+use quote::ToTokens;
 use syn::{Expr, Ident, Path};
 
 use crate::errors::Errors;
+use crate::function::mentions;
 
 const IMPURE_FUNCTIONS: [&str; 13] = [
     "now",
@@ -55,10 +57,9 @@ fn is_type(ident: &Ident) -> bool {
     ident.to_string().starts_with(char::is_uppercase) || PRIMITIVES.iter().any(|name| ident == name)
 }
 
-/// Whether `expr` is the value of a constructor that may well read something, such as a file of
-/// settings: one that can fail, unless it converts or connects.
+/// Whether `expr` is the value of a fallible constructor that reads something, such as a file of
+/// settings, to judge by its name or those of its arguments.
 pub fn may_be_loaded(expr: &Expr) -> bool {
-    let starts = |name: &str, verbs: &[&str]| verbs.iter().any(|verb| name.starts_with(verb));
     let mut fallible = match expr {
         Expr::Try(inner) => &*inner.expr,
         Expr::MethodCall(call) if call.method == "unwrap" || call.method == "expect" => {
@@ -75,10 +76,14 @@ pub fn may_be_loaded(expr: &Expr) -> bool {
     let Expr::Path(function) = &*call.func else { return false };
     let mut from_last = function.path.segments.iter().rev().map(|segment| &segment.ident);
     let Some((name, owner)) = from_last.next().zip(from_last.next()) else { return false };
+    let loads = ["load", "read", "open", "fetch", "from_file", "from_path", "from_env"];
+    let is_path =
+        |word: &str| ["path", "file"].iter().any(|part| word.to_lowercase().contains(part));
     is_type(owner)
         && !IMPURE_TYPES.iter().any(|reported| owner == reported)
         && !is_type(name)
-        && !starts(&name.to_string(), &["connect", "parse", "from_str", "try_from"])
+        && (loads.iter().any(|verb| name.to_string().starts_with(verb))
+            || mentions(call.args.to_token_stream(), &is_path))
 }
 
 pub fn check_method(name: &Ident, errors: &mut Errors) {

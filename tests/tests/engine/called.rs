@@ -81,8 +81,20 @@ fn no_day_is_posted_twice_whichever_comes_first() {
     bank.1.purge(Retention::default()).unwrap();
     assert_eq!(bank.run("daily", 3).unwrap_err().exit_code(), 5);
     let refused = bank.run("catch_up", 5).unwrap();
-    assert_mentions(refused.error.unwrap(), &["daily[1]", "no longer stored", "--again"]);
+    assert_mentions(
+        refused.error.unwrap(),
+        &["daily[1]", "no longer stored", "`skip 4 'daily[1]' --value"],
+    );
     assert_eq!((refused.exit_code, &*bank.books()), (Some(6), "2134"));
+    for day in 1..=3 {
+        bank.1.skip(4, &format!("daily[{day}]"), Some("1")).unwrap().apply().unwrap();
+        assert_eq!(bank.run("catch_up", 5).unwrap().exit_code, Some(6));
+    }
+    bank.1.redo(4, "daily[4]", Redo::Only).unwrap().force().apply().unwrap();
+    assert_eq!(
+        (bank.run("catch_up", 5).unwrap().value, &*bank.books()),
+        (Some(93.into()), "213445")
+    );
 }
 
 #[test]
@@ -102,6 +114,20 @@ fn a_day_that_another_run_has_begun_is_left_to_that_run() {
         );
         assert_eq!(bank.books(), "1");
     }
+}
+
+#[test]
+fn a_caller_does_not_finish_what_a_later_run_has_started_anew() {
+    let bank = Bank::new();
+    let closed = bank.0.write("closed-1", "");
+    bank.run("catch_up", 1).unwrap();
+    fs::remove_file(closed).unwrap();
+    bank.run_with("daily", 1, &RunOptions::new().again()).unwrap();
+    assert_mentions(
+        bank.run("catch_up", 1).unwrap().error.unwrap(),
+        &["a later run has started it anew"],
+    );
+    assert_eq!(bank.books(), "1");
 }
 
 #[test]

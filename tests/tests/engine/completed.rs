@@ -87,3 +87,29 @@ fn an_abandoned_run_does_not_become_a_completed_one_by_its_purge() {
     assert_eq!(case.answer().exit_code(), 6);
     assert_mentions(case.answer(), &["run 2 was abandoned"]);
 }
+
+#[test]
+fn a_date_names_the_source_whose_path_is_made_of_it() {
+    #[job]
+    fn daily(
+        day: jiff::civil::Date,
+        #[param(identifying = false)] home: PathBuf,
+    ) -> Result<Counts> {
+        copy(
+            &home.join(day.strftime("%Y%m%d.csv").to_string()),
+            &home.join("rates"),
+            &home.join("out"),
+        )
+    }
+    let folder = Folder::default();
+    let operator = Operator::with_store(Arc::new(MemoryStore::default()), jobs![daily]).unwrap();
+    let params = Params::new().with("day", "2027-01-03").with("home", folder.path(""));
+    folder.write("rates", "1\n");
+    folder.write("20270103.csv", "1\n");
+    assert_eq!(
+        operator.start("daily", &params, &RunOptions::new()).unwrap().wait().unwrap().error,
+        None
+    );
+    folder.write("20270103.csv", "2\n");
+    assert_eq!(operator.start("daily", &params, &RunOptions::new()).unwrap_err().exit_code(), 6);
+}

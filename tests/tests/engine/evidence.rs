@@ -86,7 +86,12 @@ fn a_plain_step_may_rewrite_what_it_has_read() {
 
 #[test]
 fn a_table_must_not_change_under_a_half_done_pipeline_however_it_is_read() {
-    let ways: [fn(&Folder) -> Result<u64>; 4] = [
+    let ways: [fn(&Folder) -> Result<u64>; 5] = [
+        |folder| {
+            let mut still_open = numbers(folder.path("rate1")).into_iter();
+            let rate = still_open.next().context("none")??;
+            vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
+        },
         |folder| {
             let rate = first(folder.path("rate1"))?;
             vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
@@ -110,13 +115,13 @@ fn a_table_must_not_change_under_a_half_done_pipeline_however_it_is_read() {
             vec![1, 1, 1].fold(0, |sum, n| *sum += n * rate)
         },
     ];
-    for (way, changed) in ways.into_iter().zip(["rate1", "rate1", "rate2", "rate2"]) {
+    for (way, changed) in ways.into_iter().zip(["rate1", "rate1", "rate1", "rate2", "rate2"]) {
         let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
-        folder.write("rate1", "5\n");
+        folder.write("rate1", "5\n0\n");
         let job = || plain_then_chunked([NOTHING, &|| way(&folder)]);
         harness.crash_at(Point::Chunk("chunked", 2)).run(job).unwrap();
         harness.crash_at(Point::Chunk("chunked", 3)).run(job).unwrap();
-        folder.write(changed, "7\n");
+        folder.write(changed, "7\n0\n");
         let refused = harness.run(job).unwrap();
         assert_eq!(refused.exit_code, Some(6));
         assert_mentions(refused.error.as_ref().unwrap(), &[changed, "`redo 1 chunked`"]);
@@ -124,13 +129,30 @@ fn a_table_must_not_change_under_a_half_done_pipeline_however_it_is_read() {
 }
 
 #[test]
-fn a_completed_pipelines_table_may_change() {
+fn a_completed_pipelines_table_may_change_unless_another_step_reads_it_too() {
     let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
     let path = folder.write("rate", "5\n");
     let job = || two_chunked([&|| vec![first(&path)?].fold(0, |sum, n| *sum += n), NOTHING]);
     harness.fail_at(Point::Before("second")).run(job).unwrap();
     folder.write("rate", "7\n");
     assert_eq!(harness.run(job).unwrap().returned, Some(5));
+
+    let price = || vec![first(&path)?].fold(0, |sum, n| *sum += n);
+    harness.fail_at(Point::Before("second")).run(|| two_chunked([&price, &price])).unwrap();
+    while_paused(|| folder.write("rate", "9\n"));
+    let refused = harness.run(|| two_chunked([&price, &price])).unwrap();
+    assert_mentions(
+        refused.error.as_ref().unwrap(),
+        &["rate has changed since the step first/chunked read it"],
+    );
+}
+
+/// File times are coarse.
+fn while_paused<T>(change: impl FnOnce() -> T) {
+    let tick = || std::thread::sleep(std::time::Duration::from_millis(30));
+    tick();
+    change();
+    tick();
 }
 
 #[test]
@@ -239,4 +261,107 @@ fn giving_a_run_up_removes_the_lock_of_its_killed_writer() {
     folder.write(".out.lock", "");
     harness.operator().unwrap().abandon(1).unwrap();
     assert_eq!(folder.names(), [""; 0]);
+}
+
+#[test]
+fn one_list_holds_for_all_partitions() {
+    #[job]
+    fn check_and_load(#[param(from = NOTHING)] code: Code<'_>) -> Result<Vec<u64>> {
+        'check: {
+            chunked(code)?;
+        }
+        partition!(
+            limit = 1,
+            for _region in [1, 2] {
+                chunked(code)
+            }
+        )
+    }
+    let (folder, mut harness) = (Folder::default(), Harness::new::<check_and_load>());
+    let job = || check_and_load(&|| sum(folder.path("*.csv")));
+    folder.write("a.csv", "1\n");
+    harness.fail_at(Point::Before("chunked[2]")).run(job).unwrap();
+    folder.write("late.csv", "100\n");
+    assert_eq!(harness.run(job).unwrap().returned, Some(vec![1, 1]));
+}
+
+#[test]
+fn a_glob_does_not_go_without_a_file_of_the_run_that_has_gone_in_a_pause() {
+    for is_written in [false, true] {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
+        let all = || sum(folder.path("*.csv"));
+        let write = || Ok(vec![2].write(Csv::create(folder.path("b.csv")))?.written);
+        let job = || two_chunked([if is_written { &write } else { &all }, &all]);
+        folder.write("a.csv", "1\n");
+        folder.write("b.csv", "2\n");
+        harness.fail_at(Point::Before("second")).run(job).unwrap();
+        fs::rename(folder.path("b.csv"), folder.path("away")).unwrap();
+        assert_mentions(harness.run(job).unwrap().report.error.unwrap(), &["b.csv", "is gone"]);
+        fs::rename(folder.path("away"), folder.path("b.csv")).unwrap();
+        assert_eq!(harness.run(job).unwrap().error, None);
+    }
+}
+
+#[test]
+fn a_bad_file_that_was_moved_away_takes_force_and_a_redo_names_what_is_archived() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+    let job = || plain_then_chunked([NOTHING, &|| sum(folder.path("*.csv"))]);
+    for (name, text) in [("a.csv", "1\n"), ("b.csv", "10\nx\n"), ("c.csv", "100\n")] {
+        folder.write(name, text);
+    }
+    assert_eq!(harness.run(job).unwrap().exit_code, Some(1));
+    fs::remove_file(folder.path("b.csv")).unwrap();
+    assert_mentions(
+        harness.run(job).unwrap().report.error.unwrap(),
+        &["b.csv is on this run's list", "--force"],
+    );
+    assert_eq!(harness.options(RunOptions::new().force()).run(job).unwrap().returned, Some(111));
+
+    fs::remove_file(folder.path("a.csv")).unwrap();
+    let redo = harness.operator().unwrap().redo(1, "chunked", Redo::Onwards).unwrap();
+    assert_mentions(redo.apply().unwrap_err(), &["would go without", "a.csv"]);
+}
+
+#[test]
+fn a_scratch_file_that_is_not_this_runs_any_more_is_not_sent() {
+    #[step]
+    fn upload(file: &Path) -> Result<String> {
+        Ok(fs::read_to_string(file)?)
+    }
+    #[job]
+    fn deliver(scratch: &Path) -> Result<String> {
+        export(1, scratch)?;
+        upload(scratch)
+    }
+    let (folder, mut harness) = (Folder::default(), Harness::new::<deliver>());
+    let (older, job) = (folder.write("older", "7\n"), || deliver(&folder.path("scratch")));
+    harness.fail_at(Point::Before("upload")).run(job).unwrap();
+    while_paused(|| fs::rename(older, folder.path("scratch")));
+    assert_mentions(
+        harness.run(job).unwrap().report.error.unwrap(),
+        &["scratch has changed", "`redo 1 export`"],
+    );
+    while_paused(|| folder.write("scratch", "1\n"));
+    assert_eq!(harness.run(job).unwrap().returned.as_deref(), Some("1\n"));
+}
+
+#[test]
+fn a_redo_of_a_step_that_worked_in_place_takes_force() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+    let path = folder.write("prices", "100\n");
+    let tax = || Ok(numbers(&path).map(|n| n + 10).write(Csv::create(&path).in_place())?.written);
+    harness.run(|| plain_then_chunked([NOTHING, &tax])).unwrap();
+    let redo = harness.operator().unwrap().redo(1, "plain", Redo::Onwards).unwrap();
+    assert_mentions(redo.apply().unwrap_err(), &["its own output", "--force"]);
+}
+
+#[test]
+fn force_for_one_thing_does_not_let_a_later_step_replace_a_strangers_file() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+    let roll = || Ok(vec![1].write(Csv::create(folder.path("out.csv")).roll_every(1))?.written);
+    let job = || plain_then_chunked([NOTHING, &roll]);
+    folder.write("out-0001.csv", "theirs");
+    harness.fail_at(Point::Before("plain")).run(job).unwrap();
+    harness.options(RunOptions::new().force());
+    assert_eq!([(); 2].map(|()| harness.run(job).unwrap().exit_code), [Some(6), Some(0)]);
 }

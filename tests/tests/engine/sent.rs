@@ -75,7 +75,7 @@ fn a_line_that_shifts_what_was_sent_beyond_the_checkpoint_is_refused() {
     for by_call in [true, false] {
         for edited in ["b c d", "z a b c d"] {
             let refusal = after_editing("a b bad d", edited, by_call).unwrap_err();
-            assert_mentions(refusal, &["in, line", "under new ids", "--force"]);
+            assert_mentions(refusal, &["in, line", "new id", "--force"]);
         }
         assert_eq!(after_editing("a b bad a", "a b c a", by_call).unwrap(), "a a b c");
     }

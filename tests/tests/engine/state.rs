@@ -136,3 +136,23 @@ fn a_password_that_is_a_mere_word_changes_no_data_and_a_real_secret_is_never_sto
         operator.rejects(1, None).unwrap().map(|reject| reject.unwrap().1.raw).collect();
     assert_eq!(kept, [Some(b"billing@acme.com".to_vec()), None]);
 }
+
+#[test]
+fn a_record_that_two_steps_have_skipped_is_exported_once() {
+    #[chunk(skip(limit = 5))]
+    fn read(folder: &Folder) -> Result<u32> {
+        Csv::read(folder.path("in")).fold(0, |sum, n: u32| *sum += n)
+    }
+    #[job]
+    fn job(#[param(from = &Folder::default())] folder: &Folder) -> Result<u32> {
+        'check: {
+            read(folder)?;
+        }
+        read(folder)
+    }
+    let (folder, mut harness, mut text) = (Folder::default(), Harness::new::<job>(), Vec::new());
+    folder.write("in", "1\nx\nx\n");
+    harness.run(|| job(&folder)).unwrap();
+    harness.operator().unwrap().export_rejects(1, None, None, &mut text).unwrap().unwrap();
+    assert_eq!(text, b"x\nx\n");
+}

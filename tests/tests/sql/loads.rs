@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use batch_core::operator::{Retention, RunOptions};
+use batch_core::operator::{Redo, Retention, RunOptions};
 use batch_core::prelude::*;
 use batch_core::store::MemoryStore;
 use batch_core::testing::{Harness, Point};
@@ -16,6 +16,10 @@ on_each_database!(
     an_abandoned_load_counts_beyond_its_purge_until_it_is_forced_or_removed,
     another_days_file_and_an_upsert_need_no_flag,
     again_asks_the_same_of_own_statements_and_other_sources,
+    a_copy_that_was_corrected_or_saved_anew_is_known_also_after_a_second_failure,
+    a_load_that_a_completed_run_has_left_half_done_counts,
+    a_load_does_not_go_on_once_its_rows_are_gone,
+    after_a_new_run_has_cleared_its_rows_the_old_one_does_not_finish,
     a_clock_that_has_gone_back_refuses_nothing,
 );
 
@@ -162,4 +166,76 @@ fn a_clock_that_has_gone_back_refuses_nothing(db: &Database) {
             [None, None]
         );
     }
+}
+
+fn a_copy_that_was_corrected_or_saved_anew_is_known_also_after_a_second_failure(db: &Database) {
+    let folder = Folder::default();
+    create_rows(db);
+    let (mut first, mut second, input) = half_loaded(db, &folder, How::Insert);
+    first.fail_at(Point::Chunk("load", 3)).run(|| monday(input, How::Insert, db)).unwrap();
+    let text = folder.read("monday.csv");
+    for copy in [text.replace('\n', "\r\n"), text.replace("1,0", "1,5"), text] {
+        let copy = folder.write("copy.csv", copy);
+        let run = second
+            .options(RunOptions::new().again())
+            .run(|| tuesday(copy, How::Insert, db))
+            .unwrap();
+        assert_eq!((run.exit_code, ids(db)), (Some(6), all(1..=4)));
+    }
+}
+
+fn a_load_that_a_completed_run_has_left_half_done_counts(db: &Database) {
+    let folder = Folder::default();
+    create_rows(db);
+    let (mut first, mut second, input) = half_loaded(db, &folder, How::Insert);
+    first.operator().unwrap().skip(1, "load", None).unwrap().apply().unwrap();
+    assert_eq!(first.run(|| monday(input.clone(), How::Insert, db)).unwrap().error, None);
+    let refused = second.run(|| tuesday(input, How::Insert, db)).unwrap();
+    assert_mentions(refused.error.as_ref().unwrap(), &["remove those rows first"]);
+}
+
+fn a_load_does_not_go_on_once_its_rows_are_gone(db: &Database) {
+    let folder = Folder::default();
+    create_rows(db);
+    let (mut first, mut second, input) = half_loaded(db, &folder, How::Insert);
+    let job = || monday(input.clone(), How::Insert, db);
+    run(db, "DELETE FROM rows");
+    assert_mentions(
+        first.run(job).unwrap().report.error.unwrap(),
+        &["are gone", "`redo 1 load --force`"],
+    );
+
+    second.run(|| tuesday(file(&folder, "tuesday.csv", 7..=8), How::Insert, db)).unwrap();
+    assert_mentions(first.run(job).unwrap_err(), &["run 2 has since found the table", "--again"]);
+    first.operator().unwrap().redo(1, "load", Redo::Onwards).unwrap().force().apply().unwrap();
+    assert_eq!((first.run(job).unwrap().report.error, ids(db)), (None, all(1..=8)));
+}
+
+fn after_a_new_run_has_cleared_its_rows_the_old_one_does_not_finish(db: &Database) {
+    #[step]
+    fn clear(db: &Database) -> Result<u64> {
+        db.once(|tx| tx.execute("DELETE FROM rows WHERE id > 0", ()))
+    }
+    #[job]
+    fn reload(
+        #[param(from = Path::new("unused"))] input: &Path,
+        #[param(from = &Database::sqlite("unused")?)] db: &Database,
+    ) -> Result<Counts> {
+        clear(db)?;
+        load(db, input, How::Insert)
+    }
+    let (folder, mut harness) = (Folder::default(), Harness::new::<reload>());
+    create_rows(db);
+    run(db, "INSERT INTO rows VALUES (0, 0)");
+    let input = file(&folder, "in.csv", 1..=6);
+    harness.fail_at(Point::Chunk("load", 3)).run(|| reload(&input, db)).unwrap();
+    let refused = harness.options(RunOptions::new().again()).run(|| reload(&input, db)).unwrap();
+    assert_mentions(
+        refused.error.as_ref().unwrap(),
+        &["unless an earlier step of this run has", "--force"],
+    );
+    let old = harness.operator().unwrap().resume(1, &RunOptions::new()).unwrap_err();
+    assert_mentions(old, &["a later run, 2,", "`abandon 1`"]);
+    harness.options(RunOptions::new().force()).run(|| reload(&input, db)).unwrap();
+    assert_eq!(ids(db), all(0..=6));
 }

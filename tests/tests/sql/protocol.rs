@@ -118,7 +118,7 @@ fn redo_and_repeatable_jobs_start_afresh(db: &Database) {
     }
     let operator = harness.operator().unwrap();
     let redo = || operator.redo(2, "load", Redo::Onwards).unwrap();
-    assert_mentions(redo(), &["not undo what load wrote to a database"]);
+    assert_mentions(redo(), &["although what load wrote to a database (37 items)"]);
     assert_mentions(redo().apply().unwrap_err(), &["a second time", "--force"]);
     redo().force().apply().unwrap();
     harness.resume(|| nightly(db)).unwrap();

@@ -53,7 +53,8 @@ pub struct Finished {
     pub chunk: usize,
     pub slot: Slot,
     pub evidence: StepFile,
-    pub end: Offset,
+    /// Unless it has no records.
+    pub extent: Option<Extent>,
 }
 
 impl<T, F: ReadFormat<T>> Default for FileBlock<T, F> {
@@ -124,12 +125,12 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
 
     fn extents(&self, chunk: usize, extents: &mut BTreeMap<u32, Extent>) {
         let ChunkEnd { file_number, within, .. } = self.chunk_ends[chunk];
-        let ends = self.finished_in(chunk).map(|file| (file.slot.1, file.end));
-        for (number, offset) in ends.chain(within.map(|(offset, _)| (file_number, offset))) {
-            if offset.records > 0 {
-                extents.insert(number, Extent { len: offset.bytes, checksum: offset.checksum });
-            }
-        }
+        let ended =
+            self.finished_in(chunk).filter_map(|file| Some((file.slot.1, file.extent.clone()?)));
+        let begun = within.filter(|(offset, _)| offset.records > 0);
+        let begun =
+            begun.map(|(offset, file)| (file_number, self.files[file].findings.extent(offset)));
+        extents.extend(ended.chain(begun));
     }
 }
 

@@ -8,12 +8,11 @@ use batch_store::{Extent, FileRead, Progress, StepFile};
 
 use super::FileReader;
 use super::block::{ChunkEnd, FileBlock, Finished, Position, Span};
-use super::input::Input;
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
 use crate::io::format::{Frame, Framer, ReadFormat, frame_line};
-use crate::pipeline::parts::{Beginning, ChunkLimit, Feed, Opening, Part};
+use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
 use crate::text::{count, quoted};
 use crate::work::Ambient;
 
@@ -26,7 +25,8 @@ pub struct FileFeed<T, F: ReadFormat<T>> {
     part: u32,
     /// How a file that it has read is recorded.
     read: fn(FileRead) -> StepFile,
-    paths: Vec<PathBuf>,
+    /// `None` for a file that the run goes on without.
+    paths: Vec<Option<PathBuf>>,
     /// Of the file that is open, or is to be opened next.
     file_number: u32,
     current: Option<Current<T, F>>,
@@ -47,10 +47,15 @@ enum Next {
 impl<T, F: ReadFormat<T>> FileFeed<T, F> {
     pub fn open(reader: FileReader<T, F>, opening: &mut Opening) -> Result<Self> {
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
-        let paths = reader.list(part, opening)?;
-        let (file_number, within): Position<F::Dialect> = opening.position()?.unwrap_or_default();
+        let (mut file_number, mut within): Position<F::Dialect> =
+            opening.position()?.unwrap_or_default();
+        let paths = reader.list(part, file_number, opening)?;
+        while let Some(None) = paths.get(file_number as usize) {
+            (file_number, within) = (file_number + 1, None);
+        }
         let current = paths
             .get(file_number as usize)
+            .and_then(Option::as_ref)
             .map(|path| reader.open(&step, path, within))
             .transpose()?;
         Ok(Self {
@@ -208,19 +213,10 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
             chunk,
             slot,
             evidence,
-            end: current.offset,
+            extent:
+                (current.offset.records > 0).then(|| current.file.findings.extent(current.offset)),
         }));
         self.file_number += 1;
-    }
-}
-
-impl<T, F: ReadFormat<T>> Drop for FileFeed<T, F> {
-    fn drop(&mut self) {
-        if let Some(Current { input, offset, .. }) = &self.current
-            && let Some(read) = input.evidence(*offset, true)
-        {
-            self.step.note_aside((self.read)(read));
-        }
     }
 }
 
@@ -293,6 +289,10 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
         while block.records.len() < wanted
             && let Some(path) = self.paths.get(self.file_number as usize)
         {
+            let Some(path) = path else {
+                self.file_number += 1;
+                continue;
+            };
             let mut current = match self.current.take() {
                 Some(current) => current,
                 None => self
@@ -313,19 +313,8 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
         Ok(block.records.len() - first)
     }
 
-    fn beginning(&self, extents: &[Extent]) -> Result<Beginning> {
-        let (mut found, encoding) = (Vec::new(), self.reader.text.resolve()?.0.encoding);
-        for path in self.paths.iter().filter(|_| !extents.is_empty()) {
-            // A pipe can be read only once.
-            if self.step.settings().disk.stamp(path).is_err() {
-                return Ok(Beginning::Unknown);
-            }
-            found.extend(
-                Input::open(&self.step, path, encoding, F::FRAMES_MULTI_BYTE)?
-                    .beginnings(extents)?,
-            );
-        }
-        Ok(Beginning::Among(found))
+    fn starts_with(&self, extents: &[&Extent]) -> Result<Option<Vec<bool>>> {
+        self.reader.starts_with(&self.step, self.paths.iter().flatten(), extents)
     }
 
     fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
@@ -335,5 +324,11 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
     fn end(&mut self, block: &Self::Block) {
         self.carry.clear();
         self.carry.extend_from_slice(block.unframed());
+        if !self.step.is_recorded()
+            && let Some(Current { input, offset, .. }) = &self.current
+            && let Some(read) = input.evidence(*offset, true)
+        {
+            self.step.note_aside((self.read)(read));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{Extent, FileName, FileRead, FileStamp, Progress};
+use batch_store::{FileName, FileRead, FileStamp, Progress};
 use crc32fast::Hasher;
 use encoding_rs::{Encoding, UTF_8};
 use parking_lot::Mutex;
@@ -126,23 +126,15 @@ impl Input {
         Ok(())
     }
 
-    /// Those of `extents` that the stream starts with.
-    pub fn beginnings(mut self, extents: &[Extent]) -> Result<Vec<Extent>> {
-        let mut extents = extents.to_vec();
-        extents.sort_by_key(|extent| extent.len);
-        let (mut stream, mut found) = ((&mut self.unread).chain(&mut self.stream), Vec::new());
-        let (mut len, mut crc) = (0, Hasher::new());
-        for extent in extents {
-            let (more, sum) =
-                checksum(&mut stream, extent.len - len).with_context(|| cannot_read(&self.name))?;
-            crc.combine(&Hasher::new_with_initial_len(sum, more));
-            len += more;
-            if len < extent.len {
-                break;
-            }
-            found.extend((crc.clone().finalize() == extent.checksum).then_some(extent));
-        }
-        Ok(found)
+    /// Reads on from `offset` until it is `len` bytes into the stream, or at its end.
+    pub fn skip_to(&mut self, offset: &mut Offset, len: u64) -> Result<()> {
+        let mut stream = (&mut self.unread).chain(&mut self.stream);
+        let (more, sum) = checksum(&mut stream, len.saturating_sub(offset.bytes))
+            .with_context(|| cannot_read(&self.name))?;
+        let mut crc = Hasher::new_with_initial(offset.checksum);
+        crc.combine(&Hasher::new_with_initial_len(sum, more));
+        (offset.bytes, offset.checksum) = (offset.bytes + more, crc.finalize());
+        Ok(())
     }
 
     /// The next `len` bytes, or all that are left.

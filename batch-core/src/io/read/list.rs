@@ -6,29 +6,52 @@ use anyhow::{Context, Result, ensure};
 use batch_store::{FileName, Listing, StepFile};
 
 use super::FileReader;
-use crate::engine::is_intact;
+use crate::engine::{Refusal, is_intact};
 use crate::pipeline::parts::Opening;
 
 /// The number of a listing among its source's files, which none of those has.
 const LISTING: u32 = u32::MAX;
 
 impl<T, F> FileReader<T, F> {
-    pub(super) fn list(&self, part: u32, opening: &mut Opening) -> Result<Vec<PathBuf>> {
+    /// `None` stands for a file that is gone, from number `next` on, and that the run is forced to
+    /// go on without.
+    pub(super) fn list(
+        &self,
+        part: u32,
+        next: u32,
+        opening: &mut Opening,
+    ) -> Result<Vec<Option<PathBuf>>> {
         let paths = match self.glob.then(|| recorded(part, opening)) {
-            None => vec![self.path.clone()],
-            Some(paths) if !paths.is_empty() => paths,
+            None => vec![Some(self.path.clone())],
+            Some(paths) if !paths.is_empty() => {
+                let check = |(number, path)| {
+                    if number < next { Ok(Some(path)) } else { unless_gone(path, opening) }
+                };
+                (0..).zip(paths).map(check).collect::<Result<_>>()?
+            }
             Some(_) => {
                 let listing = find(&self.path, opening)?;
-                let paths = listing.files.iter().map(|file| file.0.clone()).collect();
+                let paths = listing.files.iter().map(|file| Some(file.0.clone())).collect();
                 opening.step().note_aside(StepFile::Listing(listing.clone()));
                 opening.files.push(((part, LISTING), StepFile::Listing(listing)));
                 paths
             }
         };
         let disk = opening.step().settings().disk.clone();
-        opening.inputs.extend(paths.iter().filter_map(|path| disk.resolve(path).ok()));
+        opening.inputs.extend(paths.iter().flatten().filter_map(|path| disk.resolve(path).ok()));
         Ok(paths)
     }
+}
+
+fn unless_gone(path: PathBuf, opening: &Opening) -> Result<Option<PathBuf>> {
+    let settings = opening.step().settings();
+    if !matches!(settings.disk.stamp(&path), Ok(None)) {
+        return Ok(Some(path));
+    }
+    let cause = format!("{} is on this run's list of files, and is gone", path.display());
+    ensure!(settings.force, Refusal::forceable(format!("{cause}; put it back")));
+    tracing::warn!("going on by force, although {cause}");
+    Ok(None)
 }
 
 /// The list that an earlier execution made, if any. Format 1 has it file by file.
@@ -60,7 +83,7 @@ fn find(pattern: &Path, opening: &Opening) -> Result<Listing> {
             listing.files.push(FileName(path::absolute(found)?));
         }
     }
-    step.keep_to_earlier_list(&mut listing);
+    step.keep_to_earlier_list(&mut listing)?;
     ensure!(!listing.files.is_empty(), "no file matches {shown}");
     Ok(listing)
 }

@@ -5,6 +5,7 @@ mod feed;
 mod input;
 mod list;
 mod open;
+mod overlap;
 
 use std::fmt;
 use std::marker::PhantomData;

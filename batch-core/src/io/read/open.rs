@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use batch_store::{FileStamp, Wrapping};
+use batch_store::{Extent, FileStamp, Wrapping};
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,9 @@ use super::FileReader;
 use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
 use crate::io::charset::{self, BYTE_ORDER_MARK, Charset};
-use crate::io::format::{HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::io::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+
+const SAMPLES: usize = 16;
 
 /// What is fixed for a file once it has been opened.
 #[derive(Serialize, Deserialize)]
@@ -20,6 +22,16 @@ pub struct Findings<D> {
     pub dialect: D,
     pub wrapping: Wrapping,
     pub proof: Option<FileStamp>,
+    /// The CRC-32 of each of its first few records.
+    #[serde(default)]
+    pub samples: Vec<u32>,
+}
+
+impl<D> Findings<D> {
+    pub fn extent(&self, end: Offset) -> Extent {
+        let samples = self.samples.iter().copied().take(end.records as usize).collect();
+        Extent { len: end.bytes, checksum: end.checksum, samples }
+    }
 }
 
 /// What all blocks of a file share.
@@ -143,7 +155,20 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             line_breaks: count_line_breaks(header),
             records: 0,
         };
+        let samples = samples(&dialect, &unmarked[len..], head.whole);
         input.put_back(bytes, offset.bytes as usize);
-        Ok((offset, Findings { dialect, wrapping, proof }))
+        Ok((offset, Findings { dialect, wrapping, proof, samples }))
     }
+}
+
+fn samples(framer: &impl Framer, mut records: &[u8], at_end: bool) -> Vec<u32> {
+    let mut samples = Vec::new();
+    while samples.len() < SAMPLES
+        && !records.is_empty()
+        && let Ok(Some(frame)) = framer.frame(records, at_end)
+    {
+        samples.extend((!frame.blank).then(|| crc32fast::hash(&records[..frame.content])));
+        records = &records[frame.len..];
+    }
+    samples
 }

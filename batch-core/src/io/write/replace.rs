@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{FileStamp, FileWritten};
+use batch_store::{FileStamp, FileWritten, Hazard};
 
 use super::cannot_write;
 use super::names::Names;
@@ -30,7 +30,7 @@ impl Replacer {
                 );
                 bail!(Refusal { redoable: false, ..Refusal::new(cause) });
             }
-        } else if let Some(writer) = self.step.writer_of_unread(path, stamp) {
+        } else if let Some(writer) = self.step.writer_of_unread(path, stamp)? {
             self.object(format!(
                 "the step {writer} has written {name}, and nothing has read it since; give each step \
                  an output of its own, or move this one away first"
@@ -38,7 +38,7 @@ impl Replacer {
         } else if names.is_rolled() && !self.is_ours(path)? {
             self.object(format!(
                 "{name} has a name of the rolled output, but this job did not leave it so, and it would \
-                 be lost; move it away first"
+                 be lost; move it away first, with any others of its set"
             ))?;
         }
         // What appeared while the run was waiting to be resumed is not ours to replace.
@@ -49,7 +49,7 @@ impl Replacer {
     pub fn check(&self, FileWritten { path, replaces, .. }: &FileWritten) -> Result<()> {
         match self.stamp(path)? {
             Some(present) if !present.is_same_file(*replaces) => self.object(format!(
-                "{} was written after this run began, and would be lost; move it away first",
+                "{} was written after this run began, and would be lost; move it away first or, if it supersedes this run, `abandon` the run",
                 path.display()
             )),
             _ => Ok(()),
@@ -90,9 +90,6 @@ impl Replacer {
     }
 
     fn object(&self, cause: String) -> Result<()> {
-        if !self.step.settings().force {
-            bail!(Refusal { redoable: false, ..Refusal::forceable(cause) });
-        }
-        Ok(())
+        Ok(self.step.object(Hazard::LostFile, cause)?)
     }
 }
