@@ -1,6 +1,6 @@
 //! What the engine learns of a step's arguments, and how the body gets them for each attempt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::needs_drop;
 
 use batch_store::{Argument, Step, Value};
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Of all data arguments.
     pub(super) digest: Option<u64>,
     pub(super) each: Vec<Argument>,
+    /// Those of the journal, and the loop whose ignored keys are among the arguments.
+    ignored_keys: HashMap<u64, String>,
+    pub(super) ignored_by: Option<String>,
     /// Whether there are arguments for more than one attempt.
     pub(super) repeatable: bool,
 }
@@ -35,6 +38,10 @@ impl Collector for Arguments {
     fn add<T: Serialize + ?Sized>(&mut self, name: &'static str, argument: &T) {
         let Some(digest) = &mut self.digest else { return };
         *digest = fingerprint(&(*digest, argument));
+        if !self.ignored_keys.is_empty() {
+            self.ignored_by =
+                self.ignored_keys.remove(&fingerprint(argument)).or(self.ignored_by.take());
+        }
         let mut room = std::io::Cursor::new([0; LONGEST_SHOWN]);
         let json = serde_json::to_writer(&mut room, argument).ok();
         let json =
@@ -63,8 +70,19 @@ impl Collector for JobArguments {
 
 impl Arguments {
     pub fn begin() -> Self {
-        let recorded = Frame::of(&Ambient::current()).is_some_and(Frame::is_recorded_body);
-        Self { digest: recorded.then_some(0), each: Vec::new(), repeatable: recorded }
+        let ambient = Ambient::current();
+        let journal = Frame::of(&ambient)
+            .filter(|frame| frame.step.is_none())
+            .and_then(|frame| frame.run.journal.as_ref());
+        Self {
+            digest: journal.map(|_| 0),
+            each: Vec::new(),
+            ignored_keys: journal
+                .map(|journal| journal.ignored_keys.lock().clone())
+                .unwrap_or_default(),
+            ignored_by: None,
+            repeatable: journal.is_some(),
+        }
     }
 
     /// In words, how they differ from those that a step first had.

@@ -62,6 +62,7 @@ impl Execution {
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),
             visited: Mutex::default(),
+            ignored_keys: Mutex::default(),
             may_have_loads: AtomicBool::new(!matches!(settings.role, Role::Alone)),
             rivals: Mutex::default(),
             written_under_format_1: Default::default(),

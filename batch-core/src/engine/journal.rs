@@ -29,6 +29,8 @@ pub(super) struct Journal {
     pub unvisited: Mutex<HashMap<String, Step>>,
     pub visited: Mutex<HashSet<u128>>,
     pub expected: Mutex<Expected>,
+    /// The loops that have kept to their stored keys, by the fingerprint of the others that they were given.
+    pub ignored_keys: Mutex<HashMap<u64, String>>,
     /// Whether this execution or its workers may have loaded anything.
     pub may_have_loads: AtomicBool,
     /// Other runs' loads, once a step has asked.

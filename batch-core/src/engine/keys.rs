@@ -175,6 +175,9 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
     let texts = distinct_texts(&value::to_json(&stored));
     let given_order = is_replay.then(|| order_among(&given, &keys)).flatten();
     if is_replay && given_order.is_none() && !frame.is_peeking() {
+        if let Some(journal) = &frame.run.journal {
+            journal.ignored_keys.lock().insert(fingerprint(&given), record.path.clone());
+        }
         let (now, then) = (count(given.len(), "key"), count(keys.len(), "key"));
         tracing::warn!(
             "{} goes on with the {then} that it first had, and not with the {now} given now",

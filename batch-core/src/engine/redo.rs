@@ -1,6 +1,6 @@
 //! What doing a step once more would do twice, and so which `redo` a message can recommend.
 
-use batch_store::{Step, StepFile};
+use batch_store::{Kind, Step, StepFile};
 
 use super::{Followers, Refusal, Settings, has_sent};
 use crate::text::{count, shell_word};
@@ -41,6 +41,8 @@ impl Settings {
                     "Once you have undone what {step} has done, {} makes it start afresh",
                     redo(" --force")
                 )
+            } else if own.is_some_and(|own| own.kind == Kind::Plan) {
+                format!("{} makes the loop go by the keys that it is given now", redo(" --only"))
             } else if later.any(|record| lasting_effect(record).is_some()) {
                 format!(
                     "{} makes {step} run again, and keeps what later steps have written",

@@ -153,6 +153,12 @@ impl Call {
                 format!("the step {path} has other arguments than when it first ran{difference}");
             return Err(run.refuse(&Refusal::forceable(cause), path));
         }
+        // To archive a new list of files, say, of which the loop has loaded only the old one.
+        if let Some(plan) = arguments.ignored_by.as_ref().filter(|_| !run.shared.settings.force) {
+            let cause =
+                format!("the step {path} is given other keys than the loop {plan} has gone by");
+            return Err(run.refuse(&Refusal::forceable(cause), plan));
+        }
         Ok(())
     }
 

@@ -148,3 +148,32 @@ fn an_argument_that_has_changed_is_named_with_its_values() {
         &["`_payee` was 7, and is now 8"],
     );
 }
+
+#[test]
+fn a_step_does_not_get_the_new_list_that_a_loop_has_ignored() {
+    #[step(always_run)]
+    fn list(whim: &Whim) -> Result<Vec<u32>> {
+        Ok((0..whim.0).collect())
+    }
+    #[step]
+    fn archive(payees: &[u32]) -> Result<usize> {
+        Ok(payees.len())
+    }
+    #[job]
+    fn inbox(#[param(from = Whim(0))] whim: Whim) -> Result<usize> {
+        let payees = list(&whim)?;
+        for payee in &payees {
+            cheque(*payee)?;
+        }
+        archive(&payees)
+    }
+    let mut harness = Harness::new::<inbox>();
+    harness.fail_at(Point::Before("cheque[1]")).run(|| inbox(Whim(2))).unwrap();
+    let refused = harness.run(|| inbox(Whim(3))).unwrap();
+    assert_mentions(
+        refused.error.as_ref().unwrap(),
+        &["archive is given other keys", "redo 1 'for(cheque)'"],
+    );
+    harness.operator().unwrap().redo(1, "for(cheque)", Redo::Only).unwrap().apply().unwrap();
+    assert_eq!(harness.run(|| inbox(Whim(3))).unwrap().ran(), ["list", "cheque[2]", "archive"]);
+}
