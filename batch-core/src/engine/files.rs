@@ -97,6 +97,8 @@ pub(super) struct RunFiles {
     plain_steps: Mutex<BTreeMap<Vec<u32>, bool>>,
     /// The files that were missing when the run was resumed.
     gone: Vec<(PathBuf, Use)>,
+    /// Those that were then newer than its last execution, with their stamps.
+    touched: HashMap<PathBuf, FileStamp>,
 }
 
 impl RunFiles {
@@ -174,6 +176,7 @@ impl RunFiles {
         let (Some(Use { step, deed, .. }), Ok(Some(now))) = (earlier, disk.stamp(path)) else {
             return Ok(());
         };
+        let is_foreign = |stamp| self.touched.get(path) == Some(&stamp) || is_foreign(stamp);
         let (is_changed, verb) = match &deed {
             Deed::Read(read, Reliance::Input) => {
                 (is_same_turn(&step, reader) && has_changed(disk, read), "read")
@@ -195,6 +198,9 @@ impl RunFiles {
             match (&used.deed, disk.stamp(path)) {
                 (Deed::Wrote(FileWritten { sealed: Some(_), .. }) | Deed::Read(..), Ok(None)) => {
                     self.gone.push((path.clone(), used.clone()));
+                }
+                (_, Ok(Some(now))) if now.changed >= until => {
+                    self.touched.insert(path.clone(), now);
                 }
                 _ => {}
             }

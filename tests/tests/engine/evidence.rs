@@ -149,10 +149,8 @@ fn a_completed_pipelines_table_may_change_unless_another_step_reads_it_too() {
 
 /// File times are coarse.
 fn while_paused<T>(change: impl FnOnce() -> T) {
-    let tick = || std::thread::sleep(std::time::Duration::from_millis(30));
-    tick();
+    std::thread::sleep(std::time::Duration::from_millis(30));
     change();
-    tick();
 }
 
 #[test]
