@@ -18,7 +18,12 @@ use crate::{JobDefinition, Params, value};
 
 const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 refused";
 
-pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
+/// Only the jobs that are `wanted` get their flags, which cost a short run a tenth of its time.
+pub fn command(
+    program: &'static str,
+    jobs: &[JobDefinition],
+    wanted: impl Fn(&str) -> bool,
+) -> Command {
     let job_names = || PossibleValuesParser::new(jobs.iter().map(|job| job.graph.name));
     let id = || {
         Arg::new("id")
@@ -57,9 +62,10 @@ pub fn command(program: &'static str, jobs: &[JobDefinition]) -> Command {
                     .map(|arg| arg.global(true).help_heading("Run options")),
             )
             .arg(force())
-            .subcommands(
-                jobs.iter().map(|job| also(job_command(job).args(worker::flags()), force())),
-            )
+            .subcommands(jobs.iter().map(|job| match wanted(job.graph.name) {
+                true => also(job_command(job).args(worker::flags()), force()),
+                false => Command::new(job.graph.name).about(summary(job.graph.doc)),
+            }))
     };
     let paging = |before, help| {
         let limit = option("limit", "N", "How many").value_parser(value_parser!(usize));

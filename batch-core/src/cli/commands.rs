@@ -158,7 +158,7 @@ impl Cli<'_> {
         let mut script = Vec::new();
         clap_complete::generate(
             shell,
-            &mut args::command(self.program, self.jobs),
+            &mut args::command(self.program, self.jobs, |_| true),
             self.program,
             &mut script,
         );

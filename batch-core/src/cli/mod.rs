@@ -47,7 +47,9 @@ pub fn main(
     jobs: &[JobDefinition],
 ) -> ExitCode {
     crate::engine::enter_main();
-    let matches = args::command(program, jobs).get_matches();
+    let words: Vec<_> = std::env::args_os().collect();
+    let is_named = |job: &str| words.iter().any(|word| word == job);
+    let matches = args::command(program, jobs, is_named).get_matches();
     // With a handler, a file-size limit is an error that can be reported instead of a silent death.
     let _ =
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
