@@ -33,7 +33,7 @@ pub fn convert(payment: Payment) -> Converted {
         _ => 100,
     };
     Converted {
-        eur_cents: (cents * percent + 50) / 100,
+        eur_cents: (cents * percent + 50 * cents.signum()) / 100,
         id,
         cents,
         currency,

@@ -37,7 +37,9 @@ pub fn to_euros(payment: Payment) -> Result<Converted> {
         "GBP" => 117,
         _ => 100,
     };
-    let scaled = cents.checked_mul(percent).and_then(|scaled| scaled.checked_add(50));
+    // Half a cent rounds away from zero, so that a refund mirrors its payment.
+    let half = 50 * cents.signum();
+    let scaled = cents.checked_mul(percent).and_then(|scaled| scaled.checked_add(half));
     let eur_cents = scaled.with_context(|| format!("{cents} cents are too many to convert"))? / 100;
     Ok(Converted { id, cents, currency, at, payer, payee, status, eur_cents })
 }
@@ -74,5 +76,16 @@ mod tests {
         let euros: Vec<_> =
             text.lines().filter_map(|line| line.rsplit(',').next()).take(4).collect();
         assert_eq!(euros, ["eur_cents", "9200", "5850", "1999"]);
+    }
+
+    #[test]
+    fn a_refund_mirrors_its_payment() {
+        let euros = |cents, currency: &str| {
+            let (id, at, payer, payee, status) = Default::default();
+            let currency = currency.into();
+            to_euros(Payment { id, cents, currency, at, payer, payee, status }).unwrap().eur_cents
+        };
+        assert_eq!(euros(-1250, "EUR"), -1250);
+        assert_eq!([50, 0, -50].map(|cents| euros(cents, "GBP")), [59, 0, -59]);
     }
 }

@@ -88,7 +88,7 @@ record Work(String job, File input, File output) {
             case "GBP" -> 117;
             default -> 100;
         };
-        return new Converted(payment, (payment.cents * percent + 50) / 100);
+        return new Converted(payment, (payment.cents * percent + 50 * Long.signum(payment.cents)) / 100);
     }
 
     static Row grind(Payment payment) {
