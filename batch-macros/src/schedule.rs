@@ -53,6 +53,13 @@ impl Schedule {
 
 #[cfg(feature = "schedule")]
 fn check(cron: &LitStr, timezone: Option<&LitStr>) -> Result<()> {
+    if has_doubtful_weekday(&cron.value()) {
+        return Err(Error::new(
+            cron.span(),
+            "weekday 1 is Sunday in Quartz, which this looks like, and Monday in cron; \
+             name the days, as in SUN, MON-FRI or FRI#3",
+        ));
+    }
     let advice = r#"write minute, hour, day, month and weekday, as in "0 2 * * MON-FRI""#;
     let parsed = croner::parser::CronParser::new().parse(&cron.value()).map_err(|error| {
         Error::new(cron.span(), format!("{}; {advice}", error.to_string().trim_end_matches('.')))
@@ -68,6 +75,18 @@ fn check(cron: &LitStr, timezone: Option<&LitStr>) -> Result<()> {
         )),
         None => Ok(()),
     }
+}
+
+/// Whether it numbers a weekday, and has Quartz's `?` or year.
+#[cfg(feature = "schedule")]
+fn has_doubtful_weekday(cron: &str) -> bool {
+    let fields: Vec<_> = cron.split_whitespace().collect();
+    let (&[_, _, _, _, weekdays] | &[_, _, _, _, _, weekdays, ..]) = &fields[..] else {
+        return false;
+    };
+    // What follows `#` or `/` is a count.
+    let mut days = weekdays.split(',').filter_map(|days| days.split(['#', '/']).next());
+    (cron.contains('?') || fields.len() == 7) && days.any(|days| days.contains(char::is_numeric))
 }
 
 #[cfg(not(feature = "schedule"))]

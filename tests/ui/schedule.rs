@@ -20,4 +20,24 @@ fn unscheduled(#[param(scheduled)] at: String) -> Result<String> {
     Ok(at)
 }
 
+#[job(schedule = "0 0 2 ? * 1 *")]
+fn quartz() -> Result<()> {
+    Ok(())
+}
+
+#[job(schedule = "0 0 2 ? * MON,6#3")]
+fn quartz_without_year() -> Result<()> {
+    Ok(())
+}
+
+#[job(schedule = "0 0 2 ? * FRI#3 *")]
+fn named() -> Result<()> {
+    Ok(())
+}
+
+#[job(schedule = "0 0 2 * * 1")]
+fn numbered() -> Result<()> {
+    Ok(())
+}
+
 fn main() {}
