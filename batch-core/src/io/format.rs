@@ -80,11 +80,20 @@ pub trait ReadFormat<T>: Send {
 
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self::Dialect>>;
 
-    fn decoder(&self, dialect: &Self::Dialect, spelling: &Spelling) -> Result<Self::Decoder>;
+    /// `optional` are the fields that the file may lack.
+    fn decoder(
+        &self,
+        dialect: &Self::Dialect,
+        spelling: &Spelling,
+        optional: &[String],
+    ) -> Result<Self::Decoder>;
 }
 
 /// A format whose records are lines of text, so that lines can come before and after them.
 pub trait LineFormat {}
+
+/// A format whose values have names, by which they find a struct's fields.
+pub trait Named {}
 
 /// A format whose values are all text, in spellings that vary.
 pub trait Tabular: LineFormat {}
@@ -250,6 +259,7 @@ pub trait Envelope: Clone + Serialize + Send + Sync {
 pub struct TextOptions {
     pub encoding: Option<String>,
     pub date_formats: Vec<String>,
+    pub years_from: Option<i16>,
     pub decimal_mark: Option<char>,
 }
 
@@ -258,7 +268,7 @@ impl TextOptions {
         let dates = self
             .date_formats
             .iter()
-            .map(|pattern| DateFormat::new(pattern))
+            .map(|pattern| DateFormat::new(pattern, self.years_from))
             .collect::<Result<_, _>>()
             .map_err(Error::msg)?;
         let decimal_mark = match self.decimal_mark {

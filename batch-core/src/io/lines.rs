@@ -53,7 +53,7 @@ impl ReadFormat<String> for Lines {
         Ok(Sniffed { dialect: *self, len: head.after_titles(0), wrapping: head.wrapping(&[]) })
     }
 
-    fn decoder(&self, _: &Self, _: &Spelling) -> Result<Self> {
+    fn decoder(&self, _: &Self, _: &Spelling, _: &[String]) -> Result<Self> {
         Ok(*self)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::any::type_name;
 use std::cell::RefCell;
-use std::sync::OnceLock;
 
 use anyhow::Error;
 use serde::de::value::SeqDeserializer;
@@ -13,9 +12,11 @@ use serde::de::{
 
 use super::cell::{Cell, short_type_name};
 use super::driver::Rows;
-use super::unfilled::Fields;
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{Exact, Leaf, Problem, Shape, TextError, count, find_name, list};
+use crate::text::known::{self, Wanted};
+use crate::text::{
+    CellSource, Document, Exact, Leaf, Problem, Shape, TextError, Unfilled, count, find_name, list,
+};
 
 /// Makes values of one type from the rows of one query.
 pub struct Decoder {
@@ -25,12 +26,17 @@ pub struct Decoder {
     takes_cell: bool,
     /// Whether the columns are a struct's fields in their order, so that names need no matching.
     in_order: bool,
-    /// If some have no column; with the first of these that needs one, once a row has told.
-    fields: Option<(Fields, OnceLock<Option<&'static str>>)>,
+    unfilled: Option<Unfilled>,
+    /// Whether the rows come through a reader, which has options.
+    has_reader: bool,
 }
 
 impl Decoder {
-    pub fn new<T: DeserializeOwned>(columns: &[String]) -> Result<Self, Unskippable> {
+    /// `optional` are the fields that the reader, if there is one, lets go without a column.
+    pub fn new<T: DeserializeOwned>(
+        columns: &[String],
+        optional: Option<&[String]>,
+    ) -> Result<Self, Unskippable> {
         let shape = Shape::of::<T>();
         let (fields, width) = match shape.leaf {
             _ if columns.len() == 1 && shape.list => (&[][..], None),
@@ -38,9 +44,7 @@ impl Decoder {
             Leaf::Struct(fields) => (fields, Some(columns.len())),
             Leaf::Map => (&[][..], Some(columns.len())),
             Leaf::Tuple(len) => (&[][..], Some(len)),
-            _ if columns.len() > 1 && type_name::<T>().starts_with("serde_json::") => {
-                (&[][..], Some(columns.len()))
-            }
+            _ if columns.len() > 1 && known::is_json::<T>() => (&[][..], Some(columns.len())),
             _ => (&[][..], None),
         };
         if width.unwrap_or(1) != columns.len() {
@@ -55,7 +59,9 @@ impl Decoder {
         let names: Vec<String> = columns.iter().map(name).collect();
         Ok(Self {
             in_order: names == fields,
-            fields: Fields::lacking::<T>(fields, &names).map(|fields| (fields, OnceLock::new())),
+            unfilled: width
+                .and_then(|_| Unfilled::find::<T>(None, &names, optional.unwrap_or_default())),
+            has_reader: optional.is_some(),
             names,
             takes_cell: width.is_none(),
         })
@@ -70,19 +76,23 @@ impl Decoder {
             false => T::deserialize(cells),
         };
         let item = decoded.map_err(|error| self.explain(error, rows, row, guilty.into_inner()))?;
-        if let Some((fields, unfilled)) = &self.fields
-            && let Some(field) = unfilled.get_or_init(|| fields.unfilled::<T>(rows, row))
+        if let Some(unfilled) = &self.unfilled
+            && let Some(field) = unfilled.first::<T, _>(|| (rows, row))
         {
-            return Err(self.no_column(field, rows));
+            return Err(self.no_column(field, rows, self.has_reader));
         }
         Ok(item)
     }
 
     #[cold]
-    fn no_column(&self, field: &str, rows: &dyn Rows) -> Error {
+    fn no_column(&self, field: &str, rows: &dyn Rows, may_be_optional: bool) -> Error {
+        let advice = match may_be_optional {
+            true => format!("add `.optional([{field:?}])`"),
+            false => "mark the field `#[serde(default)]`".into(),
+        };
         Unskippable(format!(
             "the query has no column for the field `{field}`; it has {}. Select one `AS {field}`, \
-             or mark the field `#[serde(default)]`",
+             or {advice}",
             list(&rows.names()[..self.names.len()])
         ))
         .into()
@@ -93,7 +103,7 @@ impl Decoder {
         let columns = &rows.names()[..self.names.len()];
         let Some((column, rust_type)) = guilty else {
             return match *error.0 {
-                Problem::MissingField(field) => self.no_column(field, rows),
+                Problem::MissingField(field) => self.no_column(field, rows, false),
                 Problem::Unfit(problem) => Unskippable(problem).into(),
                 problem => BadRecord::new(
                     None,
@@ -117,6 +127,16 @@ impl Decoder {
             }
         );
         misfit(&columns[column], &types, error, cell.as_ref())
+    }
+}
+
+impl CellSource for (&dyn Rows, usize) {
+    fn give<'de, S: DeserializeSeed<'de>>(
+        &mut self,
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, TextError> {
+        seed.deserialize(self.0.cell(self.1, column)?)
     }
 }
 
@@ -204,7 +224,7 @@ impl<'de> MapAccess<'de> for Row<'_> {
         let column = self.column;
         self.column += 1;
         // A column that the type ignores may be of a type that cannot be read.
-        let ignored = type_name::<S::Value>().ends_with("::IgnoredAny");
+        let ignored = known::is_ignored::<S::Value>();
         let cell = if ignored { Ok(Cell::Null) } else { self.rows.cell(self.row, column) };
         cell.and_then(|cell| seed.deserialize(cell))
             .inspect_err(|_| *self.guilty.borrow_mut() = Some((column, type_name::<S::Value>())))
@@ -233,7 +253,7 @@ impl Cell<'_> {
     ) -> Result<T, TextError> {
         let text = self.document()?;
         let mut json = serde_json::Deserializer::from_reader(text.as_bytes());
-        read(Exact(&mut json))
+        read(Document::new(&text, &[]).around(&mut json))
             .and_then(|value| json.end().map(|()| value))
             .map_err(de::Error::custom)
     }
@@ -287,16 +307,14 @@ impl<'de> Deserializer<'de> for Cell<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
         match &self {
-            Self::Null if !type_name::<V>().starts_with("rust_decimal::") => visitor.visit_unit(),
+            Self::Null if known::wanted_by::<V>() != Wanted::Decimal => visitor.visit_unit(),
             Self::Bool(value) => visitor.visit_bool(*value),
             Self::Int(value) => visitor.visit_i64(*value),
             // A `Value` would make `null` of it.
-            Self::Float(value)
-                if !value.is_finite() && type_name::<V::Value>().starts_with("serde_json::") =>
-            {
+            Self::Float(value) if !value.is_finite() && known::is_json::<V::Value>() => {
                 visitor.visit_string(value.to_string())
             }
-            Self::Float(value) if !type_name::<V>().starts_with("rust_decimal::") => {
+            Self::Float(value) if known::wanted_by::<V>() != Wanted::Decimal => {
                 visitor.visit_f64(*value)
             }
             Self::Json(_) => self.as_json(|json| json.deserialize_any(visitor)),

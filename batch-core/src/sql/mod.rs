@@ -43,7 +43,6 @@ mod read;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod tx;
-mod unfilled;
 mod unlogged;
 mod write;
 

@@ -122,7 +122,7 @@ impl Tx<'_> {
 }
 
 pub(super) fn decode_all<T: DeserializeOwned>(rows: &dyn Rows) -> Result<Vec<T>> {
-    let decoder = Decoder::new::<T>(rows.names())?;
+    let decoder = Decoder::new::<T>(rows.names(), None)?;
     (0..rows.len()).map(|row| decoder.decode(rows, row)).collect()
 }
 

@@ -1,11 +1,10 @@
 //! A row as a list of cells of text, through serde.
 
-use std::any::type_name;
 use std::fmt::Display;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::{Problem, TextError};
+use super::{Problem, TextError, known};
 
 /// What a row calls one of its cells.
 #[derive(Clone, Copy)]
@@ -15,9 +14,24 @@ pub(crate) enum Name<'a> {
     Key(&'a str),
 }
 
+impl<'a> Name<'a> {
+    #[inline]
+    pub fn as_str(self) -> Option<&'a str> {
+        match self {
+            Self::None => None,
+            Self::Field(name) => Some(name),
+            Self::Key(name) => Some(name),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CellKind {
     Text,
+    /// Text in an `Option`, so that being empty is not being `None`.
+    SomeText,
+    /// A string from a type that may hold a `Decimal` as well as text.
+    Unknown,
     /// Made of digits, a sign, a point and an exponent only.
     Number,
     /// A date, or a date and time, in its standard form.
@@ -54,12 +68,14 @@ fn write_value<T: Serialize + ?Sized>(
     sink: &mut impl CellSink,
     name: Name,
 ) -> Result<(), TextError> {
-    let is_decimal = type_name::<T>().ends_with("rust_decimal::decimal::Decimal");
-    value.serialize(Cell {
-        sink,
-        name,
-        kind: if is_decimal { CellKind::Number } else { CellKind::Text },
-    })
+    let kind = if known::is_decimal::<T>() {
+        CellKind::Number
+    } else if known::is_text::<T>() {
+        CellKind::Text
+    } else {
+        CellKind::Unknown
+    };
+    value.serialize(Cell { sink, name, kind })
 }
 
 struct Cell<'a, S> {
@@ -77,12 +93,7 @@ struct Compound<'a, S> {
 impl<'a, S: CellSink> Cell<'a, S> {
     #[inline]
     fn compound(self, variant: Option<&'static str>) -> Result<Compound<'a, S>, TextError> {
-        let name = match self.name {
-            Name::None => None,
-            Name::Field(name) => Some(name),
-            Name::Key(name) => Some(name),
-        };
-        if let Some(name) = name {
+        if let Some(name) = self.name.as_str() {
             let advice = "turn it into text, or give its parts columns with `#[serde(flatten)]`";
             return Err(Problem::Unfit(format!(
                 "the field `{name}` holds more than one value; {advice}"
@@ -127,11 +138,7 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<(), TextError> {
-        let kind = if type_name::<T>().starts_with("jiff::civil::date") {
-            CellKind::Date
-        } else {
-            self.kind
-        };
+        let kind = if known::is_date::<T>() { CellKind::Date } else { self.kind };
         self.sink.cell(self.name, kind, &value.to_string())
     }
 
@@ -148,23 +155,26 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
     }
 
     fn serialize_none(self) -> Result<(), TextError> {
-        self.serialize_str("")
+        self.sink.cell(self.name, CellKind::Text, "")
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), TextError> {
+        if known::is_text::<T>() {
+            return value.serialize(Cell { kind: CellKind::SomeText, ..self });
+        }
         write_value(value, self.sink, self.name)
     }
 
     fn serialize_unit(self) -> Result<(), TextError> {
-        self.serialize_str("")
+        self.serialize_none()
     }
 
     fn serialize_unit_struct(self, _: &str) -> Result<(), TextError> {
-        self.serialize_str("")
+        self.serialize_none()
     }
 
     fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result<(), TextError> {
-        self.serialize_str(variant)
+        self.sink.cell(self.name, CellKind::Text, variant)
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(

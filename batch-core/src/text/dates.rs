@@ -1,7 +1,10 @@
 //! Dates as people write them.
 
+use anyhow::ensure;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
+
+use super::known::Wanted;
 
 /// Spellings that can mean only one day. Day, month and year as three numbers is not among them.
 const USUAL_DATES: [&str; 16] = [
@@ -24,16 +27,22 @@ const USUAL_DATES: [&str; 16] = [
 ];
 const USUAL_TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
+pub const WITHOUT_OFFSET: &str = "a date or time without an offset (a `Timestamp` takes one)";
+pub const WITHOUT_TIME: &str = "a date without a time of day";
+
 /// A pattern such as `yyyyMMdd`, kept as its `strftime` form.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct DateFormat {
     pattern: String,
     strftime: String,
     has_time: bool,
+    /// The first of the hundred years that `yy` stands for. Only readers have one.
+    #[serde(skip)]
+    years_from: Option<i16>,
 }
 
 impl DateFormat {
-    pub fn new(pattern: &str) -> Result<Self, String> {
+    pub fn new(pattern: &str, years_from: Option<i16>) -> Result<Self, String> {
         let (mut strftime, mut rest, mut quoted) = (String::new(), pattern, false);
         while let Some(c) = rest.chars().next() {
             let is_field = c.is_ascii_alphabetic() && !quoted;
@@ -75,15 +84,31 @@ impl DateFormat {
                 "the date format {pattern:?} needs a year (yyyy), a month (MM) and a day (dd)"
             ));
         }
-        Ok(Self { pattern: pattern.into(), has_time: has(&["%H", "%-H", "%I", "%-I"]), strftime })
+        let (has_time, years_from) =
+            (has(&["%H", "%-H", "%I", "%-I"]), years_from.filter(|_| has(&["%y"])));
+        Ok(Self { pattern: pattern.into(), has_time, strftime, years_from })
+    }
+
+    /// Fails if reading by it would mean a guess.
+    pub fn check_century(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.strftime.contains("%y") || matches!(self.years_from, Some(100..=9900)),
+            "the date format {:?} leaves the century open; declare the earliest year that the file \
+             can hold, as in `.years_from(1930)` for 1930 to 2029",
+            self.pattern
+        );
+        Ok(())
     }
 }
 
 /// A date with any time of day, by the `declared` formats or else a usual one; or what was expected.
 pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<Time>), String> {
     let text = text.trim();
-    let by = |format: &str, least_year| {
-        let (parsed, len) = BrokenDownTime::parse_prefix(format, text).ok()?;
+    let by = |format: &str, least_year, years_from: Option<i16>| {
+        let (mut parsed, len) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        if let Some((first, year)) = years_from.zip(parsed.year()) {
+            parsed.set_year(Some(first + (year - first).rem_euclid(100))).ok()?;
+        }
         let date = parsed.to_date().ok().filter(|date| date.year() >= least_year)?;
         let Some(rest) = text.get(len..).filter(|rest| !rest.is_empty()) else {
             return Some((date, parsed.hour().and_then(|_| parsed.to_time().ok())));
@@ -94,7 +119,8 @@ pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<T
             .find_map(|format| strtime::parse(format, time).ok()?.to_time().ok())
             .map(|time| (date, Some(time)))
     };
-    let mut readings = declared.iter().filter_map(|format| by(&format.strftime, 100));
+    let mut readings =
+        declared.iter().filter_map(|format| by(&format.strftime, 100, format.years_from));
     match readings.next() {
         Some(first) if readings.all(|other| other == first) => return Ok(first),
         Some(_) => return Err("a date that only one of the declared formats fits".into()),
@@ -114,10 +140,38 @@ pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<T
     };
     // Where a format is declared, only the standard one stands beside it.
     let usual = if declared.is_empty() { &USUAL_DATES[..] } else { &USUAL_DATES[..1] };
-    usual.iter().find_map(|format| by(format, least_year(format))).ok_or_else(|| match declared {
+    usual.iter().find_map(|format| by(format, least_year(format), None)).ok_or_else(|| match declared {
+        _ if offset_start(text).is_some() || text.ends_with('Z') => WITHOUT_OFFSET.into(),
         [] => "a date such as 2027-01-31 (for another order, add `.date_format(\"dd/MM/yyyy\")` or the like)".into(),
         _ => format!("a date as {}", declared.iter().map(|format| &*format.pattern).collect::<Vec<_>>().join(" or ")),
     })
+}
+
+/// Where the offset or time zone starts, if `text` is an ISO 8601 date and time that has one.
+#[inline]
+pub fn offset_start(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let date = match bytes {
+        [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, b'T' | b't' | b' ', ..] => 11,
+        [b'0'..=b'9', _, _, _, _, _, _, b'0'..=b'9', b'T' | b't' | b' ', ..] => 9,
+        _ => return None,
+    };
+    let time = bytes[date..].iter().position(|byte| !matches!(byte, b'0'..=b':' | b'.' | b','))?;
+    (time > 0 && matches!(bytes[date + time], b'+' | b'-' | b'[')).then_some(date + time)
+}
+
+/// What was expected, if jiff would drop a part of the ISO 8601 `text` to make the `wanted` type.
+#[inline]
+pub fn check_whole(wanted: Wanted, text: &str) -> Result<(), &'static str> {
+    let has_time = || text.parse().is_ok_and(|moment: DateTime| moment.time() != Time::midnight());
+    match wanted {
+        Wanted::Date | Wanted::DateTime if offset_start(text).is_some() => Err(WITHOUT_OFFSET),
+        Wanted::Date if text.len() > 10 && has_time() => Err(WITHOUT_TIME),
+        Wanted::Time if text.contains(['+', '-', '[']) => {
+            Err("a time of day without a date or an offset")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A date or date and time, given in its standard form, in the first `declared` format for its kind.

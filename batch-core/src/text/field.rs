@@ -1,6 +1,5 @@
 //! One piece of text as a serde `Deserializer`.
 
-use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -8,12 +7,13 @@ use std::str::FromStr;
 use jiff::civil::Time;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
-use super::dates::parse_date;
-use super::numbers::{DecimalMark, exact_number, plain_number};
+use super::dates::{WITHOUT_TIME, check_whole, parse_date};
+use super::known::{self, Wanted};
+use super::numbers::{
+    DECIMAL_DIGITS, DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal,
+    plain_number,
+};
 use super::{Problem, Spelling, TextError, find_name};
-
-/// What a `Decimal` always holds without rounding, and the most that it has after its point.
-const DECIMAL_DIGITS: usize = 28;
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
 #[derive(Clone, Copy)]
@@ -88,24 +88,27 @@ impl<'a> Field<'a> {
 
     fn decimal(self) -> Result<Cow<'a, str>, TextError> {
         let number = self.digits()?;
-        let fits = |number: &str| {
-            // A quotient such as 100 / 3 has one digit more, as far as 96 bits go.
-            let fits_bits = || {
-                let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-                let digits = [whole.trim_start_matches('-'), fraction].concat().parse::<u128>();
-                fraction.len() <= DECIMAL_DIGITS && digits.is_ok_and(|digits| digits >> 96 == 0)
-            };
-            number.len() <= DECIMAL_DIGITS || fits_bits()
-        };
-        if fits(&number) {
+        if fits_decimal(&number) {
             return Ok(number);
         }
         let unpadded =
             number.contains('.').then(|| number.trim_end_matches('0').trim_end_matches('.'));
         unpadded
-            .filter(|number| fits(number))
+            .filter(|number| fits_decimal(number))
             .map(|number| number.to_owned().into())
             .ok_or_else(|| expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits")))
+    }
+
+    /// The text, unless a `Decimal` that parses it by itself would get another number than ours.
+    fn hidden(self) -> Result<&'a str, TextError> {
+        let is_misread = || is_plain(self.0) && !self.digits().is_ok_and(|number| number == self.0);
+        if is_rounded_by_decimal(self.0) || is_misread() {
+            return Err(expected(
+                "a value that reads the same whatever its type, which `flatten`, `tag` and \
+                 `untagged` hide (use a plain `Decimal` or `String` field)",
+            ));
+        }
+        Ok(self.0)
     }
 
     fn date(self, with_time: bool) -> Result<Cow<'a, str>, TextError> {
@@ -121,7 +124,7 @@ impl<'a> Field<'a> {
             (date, time) if time.is_none_or(|time| time == Time::midnight()) => {
                 Ok(date.to_string().into())
             }
-            _ => Err(expected("a date without a time of day")),
+            _ => Err(expected(WITHOUT_TIME)),
         }
     }
 }
@@ -149,19 +152,19 @@ impl<'de> Deserializer<'de> for Field<'_> {
         char str string bytes byte_buf identifier seq tuple tuple_struct map struct
     }
 
-    /// Dates and decimals ask only for a string. Their visitors' names give them away, at compile
-    /// time, so that users need no wrapper types.
+    /// Dates and decimals ask only for a string.
     #[inline(always)]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        let name = type_name::<V>();
-        if name.starts_with("rust_decimal::") {
-            visitor.visit_str(&self.decimal()?)
-        } else if name.starts_with("<jiff::civil::date") {
-            visitor.visit_str(&self.date(name.ends_with("DateTimeVisitor"))?)
-        } else if name.starts_with("<jiff::") {
-            visitor.visit_str(self.0.trim())
-        } else {
-            visitor.visit_str(self.0)
+        match known::wanted_by::<V>() {
+            Wanted::Decimal => visitor.visit_str(&self.decimal()?),
+            Wanted::Date => visitor.visit_str(&self.date(false)?),
+            Wanted::DateTime => visitor.visit_str(&self.date(true)?),
+            wanted @ (Wanted::Time | Wanted::OtherTime) => {
+                check_whole(wanted, self.0).map_err(expected)?;
+                visitor.visit_str(self.0.trim())
+            }
+            Wanted::Hidden => visitor.visit_str(self.hidden()?),
+            Wanted::Other => visitor.visit_str(self.0),
         }
     }
 
@@ -191,7 +194,7 @@ impl<'de> Deserializer<'de> for Field<'_> {
         let is_blank = || {
             self.0.starts_with(' ')
                 && self.0.trim().is_empty()
-                && !type_name::<V>().ends_with("String>")
+                && !known::is_optional_text::<V::Value>()
         };
         if self.0.is_empty() || is_blank() {
             visitor.visit_none()

@@ -4,8 +4,10 @@ mod cells;
 mod dates;
 mod field;
 mod json;
+pub(crate) mod known;
 mod numbers;
 mod shape;
+mod unfilled;
 mod variant;
 
 use std::fmt::Display;
@@ -13,9 +15,12 @@ use std::fmt::Display;
 pub(crate) use self::cells::{CellKind, CellSink, Name, write_cells};
 pub(crate) use self::dates::DateFormat;
 pub(crate) use self::field::{Field, forward_to_field};
-pub(crate) use self::json::{Exact, from_json};
-pub(crate) use self::numbers::DecimalMark;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use self::json::Exact;
+pub(crate) use self::json::{Document, from_json, read_json};
+pub(crate) use self::numbers::{DecimalMark, is_plain};
 pub(crate) use self::shape::{Leaf, Shape};
+pub(crate) use self::unfilled::{CellSource, Unfilled, refuse_flatten};
 pub(crate) use self::variant::Variant;
 
 /// How a file spells its dates and numbers.
@@ -33,16 +38,25 @@ impl Spelling {
         self.dates.is_empty() && self.decimal_mark != DecimalMark::Comma
     }
 
-    /// A cell's standard `text` in this spelling, if that is any different.
+    /// A cell's standard `text` in this spelling, if that is any different; or why it has none.
     #[inline]
-    pub(crate) fn respell(&self, kind: CellKind, text: &str) -> Option<String> {
-        match kind {
-            CellKind::Number if self.decimal_mark == DecimalMark::Comma => {
-                Some(text.replace('.', ","))
+    pub(crate) fn respell(
+        &self,
+        kind: CellKind,
+        text: &str,
+    ) -> Result<Option<String>, &'static str> {
+        let has_comma = self.decimal_mark == DecimalMark::Comma;
+        Ok(match kind {
+            CellKind::Number if has_comma => Some(text.replace('.', ",")),
+            CellKind::Unknown if has_comma && text.contains('.') && is_plain(text) => {
+                return Err(
+                    "its type hides whether it is a number, which gets the decimal comma, or text; \
+                     use a `Decimal`, a `String`, or a newtype of one without `#[serde(transparent)]`",
+                );
             }
             CellKind::Date if !self.dates.is_empty() => dates::format_date(text, &self.dates),
             _ => None,
-        }
+        })
     }
 }
 

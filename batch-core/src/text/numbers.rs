@@ -20,6 +20,38 @@ pub enum DecimalMark {
 /// More than any number that is kept exactly has after its point.
 const MOST_PLACES: usize = 64;
 
+/// What a `Decimal` always holds without rounding, and the most that it has after its point.
+pub const DECIMAL_DIGITS: usize = 28;
+
+/// Whether `text` is an optional `-`, digits, and perhaps a point and more digits.
+pub fn is_plain(text: &str) -> bool {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(is_digits)
+}
+
+/// Whether a `Decimal` holds a plain number with all its places.
+#[inline]
+pub fn fits_decimal(number: &str) -> bool {
+    // A quotient such as 100 / 3 has one digit more, as far as 96 bits go.
+    let fits_bits = || {
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let digits = [whole.trim_start_matches('-'), fraction].concat().parse::<u128>();
+        fraction.len() <= DECIMAL_DIGITS && digits.is_ok_and(|digits| digits >> 96 == 0)
+    };
+    number.len() <= DECIMAL_DIGITS || fits_bits()
+}
+
+/// Whether a `Decimal` that parses `text` by itself would round it.
+#[inline]
+pub fn is_rounded_by_decimal(text: &str) -> bool {
+    let is_rounded = || {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or(text).replace(['_', '+'], "");
+        let mantissa = mantissa.trim_end_matches('0');
+        mantissa.contains('.') && is_plain(mantissa) && !fits_decimal(mantissa)
+    };
+    text.len() > DECIMAL_DIGITS && matches!(text.as_bytes()[0], b'+'..=b'9') && is_rounded()
+}
+
 /// Like [`plain_number`], and with an exponent too if every digit down to the units is there.
 pub fn exact_number<'a>(
     text: &'a str,

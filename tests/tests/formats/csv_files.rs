@@ -11,7 +11,7 @@ use crate::{read, read_skipping, written};
 struct Order {
     order_id: String,
     cents: i64,
-    #[serde(skip_serializing_if = "Option::is_none", alias = "remark")]
+    #[serde(default, skip_serializing_if = "Option::is_none", alias = "remark")]
     note: Option<String>,
 }
 
@@ -305,4 +305,61 @@ fn only_the_spreadsheet_dialect_touches_formulas() {
         String::from_utf8(sheet).unwrap(),
         "\u{feff}'+a,b,c\r\n'=1+1,-5,-2.5\r\n\"' @x;=y\",0,0\r\n"
     );
+}
+
+#[test]
+fn an_option_needs_its_column_unless_that_is_declared_optional() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Price {
+        note: Option<String>,
+        id: u8,
+        #[serde(alias = "rebate")]
+        discount: Option<i64>,
+    }
+    let reader = |path| Csv::read::<Price>(path).optional(["note"]);
+    for content in ["id,discount_pct\nx,5\n1,5\n", "id,note\n1,a\n"] {
+        assert_mentions(
+            read_skipping(content, reader).unwrap_err(),
+            &["no column `discount`", ".optional([\"discount\"])"],
+        );
+    }
+    let price = |discount| [Price { note: None, id: 1, discount }];
+    assert_eq!(read("Rebate,extra,id\n5,x,1\n", reader).unwrap(), price(Some(5)));
+    assert_eq!(read("id\n1\n", |path| reader(path).optional(["discount"])).unwrap(), price(None));
+}
+
+#[test]
+fn a_row_type_that_hides_its_fields_is_refused() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Noted {
+        id: u8,
+        #[serde(flatten)]
+        order: Option<Order>,
+    }
+    let error = read_skipping("id,order_id,cents\n1,a,5\n", Csv::read::<Noted>).unwrap_err();
+    assert_mentions(error, &["`#[serde(flatten)]`", "one struct"]);
+}
+
+#[test]
+fn empty_text_and_none_stay_apart_unless_every_field_is_quoted() {
+    type Note = (String, Option<String>, Option<u8>);
+    let note = |id: &str, text: Option<&str>| -> Note { (id.into(), text.map(Into::into), None) };
+    let notes = vec![note("1", Some("")), note("2", None), note("a,b", Some("")), note("", None)];
+    let bytes = written(notes.clone(), Csv::create).unwrap();
+    assert_eq!(bytes, b"1,\"\",\n2,,\n\"a,b\",\"\",\n\"\",,\n");
+    assert_eq!(read(bytes, Csv::read::<Note>).unwrap(), notes);
+    assert_eq!(read("1,\"\",\"\"\n", Csv::read::<Note>).unwrap(), [note("1", Some(""))]);
+    assert_eq!(read("\"1\",\"\",\"\"\n", Csv::read::<Note>).unwrap(), [note("1", None)]);
+
+    let nothing = vec![(None::<String>, None::<String>)];
+    let bytes = written(nothing.clone(), Csv::create).unwrap();
+    assert_eq!(read(bytes, Csv::read::<(Option<String>, Option<String>)>).unwrap(), nothing);
+
+    for (content, note) in [
+        ("order_id, cents, note\n1, 2, \"\"\n", Some("")),
+        ("order_id,cents,note\n1,2,\"\"\"\"\n", Some("\"")),
+        ("\"order_id\",\"cents\",\"note\"\r\n\"1\",2,\"\"\r\n", None),
+    ] {
+        assert_eq!(read(content, Csv::read::<Order>).unwrap()[0].note.as_deref(), note);
+    }
 }

@@ -3,9 +3,10 @@ use std::fmt::{Debug, Display};
 use batch_core::io::FileReader;
 use batch_core::prelude::*;
 use batch_tests::assert_mentions;
-use jiff::civil::{Date, DateTime, date};
+use jiff::civil::{Date, DateTime, Time, date};
 use rust_decimal::Decimal;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{read, written};
 
@@ -112,7 +113,7 @@ fn dates() {
         |r| r,
         &[
             "2027-01-02T14:05:00|2027/1/2 14:05|2 Jan 2027 2:05 PM => 2027-01-02T14:05:00",
-            "2027-01-02T14:05:00+09:00|2027-01-02T14:05:00Z !> expected a date",
+            "2027-01-02T14:05:00+09:00|2027-01-02T14:05:00Z !> without an offset",
         ],
     );
     check::<DateTime>(
@@ -139,5 +140,67 @@ fn declared_spellings_apply_to_output_but_not_to_text() {
     assert_eq!(
         String::from_utf8(bytes).unwrap(),
         "2027年1月2日,02.01.2027 03:04,\"12,5\",\"0,5\",1.5,2027-01-02\n"
+    );
+}
+
+#[test]
+fn a_time_of_day_does_not_lose_its_offset() {
+    check::<Time>(|r| r, &[" 14:05 => 14:05:00", "14:05+09|14:05:00-05:30 !> an offset"]);
+}
+
+#[test]
+fn the_century_of_a_short_year_is_declared() {
+    let error = read("09-03-61\n", |path| Csv::read::<Date>(path).date_format("dd-MM-yy"));
+    assert_mentions(error.unwrap_err(), &["century", ".years_from("]);
+    check::<Date>(
+        |r| r.date_format("dd-MM-yy").date_format("dd/MM/yyyy").years_from(1930),
+        &[
+            "09-03-61 => 1961-03-09",
+            "01-01-30 => 1930-01-01",
+            "31-12-29 => 2029-12-31",
+            "29-02-00 => 2000-02-29",
+            "09/03/2061 => 2061-03-09",
+        ],
+    );
+    check::<Date>(|r| r.date_format("dd-MM-yy").years_from(1900), &["29-02-00 !> a date as"]);
+}
+
+#[test]
+fn a_hidden_decimal_never_gets_the_wrong_mark() {
+    #[derive(Clone, Serialize)]
+    #[serde(transparent)]
+    struct Hidden(Decimal);
+    #[derive(Serialize)]
+    struct Money(Decimal);
+    #[derive(Serialize)]
+    struct Version(String);
+
+    let amount = Decimal::new(-1250, 3);
+    let hidden = vec![(1, Hidden(amount))];
+    let error = written(hidden.clone(), |path| Csv::create(path).decimal_mark(','));
+    assert_mentions(error.unwrap_err(), &["field `2`", "without `#[serde(transparent)]`"]);
+    let layout = Layout::new([Column::text("id", 1), Column::text("amount", 6)]);
+    let error = written(hidden.clone(), |path| FixedWidth::create(path, layout).decimal_mark(','));
+    assert_mentions(error.unwrap_err(), &["field `amount`", "transparent"]);
+    assert!(
+        written(hidden, |path| Csv::create(path).spreadsheet()).unwrap().ends_with(b",-1.250\r\n")
+    );
+    let open = vec![(Money(amount), Version("1.5".into()))];
+    assert_eq!(
+        written(open, |path| Csv::create(path).decimal_mark(',')).unwrap(),
+        b"\"-1,250\",1.5\n"
+    );
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(untagged)]
+    enum Either {
+        Amount(Decimal),
+        Text(String),
+    }
+    let reader = |path| Csv::read::<(Either, u8)>(path).decimal_mark(',');
+    assert_mentions(read("1.234;0\n", reader).unwrap_err(), &["field `1`", "`untagged`"]);
+    assert_eq!(
+        read("12;0\nn/a;0\n", reader).unwrap(),
+        [(Either::Amount(12.into()), 0), (Either::Text("n/a".into()), 0)]
     );
 }

@@ -140,3 +140,39 @@ fn tags_choose_the_variant_and_its_width() {
         (2, b"2X\n".into())
     );
 }
+
+#[test]
+fn widths_in_characters_are_declared_and_never_pass_for_ragged_lines() {
+    type Customer = (String, String, String);
+    let layout = || {
+        let (city, code) = (Column::text("city", 6).right(), Column::text("code", 5));
+        Layout::new([Column::text("name", 5), Column::tag("|"), city, code])
+    };
+    let reader = |path| FixedWidth::read::<Customer>(path, layout());
+    let customers = [("Ana", "Köln", "AB1"), ("Zoé", "東京", "É2")];
+    let customers: Vec<Customer> = customers.map(|(a, b, c)| (a.into(), b.into(), c.into())).into();
+    let content = "Ana  |  KölnAB1  \nZoé  |    東京É2   \n";
+
+    for error in [read(content, reader), read(content, |path| reader(path).ragged())] {
+        assert_mentions(error.unwrap_err(), &["line 1", "add `.widths_in_characters()`"]);
+    }
+    assert_eq!(read(content, |path| reader(path).widths_in_characters()).unwrap(), customers);
+    let trimmed = content.replace("  \n", "\n");
+    let ragged = read(trimmed, |path| reader(path).widths_in_characters().ragged());
+    assert_eq!(ragged.unwrap(), customers);
+    let writer = |path| FixedWidth::create(path, layout()).widths_in_characters();
+    assert_eq!(written(customers, writer).unwrap(), content.as_bytes());
+}
+
+#[test]
+fn an_option_needs_a_column_in_the_layout() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    enum Record {
+        Sale(Sale),
+    }
+    let columns = [Column::text("code", 3), Column::text("name", 1), Column::number("amuont", 1)];
+    let reader = |path| FixedWidth::read::<Record>(path, Layout::variant("Sale", columns.clone()));
+    assert_mentions(read_skipping("007a5\n", reader).unwrap_err(), &["no column `amount`"]);
+    let declared = read("007a5\n", |path| reader(path).optional(["amount"]));
+    assert_eq!(declared.unwrap(), [Record::Sale(sale("a", ""))]);
+}

@@ -1,5 +1,7 @@
 use batch_core::prelude::*;
 use batch_tests::assert_mentions;
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time};
 use rust_decimal::Decimal;
 use serde::Deserialize;
 use serde_json::Value;
@@ -101,4 +103,98 @@ fn what_a_format_cannot_hold_is_not_written() {
     assert_eq!(written(Vec::<u8>::new(), Json::create).unwrap(), b"[\n]\n");
     assert_mentions(written(vec![[f64::NAN]], Json::create).unwrap_err(), &["no NaN"]);
     assert_mentions(written(vec!["a\rb"], Lines::create).unwrap_err(), &["line break"]);
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+struct Field<T> {
+    value: T,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+struct Flattened<T> {
+    #[serde(flatten)]
+    inner: Field<T>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(tag = "kind")]
+enum Tagged<T> {
+    Only { value: T },
+}
+
+/// What becomes of `json` as a `T` under `flatten` and under `tag`.
+fn hidden<T: serde::de::DeserializeOwned + Send>(json: &str) -> [Result<T>; 2] {
+    let line = format!(r#"{{"value": {json}, "kind": "Only", "text": "\"0.10000000000000001"}}"#);
+    [
+        read(&line, JsonLines::read::<Flattened<T>>).map(|mut all| all.remove(0).inner.value),
+        read(&line, JsonLines::read).map(|mut all| match all.remove(0) {
+            Tagged::Only { value } => value,
+        }),
+    ]
+}
+
+#[test]
+fn a_number_whose_type_is_hidden_is_exact_or_bad() {
+    for long in ["12345678901234567.89", "-18446744073709551617", "1.00000000000000001e2"] {
+        for result in hidden::<Decimal>(long) {
+            assert_mentions(result.unwrap_err(), &["would round", "`Decimal`"]);
+        }
+        let error = read(format!("{{\"a\": [0.5, {long}]}}"), JsonLines::read::<Value>);
+        assert_mentions(error.unwrap_err(), &["field `a[1]`", "would round"]);
+    }
+    for exact in ["0.1", "-19.9900000000000000", "0.30000000000000004", "\"12345678901234567.89\""]
+    {
+        for result in hidden::<Decimal>(exact) {
+            assert_eq!(result.unwrap(), exact.trim_matches('"').parse().unwrap());
+        }
+    }
+    let long = "\"0.12345678901234567890123456789\"";
+    for result in hidden::<Decimal>(long) {
+        assert_mentions(result.unwrap_err(), &["28 digits"]);
+    }
+    for result in hidden::<String>(long) {
+        assert_eq!(result.unwrap(), long.trim_matches('"'));
+    }
+    let error = read("1.2345678901234567890123456789012e5", JsonLines::read::<Decimal>);
+    assert_mentions(error.unwrap_err(), &["28 digits"]);
+}
+
+#[test]
+fn no_offset_or_time_of_day_is_dropped() {
+    for text in ["2027-01-03 23:40:12.25+02", "2027-01-04T06:00:00-05:30"] {
+        let json = &format!("{text:?}");
+        let plain = read(json, JsonLines::read::<DateTime>).map(|all| all[0]);
+        for result in hidden::<DateTime>(json).into_iter().chain([plain]) {
+            assert_mentions(result.unwrap_err(), &["without an offset", "`Timestamp`"]);
+        }
+        assert_mentions(read(json, JsonLines::read::<Date>).unwrap_err(), &["offset"]);
+        assert_mentions(read(json, JsonLines::read::<Time>).unwrap_err(), &["offset"]);
+        assert_eq!(hidden::<Timestamp>(json).map(Result::unwrap), [text.parse().unwrap(); 2]);
+        assert_eq!(hidden::<String>(json).map(Result::unwrap), [text; 2]);
+    }
+    let (morning, midnight) = ("\"2027-01-04T06:00\"", "\"2027-01-04T00:00\"");
+    assert_mentions(read(morning, JsonLines::read::<Date>).unwrap_err(), &["time of day"]);
+    assert_eq!(read(midnight, JsonLines::read::<Date>).unwrap()[0].day(), 4);
+    assert_eq!(read(morning, JsonLines::read::<DateTime>).unwrap()[0].hour(), 6);
+}
+
+#[test]
+fn a_key_that_nearly_names_an_empty_field_is_an_error() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Price {
+        net_discount: Option<i64>,
+    }
+    for key in ["Net_Discount", "netDiscount", "@net-discount"] {
+        let array = format!(r#"[{{"value": {{"{key}": 5}}}}]"#);
+        assert_mentions(
+            read(&array, Json::read::<Field<Price>>).unwrap_err(),
+            &["`net_discount`", &format!("alias = {key:?}"), ".optional("],
+        );
+        let waived =
+            read(&array, |path| Json::read::<Field<Price>>(path).optional(["net_discount"]));
+        assert_eq!(waived.unwrap()[0].value.net_discount, None);
+    }
+    let lines = "{}\n{\"net_discounts\": 1}\n{\"NetDiscount\": 1, \"net_discount\": 5}\n";
+    let prices = [None, None, Some(5)].map(|net_discount| Price { net_discount });
+    assert_eq!(read(lines, JsonLines::read::<Price>).unwrap(), prices);
 }

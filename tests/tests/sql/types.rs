@@ -15,6 +15,7 @@ on_each_database!(
     untyped_rows_are_copied_as_they_are,
     a_number_in_a_document_keeps_its_digits,
     an_optional_field_needs_a_column_or_a_default,
+    null_and_empty_text_stay_apart_through_csv,
 );
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -155,6 +156,21 @@ fn an_optional_field_needs_a_column_or_a_default(db: &Database) {
             &["no column for the field `discount`", "default"],
         );
     }
+    let reader = || db.read("SELECT 1 AS id", ()).by_key::<Price>(["id"]);
+    assert_mentions(reader().write(&mut Vec::new()).unwrap_err(), &[".optional([\"discount\"])"]);
+    assert_eq!(reader().optional(["discount"]).write(&mut Vec::new()).unwrap().written, 1);
+}
+
+fn null_and_empty_text_stay_apart_through_csv(db: &Database) {
+    type Note = (i64, Option<String>);
+    run(db, "CREATE TABLE a (id BIGINT, note TEXT); CREATE TABLE b (id BIGINT, note TEXT)");
+    run(db, "INSERT INTO a VALUES (1, ''), (2, NULL)");
+    let folder = batch_tests::Folder::default();
+    let path = folder.path("notes.csv");
+    db.read("SELECT * FROM a", ()).by_key::<Note>(["id"]).write(Csv::create(&path)).unwrap();
+    Csv::read::<Note>(&path).write(db.insert("b")).unwrap();
+    let copied = db.query::<Note>("SELECT * FROM b ORDER BY id", ()).unwrap();
+    assert_eq!(copied, [(1, Some(String::new())), (2, None)]);
 }
 
 fn a_mismatch_names_the_column_and_both_types(db: &Database) {

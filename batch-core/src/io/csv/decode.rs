@@ -14,8 +14,8 @@ use super::totals::is_totals;
 use crate::io::format::{Decoder, Record, bad_field, count_line_breaks};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{
-    DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Variant, count, find_name,
-    is_one_letter_off, quoted,
+    CellSource, DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Unfilled, Variant,
+    count, find_name, is_one_letter_off, known, quoted, refuse_flatten,
 };
 
 pub struct CsvDecoder {
@@ -32,15 +32,19 @@ pub struct CsvDecoder {
     /// The header as a row would spell it.
     header_row: Option<String>,
     refuses_totals: bool,
+    quotes_all: bool,
+    unfilled: Option<Unfilled>,
 }
 
 impl CsvDecoder {
-    pub(super) fn new(
+    pub(super) fn new<T: DeserializeOwned>(
         dialect: &Dialect,
-        shape: Shape,
         spelling: &Spelling,
+        optional: &[String],
         keep_totals: bool,
     ) -> Result<Self> {
+        refuse_flatten::<T>(None)?;
+        let shape = Shape::of::<T>();
         let (syntax, header, mut spelling) =
             (dialect.syntax, dialect.header.clone().unwrap_or_default(), spelling.clone());
         if syntax.separator == b';' && spelling.decimal_mark == DecimalMark::Presumed {
@@ -65,10 +69,30 @@ impl CsvDecoder {
             in_order: keys == fields,
             header_row: (header.len() > 1)
                 .then(|| header.join(&(syntax.separator as char).to_string())),
+            unfilled: Unfilled::find::<T>(None, &keys, optional),
+            quotes_all: dialect.quotes_all,
             header,
             keys,
             refuses_totals: !keep_totals && width.is_some(),
         })
+    }
+
+    fn no_column(&self, field: &str) -> String {
+        let present = self.header.iter().map(|cell| quoted(cell)).collect::<Vec<_>>().join(", ");
+        format!("the header has no column `{field}`; it has {present}")
+    }
+
+    /// `text` is a row that fits `T`.
+    #[inline(never)]
+    fn check_filled<T: DeserializeOwned>(&self, unfilled: &Unfilled, text: &str) -> Result<()> {
+        match unfilled.first::<T, _>(|| (self.syntax.split(text).0, &self.spelling)) {
+            Some(field) => bail!(Unskippable(format!(
+                "{}. If it has another name, give the field that `#[serde(alias = \"..\")]`; if it \
+                 may be absent, add `.optional([{field:?}])`",
+                self.no_column(field)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// A row of the wrong shape explains any error in its cells, so that is looked for first.
@@ -114,14 +138,23 @@ impl CsvDecoder {
             }
             (Some(width), _) => misshapen(None, format!("expected {}, found {}; quote any field that contains the separator", count(width, "field"), cells.len())),
             (None, Some(TextError(problem))) if let Problem::MissingField(field) = *problem => {
-                let present = self.header.iter().map(|cell| quoted(cell)).collect::<Vec<_>>().join(", ");
-                Unskippable(format!("the header has no column `{field}`; it has {present}")).into()
+                Unskippable(self.no_column(field)).into()
             }
             (None, error) => {
                 let index = cells_read.saturating_sub(1);
                 bad_field(error.unwrap_or_else(no_cell), &name(index), cells.get(index).map_or("", String::as_str))
             }
         }
+    }
+}
+
+impl CellSource for (Vec<String>, &Spelling) {
+    fn give<'de, S: DeserializeSeed<'de>>(
+        &mut self,
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, TextError> {
+        seed.deserialize(Field(self.0.get(column).ok_or_else(no_cell)?, self.1))
     }
 }
 
@@ -176,6 +209,10 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
                            or if it is a record add `.keep_totals()`";
             bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(&text)))));
         }
+        if let Some(unfilled) = &self.unfilled {
+            let item = self.read_by_name(record, &text)?;
+            return self.check_filled::<T>(unfilled, &text).map(|()| item);
+        }
         self.read(record, &text, if self.in_order { &[] } else { &self.keys })
     }
 }
@@ -183,8 +220,13 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
 impl CsvDecoder {
     #[inline]
     fn read<T: DeserializeOwned>(&self, record: Record, text: &str, keys: &[String]) -> Result<T> {
-        let mut row =
-            Reading { cells: self.syntax.cells(text), spelling: &self.spelling, keys, read: 0 };
+        let mut row = Reading {
+            cells: self.syntax.cells(text),
+            spelling: &self.spelling,
+            keys,
+            quotes_all: self.quotes_all,
+            read: 0,
+        };
         match T::deserialize(&mut row) {
             Ok(item)
                 if row.cells.is_done()
@@ -198,7 +240,6 @@ impl CsvDecoder {
         }
     }
 
-    #[cold]
     #[inline(never)]
     fn read_by_name<T: DeserializeOwned>(&self, record: Record, text: &str) -> Result<T> {
         self.read(record, text, &self.keys)
@@ -211,6 +252,7 @@ struct Reading<'a, F> {
     spelling: &'a Spelling,
     /// Empty if the cells go by position.
     keys: &'a [String],
+    quotes_all: bool,
     read: usize,
 }
 
@@ -299,6 +341,14 @@ impl<'de, F: Fn(u8) -> bool + Copy> MapAccess<'de> for Reading<'_, F> {
 
     #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, TextError> {
+        if known::is_optional_text::<V::Value>()
+            && !self.quotes_all
+            && self.cells.is_at_empty_text()
+        {
+            self.next_field()?;
+            // Unlike a field, this is `Some` though it is empty.
+            return seed.deserialize(serde_json::Value::from("")).map_err(serde::de::Error::custom);
+        }
         seed.deserialize(self.next_field()?)
     }
 }

@@ -14,7 +14,9 @@ use crate::io::format::{
     Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat, unwritable,
 };
 use crate::io::scan::Marks;
-use crate::text::{CellKind, CellSink, Name, Problem, Spelling, TextError, count, write_cells};
+use crate::text::{
+    CellKind, CellSink, Name, Problem, Spelling, TextError, count, is_plain, quoted, write_cells,
+};
 
 /// The format of [`Csv::create`](super::Csv::create).
 #[derive(Clone, Debug, Serialize)]
@@ -243,17 +245,18 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         Problem::Unfit(format!("the columns are {columns}, but this row has {found}; all rows need the same fields in the same order")).into()
     }
 
-    fn write_carefully(&mut self, kind: CellKind, text: &str) {
+    fn write_carefully(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
         let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
         let is_formula = || {
-            kind == CellKind::Text
+            !matches!(kind, CellKind::Number | CellKind::Date)
+                && !(kind == CellKind::Unknown && is_plain(text))
                 && (text.starts_with(['\t', '\r', '\n'])
                     || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']))
         };
         let changed = if self.format.guard_formulas && is_formula() {
             Some(format!("'{text}"))
         } else {
-            self.spelling.respell(kind, text)
+            self.spelling.respell(kind, text).map_err(|why| self.unspellable(name, text, why))?
         };
         let text = changed.as_deref().unwrap_or(text).as_bytes();
         let mut marks = Marks::new(text, 0, |byte| is_special(byte, separator, quote)).peekable();
@@ -261,7 +264,8 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         let splits_elsewhere =
             || self.format.guard_formulas && text.iter().any(|byte| b",;\t".contains(byte));
         if marks.peek().is_none() && !self.format.quote_all && !splits_elsewhere() {
-            return self.out.extend_from_slice(text);
+            self.write_plainly(kind, text);
+            return Ok(());
         }
         *self.escaped = true;
         self.out.push(quote);
@@ -272,6 +276,21 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         }
         self.out.extend_from_slice(&text[from..]);
         self.out.push(quote);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_plainly(&mut self, kind: CellKind, text: &[u8]) {
+        if kind == CellKind::SomeText && text.is_empty() {
+            self.out.extend([self.format.quote as u8; 2]);
+        }
+        self.out.extend_from_slice(text);
+    }
+
+    #[cold]
+    fn unspellable(&self, name: Name, text: &str, why: &str) -> TextError {
+        let field = name.as_str().map_or_else(|| self.cells.to_string(), Into::into);
+        Problem::Custom(format!("the field `{field}` holds {}, and {why}", quoted(text))).into()
     }
 }
 
@@ -286,9 +305,9 @@ impl<const CAREFUL: bool> CellSink for RowWriter<'_, CAREFUL> {
         }
         self.cells += 1;
         if CAREFUL {
-            self.write_carefully(kind, text);
+            self.write_carefully(name, kind, text)?;
         } else {
-            self.out.extend_from_slice(text.as_bytes());
+            self.write_plainly(kind, text.as_bytes());
         }
         self.out.push(self.format.separator as u8);
         Ok(())

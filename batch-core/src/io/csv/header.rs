@@ -18,6 +18,9 @@ const ROWS_LOOKED_AT: usize = 100;
 pub struct Dialect {
     pub syntax: Syntax,
     pub header: Option<Vec<String>>,
+    /// Whether the header shows that the file has every field in quotes.
+    #[serde(default)]
+    pub quotes_all: bool,
 }
 
 impl Framer for Dialect {
@@ -96,8 +99,12 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         head.wrapping(header.as_ref().map_or(&[], |header| &head.bytes[header.start..header.end]));
     wrapping.before.splice(..0, head.bytes[..top].iter().copied());
     let len = header.as_ref().map_or(start, |header| header.end);
+    let quotes_all = header.as_ref().is_some_and(|header| {
+        let text = head.encoding.decode_without_bom_handling(&head.bytes[header.start..header.end]);
+        syntax.cells(text.0.trim_end_matches(['\r', '\n'])).has_needless_quotes()
+    });
     Ok(Sniffed {
-        dialect: Dialect { syntax, header: header.map(|header| header.cells) },
+        dialect: Dialect { syntax, header: header.map(|header| header.cells), quotes_all },
         len,
         wrapping,
     })

@@ -19,7 +19,7 @@ pub use self::encode::CsvOutput;
 use self::header::Dialect;
 pub use self::row::Row;
 use super::compression::uncompressed_name;
-use super::format::{Head, LineFormat, ReadFormat, Sniffed, Tabular};
+use super::format::{Head, LineFormat, Named, ReadFormat, Sniffed, Tabular};
 use super::{FileReader, FileWriter};
 use crate::text::{Leaf, Shape, Spelling};
 
@@ -108,6 +108,8 @@ impl<T> FileReader<T, Csv> {
 
 impl LineFormat for Csv {}
 
+impl Named for Csv {}
+
 impl Tabular for Csv {}
 
 impl<T: DeserializeOwned> ReadFormat<T> for Csv {
@@ -122,8 +124,13 @@ impl<T: DeserializeOwned> ReadFormat<T> for Csv {
         header::sniff(self, head, Shape::of::<T>())
     }
 
-    fn decoder(&self, dialect: &Dialect, spelling: &Spelling) -> Result<CsvDecoder> {
-        CsvDecoder::new(dialect, Shape::of::<T>(), spelling, self.keep_totals)
+    fn decoder(
+        &self,
+        dialect: &Dialect,
+        spelling: &Spelling,
+        optional: &[String],
+    ) -> Result<CsvDecoder> {
+        CsvDecoder::new::<T>(dialect, spelling, optional, self.keep_totals)
     }
 }
 

@@ -186,6 +186,39 @@ impl<F: Fn(u8) -> bool + Copy> Cells<'_, F> {
         self.record.get(start..end)
     }
 
+    /// Whether the next cell is `""`, in a record where that differs from an empty one.
+    #[inline]
+    pub fn is_at_empty_text(&self) -> bool {
+        let rest = self.record.as_bytes().get(self.start..).unwrap_or_default();
+        let padding = rest.iter().take_while(|&&byte| self.spaced && byte == b' ').count();
+        rest[padding..].strip_prefix(&[self.quote; 2]).is_some_and(|after| {
+            after.first().is_none_or(|&next| next == self.separator) && self.quotes_have_meaning()
+        })
+    }
+
+    #[cold]
+    fn quotes_have_meaning(&self) -> bool {
+        // A row of nothing but `None` starts with quotes, or it would be passed over.
+        let is_all_none = self.record.bytes().skip(2).all(|byte| byte == self.separator);
+        let Self { separator, quote, spaced, record, .. } = *self;
+        let syntax = Syntax { separator, quote, spaced, shares_bytes: None };
+        !((is_all_none && self.start == 0) || syntax.cells(record).has_needless_quotes())
+    }
+
+    /// Whether all cells are in quotes, though not all need them.
+    pub fn has_needless_quotes(mut self) -> bool {
+        let (special, mut needless) = ([self.separator, self.quote, b'\r', b'\n'], false);
+        while !self.is_done() {
+            if self.record[self.start..].trim_start_matches(' ').bytes().next() != Some(self.quote)
+            {
+                return false;
+            }
+            let Some(cell) = self.next() else { return false };
+            needless |= !cell.is_empty() && !cell.bytes().any(|byte| special.contains(&byte));
+        }
+        needless
+    }
+
     fn quoted(&mut self) -> Option<&str> {
         let bytes = self.record.as_bytes();
         self.unescaped.clear();

@@ -3,53 +3,116 @@
 use std::borrow::Cow;
 
 use anyhow::{Error, Result, bail};
+use encoding_rs::UTF_8;
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::layout::{Column, Layout, Shape};
+use super::layout::{Column, Shape};
+use super::{FixedWidth, STAND_IN};
 use crate::io::format::{Decoder, Record, bad_field};
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{Field, Problem, Spelling, TextError, Variant};
+use crate::text::{
+    CellSource, Field, Problem, Spelling, TextError, Unfilled, Variant, refuse_flatten,
+};
 
 pub struct FixedDecoder {
-    pub(super) layout: Layout,
-    pub(super) spelling: Spelling,
-    pub(super) ragged: bool,
+    format: FixedWidth,
+    spelling: Spelling,
+    /// For each kind of record.
+    unfilled: Vec<Option<Unfilled>>,
 }
 
 impl<T: DeserializeOwned> Decoder<T> for FixedDecoder {
     #[inline]
     fn decode(&self, record: Record) -> Result<T> {
-        let Some(shape) = self.layout.shape_of(record.bytes) else {
+        if self.format.in_characters && !record.bytes.is_ascii() {
+            return self.read_characters(record);
+        }
+        self.read(record, record.bytes, &[])
+    }
+}
+
+impl FixedDecoder {
+    pub(super) fn new<T: DeserializeOwned>(
+        format: FixedWidth,
+        spelling: Spelling,
+        optional: &[String],
+    ) -> Result<Self> {
+        let unfilled = |shape: &Shape| {
+            let names: Vec<_> = shape.fields.iter().filter_map(Column::name).collect();
+            refuse_flatten::<T>(shape.variant.as_deref())?;
+            Ok(Unfilled::find::<T>(shape.variant.as_deref(), &names, optional))
+        };
+        let unfilled = format.layout.0.iter().map(unfilled).collect::<Result<_>>()?;
+        Ok(Self { format, spelling, unfilled })
+    }
+
+    #[inline(never)]
+    fn read_characters<T: DeserializeOwned>(&self, record: Record) -> Result<T> {
+        let text = record.text()?;
+        let unit = |c: char| if c.is_ascii() { c as u8 } else { STAND_IN };
+        let (mut starts, units): (Vec<_>, Vec<_>) =
+            text.char_indices().map(|(start, c)| (start, unit(c))).unzip();
+        starts.push(text.len());
+        let record =
+            Record { bytes: text.as_bytes(), text: Some(&text), encoding: UTF_8, ..record };
+        self.read(record, &units, &starts)
+    }
+
+    /// `units` has a byte for each unit of width, and `starts` is as in [`Reading`].
+    #[inline]
+    fn read<T: DeserializeOwned>(
+        &self,
+        record: Record,
+        units: &[u8],
+        starts: &[usize],
+    ) -> Result<T> {
+        let Some(kind) = self.format.layout.kind_of(units) else {
             bail!(BadRecord::new(
                 None,
                 "no layout has this record's tag",
                 Some(format!(": {}", record.quoted()))
             ));
         };
-        if record.bytes.len() != shape.width {
-            self.check_length(record, shape)?;
+        let shape = &self.format.layout.0[kind];
+        if units.len() != shape.width {
+            self.check_length(record, units, shape)?;
         }
-        let mut row = Reading { record, shape, spelling: &self.spelling, read: 0 };
-        T::deserialize(&mut row).map_err(|error| row.explain(error))
+        let mut row = Reading { record, starts, shape, spelling: &self.spelling, read: 0 };
+        let item = T::deserialize(&mut row).map_err(|error| row.explain(error))?;
+        if let Some(unfilled) = &self.unfilled[kind]
+            && let Some(field) = unfilled.first::<T, _>(|| row)
+        {
+            bail!(Unskippable(format!(
+                "the layout has no column `{field}`; add one, or `.optional([{field:?}])`"
+            )));
+        }
+        Ok(item)
     }
-}
 
-impl FixedDecoder {
     #[cold]
-    fn check_length(&self, record: Record, shape: &Shape) -> Result<()> {
-        let (len, width) = (record.bytes.len(), shape.width);
+    fn check_length(&self, record: Record, units: &[u8], shape: &Shape) -> Result<()> {
+        let FixedWidth { ragged, in_characters, .. } = self.format;
+        let (len, width) = (units.len(), shape.width);
         let could_be_spaces = |column: &Column| {
             column.range().end <= len
                 || (column.pad == ' ' && (!column.right || column.start >= len))
         };
         let only_spaces = shape.fields.iter().all(could_be_spaces)
-            && record.bytes.iter().skip(width).all(|&byte| byte == b' ');
-        let advice = match (only_spaces, self.ragged) {
-            (true, true) => return Ok(()),
-            (true, false) => "if only trailing spaces differ, add `.ragged()`",
-            (false, _) => "widths are in bytes, so check the `.encoding(..)` too",
+            && units.iter().skip(width).all(|&byte| byte == b' ');
+        let advice = if record.decode().is_some_and(|text| text.chars().count() == width) {
+            "it has that many characters; if the layout counts those, add `.widths_in_characters()`"
+        } else if only_spaces && ragged {
+            return Ok(());
+        } else if only_spaces && in_characters {
+            "if only trailing spaces differ, add `.ragged()`"
+        } else if only_spaces {
+            "if only trailing spaces differ, add `.ragged()`, and `.widths_in_characters()` too if \
+             the layout counts those"
+        } else {
+            "check the layout and the `.encoding(..)`"
         };
-        let problem = format!("expected {width} bytes, found {len} ({advice})");
+        let unit = if in_characters { "characters" } else { "bytes" };
+        let problem = format!("expected {width} {unit}, found {len} ({advice})");
         Err(if len < width {
             record.incomplete(problem)
         } else {
@@ -61,16 +124,32 @@ impl FixedDecoder {
 /// A record being read.
 struct Reading<'a> {
     record: Record<'a>,
+    /// Where each character starts and the last ends; empty if a unit of width is a byte.
+    starts: &'a [usize],
     shape: &'a Shape,
     spelling: &'a Spelling,
     read: usize,
 }
 
+impl CellSource for Reading<'_> {
+    fn give<'de, S: DeserializeSeed<'de>>(
+        &mut self,
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, TextError> {
+        self.read = column;
+        self.next_value_seed(seed)
+    }
+}
+
 impl<'a> Reading<'a> {
     #[inline]
     fn part(&self, column: &Column) -> Record<'a> {
-        let len = self.record.bytes.len();
-        self.record.slice(column.start.min(len)..column.range().end.min(len))
+        let byte = |unit: usize| match self.starts {
+            [] => unit.min(self.record.bytes.len()),
+            [.., end] => *self.starts.get(unit).unwrap_or(end),
+        };
+        self.record.slice(byte(column.start)..byte(column.range().end))
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! Items as records.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use encoding_rs::UTF_8;
 use serde::Serialize;
 
 use super::layout::{Column, Content, Layout, Shape};
-use super::{FixedWidth, NOT_BYTES};
+use super::{FixedWidth, NOT_BYTES, STAND_IN};
 use crate::io::charset;
 use crate::io::format::{Envelope, Output, Style, WriteFormat, unwritable};
 use crate::pipeline::{BadRecord, Unskippable};
@@ -33,6 +35,8 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
             shape: None,
             cells: 0,
             bad: None,
+            in_characters: self.in_characters,
+            deferred: Vec::new(),
         };
         record.begin(None);
         if let Err(error) = write_cells(item, &mut record) {
@@ -47,7 +51,11 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
                 count(columns.unwrap_or(0), "column")
             ))
         );
-        let start = record.start;
+        let RecordWriter { start, mut deferred, .. } = record;
+        deferred.sort_unstable_by_key(|(place, _)| place.start);
+        for (place, value) in deferred.into_iter().rev() {
+            bytes.splice(place, value);
+        }
         ensure!(
             memchr::memchr2(b'\n', b'\r', &bytes[start..]).is_none(),
             BadRecord::new(None, "a fixed-width field cannot hold a line break", None)
@@ -66,6 +74,9 @@ struct RecordWriter<'a> {
     shape: Option<&'a Shape>,
     cells: usize,
     bad: Option<BadRecord>,
+    in_characters: bool,
+    /// The values that have more bytes than width, each with the place in `out` that is held for it.
+    deferred: Vec<(Range<usize>, Vec<u8>)>,
 }
 
 impl RecordWriter<'_> {
@@ -91,7 +102,11 @@ impl RecordWriter<'_> {
             return Ok(());
         }
         let changed = match column.decimals {
-            0 => self.style.spelling.respell(kind, text),
+            0 => self
+                .style
+                .spelling
+                .respell(kind, text)
+                .map_err(|why| bad(column, why.into(), text))?,
             places => Some(without_point(text, places).ok_or_else(|| {
                 bad(
                     column,
@@ -107,10 +122,14 @@ impl RecordWriter<'_> {
             charset::encode(spelled, self.style.charset, column.name(), &mut encoded)
                 .map(|()| &encoded[..])?
         };
-        let Some(spare) = column.width.checked_sub(value.len()) else {
+        let (len, unit) = match self.in_characters {
+            true => (spelled.chars().count(), "characters"),
+            false => (value.len(), "bytes"),
+        };
+        let Some(spare) = column.width.checked_sub(len) else {
             return Err(bad(
                 column,
-                format!("{} bytes do not fit a width of {}", value.len(), column.width),
+                format!("{len} {unit} do not fit a width of {}", column.width),
                 text,
             ));
         };
@@ -118,13 +137,19 @@ impl RecordWriter<'_> {
         let (padding, rest) = if column.right {
             (0..spare, spare..column.width)
         } else {
-            (value.len()..column.width, 0..value.len())
+            (len..column.width, 0..len)
         };
-        place[rest].copy_from_slice(value);
+        if len == value.len() {
+            place[rest].copy_from_slice(value);
+        } else {
+            let start = self.start + column.start + rest.start;
+            self.deferred.push((start..start + len, value.into()));
+            place[rest].fill(STAND_IN);
+        }
         if column.pad != ' ' {
             place[padding].fill(column.pad as u8);
         }
-        if column.pad == '0' && value.first() == Some(&b'-') {
+        if column.pad == '0' && len == value.len() && value.first() == Some(&b'-') {
             place.swap(0, spare);
         }
         Ok(())
@@ -152,11 +177,7 @@ impl CellSink for RecordWriter<'_> {
     fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
         // A variant without fields comes as its name.
         let Some(shape) = self.shape else { return self.variant(text) };
-        let wanted = match name {
-            Name::None => None,
-            Name::Field(name) => Some(name),
-            Name::Key(name) => Some(name),
-        };
+        let wanted = name.as_str();
         let is_wanted = |column: &&Column| wanted.is_none() || column.name() == wanted;
         let column =
             shape.fields.get(self.cells).filter(is_wanted).or_else(|| {

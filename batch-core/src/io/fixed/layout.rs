@@ -4,7 +4,8 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// One column of a fixed-width record. Its width is in bytes of the file's encoding.
+/// One column of a fixed-width record. Its width is in bytes of the file's encoding, unless the
+/// reader or writer says `widths_in_characters()`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Column {
@@ -140,8 +141,8 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn shape_of(&self, record: &[u8]) -> Option<&Shape> {
-        self.0.iter().find(|shape| shape.fits(record))
+    pub(super) fn kind_of(&self, record: &[u8]) -> Option<usize> {
+        self.0.iter().position(|shape| shape.fits(record))
     }
 
     /// If all kinds are equally wide, even a record with an unknown tag has a width.
@@ -149,7 +150,7 @@ impl Layout {
         if self.narrowest() == self.widest() {
             Some(self.widest())
         } else {
-            self.shape_of(record).map(|shape| shape.width)
+            self.kind_of(record).map(|kind| self.0[kind].width)
         }
     }
 

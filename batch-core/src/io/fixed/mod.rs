@@ -1,4 +1,4 @@
-//! Records whose fields have fixed widths, in bytes.
+//! Records whose fields have fixed widths.
 
 mod decode;
 mod encode;
@@ -13,13 +13,17 @@ use serde::{Deserialize, Serialize};
 
 use self::decode::FixedDecoder;
 pub use self::layout::{Column, Layout};
-use super::format::{Frame, Framer, Head, LineFormat, ReadFormat, Sniffed, Tabular, frame_line};
+use super::format::{
+    Frame, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
+};
 use super::{FileReader, FileWriter};
 use crate::text::Spelling;
 
 /// What DOS and some banks put at the very end of a file.
 const END_OF_FILE: u8 = 0x1a;
-const NOT_BYTES: &str = "widths are in bytes, so the encoding cannot be UTF-16 or ISO-2022-JP";
+const NOT_BYTES: &str = "a fixed-width file cannot be in UTF-16 or ISO-2022-JP";
+/// Holds the place of a character that is not ASCII, where widths are in characters.
+const STAND_IN: u8 = 0xff;
 
 /// Fixed-width files, in and out, through serde. A [`Layout`] says where the fields are.
 ///
@@ -44,25 +48,33 @@ pub struct FixedWidth {
     layout: Layout,
     terminated: Option<bool>,
     ragged: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_characters: bool,
 }
 
 impl FixedWidth {
+    fn new(layout: Layout) -> Self {
+        Self { layout, terminated: None, ragged: false, in_characters: false }
+    }
+
     /// Reads each record as a `T`: a struct by the columns' names, a tuple by their order, or an
     /// enum if the layout has variants.
     pub fn read<T: DeserializeOwned>(
         path: impl AsRef<Path>,
         layout: Layout,
     ) -> FileReader<T, Self> {
-        FileReader::new(path.as_ref(), Self { layout, terminated: None, ragged: false })
+        FileReader::new(path.as_ref(), Self::new(layout))
     }
 
     /// Writes each item as a record. A value that is too wide for its column is a bad record.
     pub fn create<T: Serialize>(path: impl AsRef<Path>, layout: Layout) -> FileWriter<T, Self> {
-        FileWriter::new(path.as_ref(), Self { layout, terminated: None, ragged: false })
+        FileWriter::new(path.as_ref(), Self::new(layout))
     }
 }
 
 impl LineFormat for FixedWidth {}
+
+impl Named for FixedWidth {}
 
 impl Tabular for FixedWidth {}
 
@@ -77,6 +89,20 @@ impl<T> FileReader<T, FixedWidth> {
     /// because a field of the wrong width looks the same and shifts all that follow.
     pub fn ragged(mut self) -> Self {
         self.format.ragged = true;
+        self
+    }
+
+    /// Counts the layout's widths in characters, not bytes. The records must be lines.
+    pub fn widths_in_characters(mut self) -> Self {
+        self.format.in_characters = true;
+        self
+    }
+}
+
+impl<T> FileWriter<T, FixedWidth> {
+    /// Counts the layout's widths in characters, not bytes.
+    pub fn widths_in_characters(mut self) -> Self {
+        self.format.in_characters = true;
         self
     }
 }
@@ -94,7 +120,12 @@ impl<T: DeserializeOwned> ReadFormat<T> for FixedWidth {
         self.layout.check()?;
         let text = without_ending(head.bytes);
         let is_one_line = frame_line(text, true).is_none_or(|line| line.content == text.len());
-        if self.terminated.unwrap_or(!is_one_line || text.len() <= self.layout.narrowest()) {
+        ensure!(
+            !self.in_characters || self.terminated != Some(false),
+            "with `.widths_in_characters()`, records must end with a line end"
+        );
+        let are_lines = self.in_characters || !is_one_line || text.len() <= self.layout.narrowest();
+        if self.terminated.unwrap_or(are_lines) {
             return Ok(Sniffed {
                 dialect: Dialect(None),
                 len: head.after_titles(0),
@@ -110,12 +141,14 @@ impl<T: DeserializeOwned> ReadFormat<T> for FixedWidth {
         Ok(Sniffed { dialect: Dialect(Some(self.layout.clone())), len, wrapping })
     }
 
-    fn decoder(&self, _: &Dialect, spelling: &Spelling) -> Result<FixedDecoder> {
-        self.layout.check().map(|()| FixedDecoder {
-            layout: self.layout.clone(),
-            spelling: spelling.clone(),
-            ragged: self.ragged,
-        })
+    fn decoder(
+        &self,
+        _: &Dialect,
+        spelling: &Spelling,
+        optional: &[String],
+    ) -> Result<FixedDecoder> {
+        self.layout.check()?;
+        FixedDecoder::new::<T>(self.clone(), spelling.clone(), optional)
     }
 }
 

@@ -5,9 +5,10 @@ use batch_store::Wrapping;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::JsonDecoder;
 use crate::io::format::{
-    Columns, Decoder, Envelope, Frame, Framer, Head, Output, ReadFormat, Record, Sniffed, Style,
-    WriteFormat, count_line_breaks,
+    Columns, Envelope, Frame, Framer, Head, Named, Output, ReadFormat, Sniffed, Style, WriteFormat,
+    count_line_breaks,
 };
 use crate::io::scan::Marks;
 use crate::io::{FileReader, FileWriter};
@@ -44,7 +45,7 @@ impl Json {
 
 impl<T: DeserializeOwned> ReadFormat<T> for Json {
     type Dialect = Self;
-    type Decoder = Self;
+    type Decoder = JsonDecoder;
     const FRAMES_MULTI_BYTE: bool = false;
 
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self>> {
@@ -63,8 +64,8 @@ impl<T: DeserializeOwned> ReadFormat<T> for Json {
         Ok(Sniffed { dialect: *self, len: head.bytes.len() - elements.len(), wrapping })
     }
 
-    fn decoder(&self, _: &Self, _: &Spelling) -> Result<Self> {
-        Ok(*self)
+    fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
+        Ok(JsonDecoder { own_line: false, optional: optional.into() })
     }
 }
 
@@ -132,12 +133,7 @@ fn element_end(bytes: &[u8]) -> Option<usize> {
     None
 }
 
-impl<T: DeserializeOwned> Decoder<T> for Json {
-    #[inline]
-    fn decode(&self, record: Record) -> Result<T> {
-        super::decode(record, false)
-    }
-}
+impl Named for Json {}
 
 impl Envelope for Json {
     const SEPARATOR_LEN: usize = 1;

@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::JsonDecoder;
 use crate::io::charset::encode_tail;
 use crate::io::format::{
-    Decoder, Envelope, Frame, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed, Style,
+    Envelope, Frame, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, frame_line,
 };
 use crate::io::{FileReader, FileWriter};
@@ -42,7 +43,7 @@ impl LineFormat for JsonLines {}
 
 impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
     type Dialect = Self;
-    type Decoder = Self;
+    type Decoder = JsonDecoder;
 
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self>> {
         let (len, shape) = (head.after_titles(0), Shape::of::<T>());
@@ -64,8 +65,8 @@ impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
         Ok(Sniffed { dialect: *self, len, wrapping: head.wrapping(&[]) })
     }
 
-    fn decoder(&self, _: &Self, _: &Spelling) -> Result<Self> {
-        Ok(*self)
+    fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
+        Ok(JsonDecoder { own_line: true, optional: optional.into() })
     }
 }
 
@@ -79,12 +80,7 @@ impl Framer for JsonLines {
     }
 }
 
-impl<T: DeserializeOwned> Decoder<T> for JsonLines {
-    #[inline]
-    fn decode(&self, record: Record) -> Result<T> {
-        super::decode(record, true)
-    }
-}
+impl Named for JsonLines {}
 
 impl Envelope for JsonLines {}
 

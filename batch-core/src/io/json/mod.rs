@@ -12,17 +12,24 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use self::array::Json;
 pub use self::lines::JsonLines;
-use super::format::Record;
+use super::format::{Decoder, Record};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::secret::mask;
-use crate::text::{Exact, from_json, quoted};
+use crate::text::{Document, quoted, read_json};
 use crate::value::has_non_finite;
 
-/// `own_line` says whether the record's bounds are sure even if it is not JSON.
-#[inline]
-fn decode<T: DeserializeOwned>(record: Record, own_line: bool) -> Result<T> {
-    let text = record.text()?;
-    from_json(&text).map_err(|error| explain::<T>(record, &text, &error, own_line))
+pub struct JsonDecoder {
+    /// Whether a record's bounds are sure even if it is not JSON.
+    own_line: bool,
+    optional: Vec<String>,
+}
+
+impl<T: DeserializeOwned> Decoder<T> for JsonDecoder {
+    #[inline]
+    fn decode(&self, record: Record) -> Result<T> {
+        let text = record.text()?;
+        read_json(&text, &self.optional).map_err(|error| explain::<T>(record, &text, &error, self))
+    }
 }
 
 #[cold]
@@ -30,7 +37,7 @@ fn explain<T: DeserializeOwned>(
     record: Record,
     text: &str,
     error: &serde_json::Error,
-    own_line: bool,
+    JsonDecoder { own_line, optional }: &JsonDecoder,
 ) -> Error {
     // Lines and columns count from the record's start, which would mislead.
     let words = |error: &serde_json::Error| {
@@ -55,9 +62,10 @@ fn explain<T: DeserializeOwned>(
         Ok(_) => {
             let mut json = serde_json::Deserializer::from_str(text);
             let mut track = serde_path_to_error::Track::new();
-            let _ = T::deserialize(Exact(serde_path_to_error::Deserializer::new(
-                &mut json, &mut track,
-            )));
+            let _ = T::deserialize(
+                Document::new(text, optional)
+                    .around(serde_path_to_error::Deserializer::new(&mut json, &mut track)),
+            );
             let field = Some(track.path().to_string()).filter(|path| path != ".");
             let words = words(error);
             if words.starts_with("recursion limit") {

@@ -15,7 +15,7 @@ use anyhow::Result;
 
 use self::block::{FileBlock, FileFlow};
 use self::feed::FileFeed;
-use super::format::{LineFormat, ReadFormat, Tabular, TextOptions};
+use super::format::{LineFormat, Named, ReadFormat, Tabular, TextOptions};
 use crate::pipeline::parts::Opening;
 use crate::pipeline::{Items, Pipeline, Source};
 
@@ -44,6 +44,7 @@ pub struct FileReader<T, F> {
     pub(super) format: F,
     glob: bool,
     text: TextOptions,
+    optional: Vec<String>,
     max_record_bytes: usize,
     title_rows: Option<usize>,
     trailer: Vec<String>,
@@ -59,6 +60,7 @@ impl<T, F> FileReader<T, F> {
             format,
             glob: false,
             text,
+            optional: Vec::new(),
             max_record_bytes: MAX_RECORD_BYTES,
             title_rows,
             trailer,
@@ -108,11 +110,29 @@ impl<T, F: LineFormat> FileReader<T, F> {
     }
 }
 
+impl<T, F: Named> FileReader<T, F> {
+    /// Declares `Option` fields that are `None` if the file has no column for them. Any other
+    /// field needs one, so that a column which has been renamed does not pass for an empty one.
+    ///
+    /// In JSON any key may be absent, and this lets a key such as `Note` be ignored in place of `note`.
+    pub fn optional(mut self, fields: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.optional.extend(fields.into_iter().map(Into::into));
+        self
+    }
+}
+
 impl<T, F: Tabular> FileReader<T, F> {
     /// Declares how jiff's `Date` and `DateTime` fields are written, as in `dd/MM/yyyy` or
     /// `yyyyMMdd HH:mm`. Call it again if the file has several formats.
     pub fn date_format(mut self, pattern: impl Into<String>) -> Self {
         self.text.date_formats.push(pattern.into());
+        self
+    }
+
+    /// Declares the hundred years that `yy` in a [date format](Self::date_format) stands for. From
+    /// 1930, `30` is 1930 and `29` is 2029.
+    pub fn years_from(mut self, first: i16) -> Self {
+        self.text.years_from = Some(first);
         self
     }
 

@@ -13,6 +13,7 @@ use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
 use crate::io::charset::{self, BYTE_ORDER_MARK, Charset};
 use crate::io::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::text::DateFormat;
 
 const SAMPLES: usize = 16;
 
@@ -70,6 +71,7 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         resume: Option<(Offset, Findings<F::Dialect>)>,
     ) -> Result<Current<T, F>> {
         let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
+        spelling.dates.iter().try_for_each(DateFormat::check_century)?;
         let mut input = Input::open(step, name, declared, F::FRAMES_MULTI_BYTE)?;
         let encode = |start: &String| {
             let mut bytes = Vec::new();
@@ -103,7 +105,10 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
                 self.read_head(&mut input, bytes, &trailer).with_context(in_file)?
             }
         };
-        let decoder = self.format.decoder(&findings.dialect, &spelling).with_context(in_file)?;
+        let decoder = self
+            .format
+            .decoder(&findings.dialect, &spelling, &self.optional)
+            .with_context(in_file)?;
         let file = Arc::new(OpenFile {
             name: name.into(),
             encoding: input.encoding,

@@ -85,6 +85,7 @@ impl RowFeed {
         pager: Pager,
         range: KeyRange,
         fixed_size: Option<usize>,
+        optional: &[String],
         opening: &mut Opening,
     ) -> Result<Self> {
         opening.databases.push(pager.pool.with(|connection| connection.identity())?);
@@ -99,8 +100,12 @@ impl RowFeed {
             names == pager.key_names(),
             Refusal::new(format!("the query was being read by the key {}", names.join(", ")))
         );
-        let shared =
-            Arc::new(Shared { decoder: Decoder::new::<T>(&pager.columns)?, pager, range, last });
+        let shared = Arc::new(Shared {
+            decoder: Decoder::new::<T>(&pager.columns, Some(optional))?,
+            pager,
+            range,
+            last,
+        });
         opening.source = Some(shared.position(&after)?);
         let pages = shared.clone().pages(after.clone(), fixed_size);
         let pages = if shared.pager.pool.is_server() { read_ahead(pages)? } else { pages };

@@ -39,6 +39,7 @@ pub struct SqlReader<T> {
     key: Vec<String>,
     range: KeyRange,
     page_size: Option<usize>,
+    optional: Vec<String>,
     item: PhantomData<fn() -> T>,
 }
 
@@ -71,6 +72,7 @@ impl Query {
             key,
             range: KeyRange::default(),
             page_size: None,
+            optional: Vec::new(),
             item: PhantomData,
         }
     }
@@ -111,6 +113,12 @@ impl<T> SqlReader<T> {
         Self { range: range.clone(), ..self }
     }
 
+    /// Declares `Option` fields that are `None` if the query has no column for them.
+    pub fn optional(mut self, fields: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.optional.extend(fields.into_iter().map(Into::into));
+        self
+    }
+
     /// Sets how many rows are fetched at a time. The default is about a megabyte of them; more
     /// helps if the database has to work out the whole query for each page.
     pub fn page_size(self, rows: usize) -> Self {
@@ -125,7 +133,7 @@ impl<T: DeserializeOwned> Pipeline for SqlReader<T> {
 
     fn assemble(self, opening: &mut Opening) -> Result<(RowFeed, RowFlow<T>)> {
         let pager = Pager::open(self.query, &self.key).context(CANNOT_READ)?;
-        let feed = RowFeed::open::<T>(pager, self.range, self.page_size, opening)?;
+        let feed = RowFeed::open::<T>(pager, self.range, self.page_size, &self.optional, opening)?;
         Ok((feed, RowFlow(PhantomData)))
     }
 }
