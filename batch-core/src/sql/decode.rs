@@ -253,7 +253,7 @@ impl Cell<'_> {
     ) -> Result<T, TextError> {
         let text = self.document()?;
         let mut json = serde_json::Deserializer::from_reader(text.as_bytes());
-        read(Document::new(&text, &[]).around(&mut json))
+        read(Document::new(&text, None).around(&mut json))
             .and_then(|value| json.end().map(|()| value))
             .map_err(de::Error::custom)
     }

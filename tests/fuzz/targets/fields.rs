@@ -16,7 +16,7 @@ where
 {
     let file = file_of(format!("x,\"{}\"\n", text.replace('"', "\"\"")).as_bytes());
     let reader = || Csv::read::<(char, T)>(&file).separator(',');
-    read_all(reader().decimal_mark(',').date_format(pattern));
+    read_all(reader().decimal_mark(',').date_format(pattern).years_from(1950));
     let ours = read_all(reader()).and_then(|mut rows| rows.pop());
     if let (Some((_, ours)), Ok(plain)) = (ours, text.parse::<T>()) {
         // By text, since a NaN does not equal itself.

@@ -131,6 +131,8 @@ fn a_number_in_a_document_keeps_its_digits(db: &Database) {
     run(db, "CREATE TABLE a (fees JSON); INSERT INTO a VALUES ('[12345678901234567.89]')");
     let fees = db.query::<Vec<Decimal>>("SELECT fees FROM a", ()).unwrap();
     assert_eq!(fees, [[Decimal::new(1_234_567_890_123_456_789, 2)]]);
+    let untyped = db.query::<serde_json::Value>("SELECT fees, 1 AS id FROM a", ());
+    assert_mentions(untyped.unwrap_err(), &["`fees`", "would round"]);
 }
 
 fn an_optional_field_needs_a_column_or_a_default(db: &Database) {

@@ -28,7 +28,8 @@ impl<T: DeserializeOwned> Decoder<T> for JsonDecoder {
     #[inline]
     fn decode(&self, record: Record) -> Result<T> {
         let text = record.text()?;
-        read_json(&text, &self.optional).map_err(|error| explain::<T>(record, &text, &error, self))
+        read_json(&text, Some(&self.optional))
+            .map_err(|error| explain::<T>(record, &text, &error, self))
     }
 }
 
@@ -63,7 +64,7 @@ fn explain<T: DeserializeOwned>(
             let mut json = serde_json::Deserializer::from_str(text);
             let mut track = serde_path_to_error::Track::new();
             let _ = T::deserialize(
-                Document::new(text, optional)
+                Document::new(text, Some(optional))
                     .around(serde_path_to_error::Deserializer::new(&mut json, &mut track)),
             );
             let field = Some(track.path().to_string()).filter(|path| path != ".");

@@ -60,13 +60,18 @@ impl Keys {
     }
 
     #[cold]
-    fn check<E: Error>(&self, optional: &[String]) -> Result<(), E> {
+    fn check<E: Error>(&self, optional: Option<&[String]>) -> Result<(), E> {
         for (key, index) in &self.near {
             let (field, key) = (self.fields[*index], quoted(key));
-            if self.seen & 1 << (index % 128) == 0 && !optional.iter().any(|name| name == field) {
+            let is_optional = optional.unwrap_or_default().iter().any(|name| name == field);
+            if self.seen & 1 << (index % 128) == 0 && !is_optional {
+                let otherwise = match optional {
+                    Some(_) => format!("give the reader `.optional([{field:?}])`"),
+                    None => "give the key a field of its own".into(),
+                };
                 return Err(E::custom(format_args!(
                     "the key {key} does not fill the field `{field}`; if it should, give the field \
-                     `#[serde(alias = {key})]`, and otherwise give the reader `.optional([{field:?}])`"
+                     `#[serde(alias = {key})]`, and otherwise {otherwise}"
                 )));
             }
         }

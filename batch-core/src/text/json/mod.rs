@@ -16,14 +16,14 @@ use super::numbers::{DECIMAL_DIGITS, is_rounded_by_decimal};
 const FLOAT_DIGITS: usize = 15;
 
 pub(crate) fn from_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    read_json(text, &[])
+    read_json(text, None)
 }
 
 /// Keys that only resemble the `optional` fields are ignored.
 #[inline]
 pub(crate) fn read_json<T: DeserializeOwned>(
     text: &str,
-    optional: &[String],
+    optional: Option<&[String]>,
 ) -> serde_json::Result<T> {
     let document = Document::new(text, optional);
     let value = document.read()?;
@@ -36,7 +36,8 @@ pub(crate) fn read_json<T: DeserializeOwned>(
 /// One JSON value being read.
 pub(crate) struct Document<'a> {
     text: &'a str,
-    optional: &'a [String],
+    /// `None` if no reader is there to declare any.
+    optional: Option<&'a [String]>,
     /// What an `f64` makes of those of its numbers that it cannot hold, sorted and without signs.
     rounded: OnceCell<Vec<f64>>,
     /// Whether a string that some types would cut has gone to a type that serde hides.
@@ -47,7 +48,7 @@ pub(crate) struct Document<'a> {
 
 impl<'a> Document<'a> {
     #[inline]
-    pub fn new(text: &'a str, optional: &'a [String]) -> Self {
+    pub fn new(text: &'a str, optional: Option<&'a [String]>) -> Self {
         let (rounded, has_doubts) = Default::default();
         Self { text, optional, rounded, has_doubts, is_trial: false }
     }
