@@ -248,8 +248,12 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
     fn write_carefully(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
         let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
         let is_formula = || {
-            !matches!(kind, CellKind::Number | CellKind::Date)
-                && !(kind == CellKind::Unknown && is_plain(text))
+            let is_text = match kind {
+                CellKind::Text | CellKind::SomeText => true,
+                CellKind::Unknown => !is_plain(text),
+                CellKind::Number | CellKind::Date => false,
+            };
+            is_text
                 && (text.starts_with(['\t', '\r', '\n'])
                     || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']))
         };

@@ -8,6 +8,7 @@ use std::cell::{Cell, OnceCell};
 
 use serde::de::{DeserializeOwned, Error};
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use self::exact::Exact;
 use super::dates::{WITHOUT_OFFSET, offset_start};
 use super::numbers::{DECIMAL_DIGITS, is_rounded_by_decimal};
