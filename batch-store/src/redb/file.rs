@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::ops::Bound;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redb::backends::FileBackend;
@@ -12,6 +14,7 @@ use redb::{
 };
 
 use super::patient::Patient;
+use super::verified::Verified;
 use crate::Lock;
 
 /// Instance locks are single bytes of the store's own file, so that they cannot be deleted or
@@ -22,11 +25,19 @@ const CACHE_BYTES: usize = 8 << 20;
 pub struct StoreFile {
     path: PathBuf,
     patience: Duration,
+    /// Whether a page has failed its checksum. From then on redb verifies the whole file at each
+    /// opening, and so has the last word on whether it is damaged.
+    doubt: Arc<AtomicBool>,
 }
 
 impl StoreFile {
     pub fn new(path: &Path, patience: Duration) -> Self {
-        Self { path: path::absolute(path).unwrap_or_else(|_| path.into()), patience }
+        let path = path::absolute(path).unwrap_or_else(|_| path.into());
+        Self { path, patience, doubt: Arc::default() }
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubt.load(Ordering::SeqCst)
     }
 
     pub fn path(&self) -> &Path {
@@ -63,12 +74,23 @@ impl StoreFile {
     }
 
     pub fn open(&self) -> Result<Database, Error> {
-        Ok(builder().create_with_backend(Patient::new(self.backend(true)?, self.patience))?)
+        let file = Patient::new(self.backend(true)?, self.patience);
+        Ok(match self.is_in_doubt() {
+            true => builder().set_check_integrity_on_open(true).create_with_backend(file)?,
+            false => builder().create_with_backend(Verified::new(file, self.doubt.clone()))?,
+        })
     }
 
     pub fn open_read_only(&self) -> Result<ReadOnlyDatabase, Error> {
-        Ok(builder()
-            .open_read_only_with_backend(Patient::new(self.backend(false)?, self.patience))?)
+        let file = Patient::new(self.backend(false)?, self.patience);
+        Ok(match self.is_in_doubt() {
+            true => {
+                builder().set_check_integrity_on_open(true).open_read_only_with_backend(file)?
+            }
+            false => {
+                builder().open_read_only_with_backend(Verified::new(file, self.doubt.clone()))?
+            }
+        })
     }
 
     pub fn try_lock(&self, id: u64) -> Result<Option<Lock>, Error> {
@@ -94,10 +116,7 @@ impl StoreFile {
 
 fn builder() -> Builder {
     let mut builder = Builder::new();
-    builder
-        .set_concurrency_mode(ConcurrencyMode::MultiWriter)
-        .set_cache_size(CACHE_BYTES)
-        .set_check_integrity_on_open(true);
+    builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(CACHE_BYTES);
     builder
 }
 

@@ -2,7 +2,9 @@
 
 mod file;
 mod patient;
+mod verified;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use std::{fmt, io};
 use parking_lot::RwLock;
 use redb::{
     CompactionError, CompactionMode, Database, ReadOnlyDatabase, ReadOnlyTable, ReadableDatabase,
-    ReadableTable, StorageBackend, TableDefinition,
+    ReadableTable, StorageBackend, TableDefinition, WriteTransaction,
 };
 
 use self::file::StoreFile;
@@ -50,7 +52,8 @@ impl RedbStore {
     /// How long [`RedbStore::open`] and later calls wait for another process's commit.
     pub const PATIENCE: Duration = Duration::from_secs(30);
 
-    /// Opens the file at `path` and checks its integrity, creating it and its folder if need be.
+    /// Opens the file at `path`, creating it and its folder if need be. Each page is verified when
+    /// it is read.
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         Self::open_with_patience(path, access, Self::PATIENCE)
     }
@@ -80,7 +83,21 @@ impl RedbStore {
         Ok(store)
     }
 
+    /// Acts a second time, on a file that has been verified as a whole, if a page was in doubt.
     fn with<T>(
+        &self,
+        access: Access,
+        act: impl Fn(&Handle) -> Result<T, redb::Error>,
+    ) -> Result<T> {
+        let is_in_doubt = || matches!(&self.home, Home::File(file) if file.is_in_doubt());
+        let was_in_doubt = is_in_doubt();
+        match self.attempt(access, &act) {
+            Err(_) if !was_in_doubt && is_in_doubt() => self.attempt(access, &act),
+            result => result,
+        }
+    }
+
+    fn attempt<T>(
         &self,
         access: Access,
         act: impl FnOnce(&Handle) -> Result<T, redb::Error>,
@@ -118,7 +135,7 @@ impl RedbStore {
 
     fn read<T>(
         &self,
-        act: impl FnOnce(ReadOnlyTable<&[u8], &[u8]>) -> Result<T, redb::Error>,
+        act: impl Fn(ReadOnlyTable<&[u8], &[u8]>) -> Result<T, redb::Error>,
     ) -> Result<T> {
         self.with(Access::Read, |handle| {
             let transaction = match handle {
@@ -156,13 +173,18 @@ fn create_table(database: &Database) -> Result<(), redb::Error> {
     Ok(transaction.commit()?)
 }
 
-fn apply(database: &Database, guards: &[Guard], changes: &[Change]) -> Result<bool, redb::Error> {
+/// The transaction, ready to commit, unless a guard does not hold.
+fn prepare(
+    database: &Database,
+    guards: &[Guard],
+    changes: &[Change],
+) -> Result<Option<WriteTransaction>, redb::Error> {
     let transaction = database.begin_write()?;
     let mut table = transaction.open_table(RECORDS)?;
     for guard in guards {
         let found = table.get(guard.key.as_bytes())?;
         if found.as_ref().map(|found| found.value()) != guard.value.as_deref() {
-            return Ok(false);
+            return Ok(None);
         }
     }
     for change in changes {
@@ -176,8 +198,7 @@ fn apply(database: &Database, guards: &[Guard], changes: &[Change]) -> Result<bo
         }
     }
     drop(table);
-    transaction.commit()?;
-    Ok(true)
+    Ok(Some(transaction))
 }
 
 impl Store for RedbStore {
@@ -208,8 +229,16 @@ impl Store for RedbStore {
     }
 
     fn commit(&self, guards: &[Guard], changes: &[Change]) -> Result<bool> {
+        let may_be_saved = Cell::new(false);
         self.with(Access::Write, |handle| match handle {
-            Handle::Writer(database) => apply(database, guards, changes),
+            _ if may_be_saved.get() => Err(redb::Error::PreviousIo),
+            Handle::Writer(database) => {
+                let Some(transaction) = prepare(database, guards, changes)? else {
+                    return Ok(false);
+                };
+                may_be_saved.set(true);
+                Ok(transaction.commit().map(|()| true)?)
+            }
             Handle::Reader(_) => unreachable!("write access yields a writer"),
         })
     }
