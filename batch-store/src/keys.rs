@@ -143,8 +143,13 @@ pub fn rejects(id: u64, path: &str) -> String {
     format!("{}x/{path}\0", run(id))
 }
 
-pub fn reject(id: u64, path: &str, number: u64) -> String {
-    format!("{}{number:016x}", rejects(id, path))
+/// `rejects` is the prefix of a step's.
+pub fn reject(rejects: &str, number: u64) -> String {
+    format!("{rejects}{number:016x}")
+}
+
+pub fn number_of_reject(key: &str) -> Option<u64> {
+    u64::from_str_radix(key.rsplit_once('\0')?.1, 16).ok()
 }
 
 /// The keys that start with `prefix`, whose last character is an ASCII separator.

@@ -17,6 +17,7 @@ pub mod postgres;
 mod queue;
 mod record;
 mod redb;
+mod rejects;
 mod repository;
 mod store;
 mod upgrade;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::record::encode;
+use crate::rejects::pack;
 use crate::{
     Change, Dispatch, Error, Guard, Instance, Load, Lock, Publication, Reject, Result, Share, Slot,
     Status, Step, StepFile, Store, keys,
@@ -29,8 +30,8 @@ pub enum Edit<'a> {
     Publication(&'a Publication),
     /// Removes the step with this path, with its files, rejects and loads.
     Forget(&'a str),
-    /// Sets the reject with this number of the step with this path.
-    Reject(&'a str, u64, &'a Reject),
+    /// Replaces the rejects of the step with this path, from this number on.
+    Rejects(&'a str, u64, &'a [Reject]),
     /// Hands some of a partition's keys to workers.
     Dispatch(&'a Dispatch),
     /// Removes the dispatch with this name, and shuts its workers out.
@@ -90,8 +91,11 @@ impl Owner {
                 Edit::Step(step) => {
                     changes.push(Change::Put(keys::step(id, &step.path), encode(step)));
                 }
-                Edit::Reject(path, number, reject) => {
-                    changes.push(Change::Put(keys::reject(id, path, number), encode(reject)));
+                Edit::Rejects(path, first, rejects) => {
+                    let prefix = keys::rejects(id, path);
+                    let key = keys::reject(&prefix, first);
+                    changes.push(Change::DeleteRange(key.clone()..keys::under(&prefix).end));
+                    changes.push(Change::Put(key, pack(rejects)));
                 }
                 Edit::File(path, slot, file) => {
                     changes

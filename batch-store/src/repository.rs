@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::owner::instance_changes;
 use crate::record::encode;
 use crate::{
-    Change, Error, Guard, Instance, Lock, Order, Owner, Reject, Result, Slot, Status, Step,
-    StepFile, Store, keys,
+    Change, Error, Guard, Instance, Lock, Order, Owner, Result, Slot, Status, Step, StepFile,
+    Store, keys,
 };
 
 /// The newest format that this build reads, and the one that it writes.
@@ -178,11 +178,6 @@ impl Repository {
         Ok(self.steps(id)?.into_iter().map(with_files).collect())
     }
 
-    /// Up to `limit` of a step's rejects, in input order, leaving out the first `from`.
-    pub fn rejects(&self, id: u64, path: &str, from: u64, limit: usize) -> Result<Vec<Reject>> {
-        self.list(&keys::rejects(id, path), &keys::reject(id, path, from), limit)
-    }
-
     /// Stores a new instance, gives it an id and takes it.
     ///
     /// Returns `None` if `previous` is no longer the newest instance of its identity, or if its
@@ -341,10 +336,12 @@ impl Repository {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
-        ciborium::from_reader(bytes).map_err(|error| Error::Damaged {
-            store: self.location(),
-            cause: format!("a record does not decode: {error}"),
-        })
+        ciborium::from_reader(bytes)
+            .map_err(|error| self.damaged(format!("a record does not decode: {error}")))
+    }
+
+    pub(crate) fn damaged(&self, cause: String) -> Error {
+        Error::Damaged { store: self.location(), cause }
     }
 }
 

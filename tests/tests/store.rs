@@ -161,6 +161,31 @@ fn a_withdrawn_worker_cannot_write() {
 }
 
 #[test]
+fn rejects_that_were_written_ahead_give_way_to_those_of_a_restart() {
+    on_every_store(|store| {
+        let runs = Repository::open(store).unwrap();
+        let owner = runs.create(&mut instance("a", Status::Started), None).unwrap().unwrap();
+        for (first, letters) in [(0, "ab"), (2, "cXX"), (5, "XX"), (3, "d"), (4, "ef"), (6, "gX")] {
+            let reject = |letter: char| Reject {
+                phase: Phase::Read,
+                position: letter.into(),
+                raw: None,
+                wrapping: 0,
+                error: String::new(),
+            };
+            let rejects: Vec<_> = letters.chars().map(reject).collect();
+            owner.stage([Edit::Rejects("step", first, &rejects)]);
+        }
+        owner.commit().unwrap();
+        for (start, end) in (0..=7).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+            let found = runs.rejects(1, "step", start as u64..end as u64);
+            let found: String = found.map(|reject| reject.unwrap().position).collect();
+            assert_eq!(found, "abcdefg"[start..end]);
+        }
+    });
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     on_every_store(|store| {
         store.commit(&[], &[Change::Put("format".into(), vec![FORMAT_VERSION as u8 + 1])]).unwrap();

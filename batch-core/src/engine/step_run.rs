@@ -56,7 +56,8 @@ pub(crate) struct StepRun {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Additions {
     pub files: Vec<(Slot, StepFile)>,
-    /// The newest of the rejects that the record counts.
+    /// The newest of the rejects that the record counts, in a database's checkpoint of format 1.
+    #[serde(default, skip_serializing)]
     pub rejects: Vec<Reject>,
     /// How much of each input file is behind the checkpoint, where that has changed.
     #[serde(skip)]
@@ -295,7 +296,7 @@ impl StepRun {
         self.save_with(&Additions::default(), edit)
     }
 
-    /// Changes the record durably, and adds to its files and rejects.
+    /// Changes the record durably, and adds to its files.
     pub fn save_with(&self, additions: &Additions, edit: impl FnOnce(&mut Step)) -> Result<()> {
         let sealed: Vec<_> = (additions.files.iter())
             .filter_map(|(_, file)| match file {
@@ -330,12 +331,25 @@ impl StepRun {
         let Some(journal) = &self.run.journal else { return result };
         files.iter().for_each(|(slot, file)| journal.files.note(&record, *slot, file));
         files.iter().for_each(|(_, file)| self.settings().role.note(file));
-        let numbers = record.counts.skipped - rejects.len() as u64..;
-        let rejects =
-            numbers.zip(rejects).map(|(number, reject)| Edit::Reject(&self.path, number, reject));
+        if !rejects.is_empty() {
+            self.stage_rejects(record.counts.skipped - rejects.len() as u64, rejects);
+        }
         let files = files.iter().map(|(slot, file)| Edit::File(&self.path, *slot, file));
-        self.run.stage(rejects.chain(files).chain([Edit::Step(&record)]));
+        self.run.stage(files.chain([Edit::Step(&record)]));
         result
+    }
+
+    /// Has the next commit replace its rejects from the number `first` on.
+    pub fn stage_rejects(&self, first: u64, rejects: &[Reject]) {
+        self.run.stage([Edit::Rejects(&self.path, first, rejects)]);
+    }
+
+    /// Whether the store has its reject with this number.
+    pub fn has_reject(&self, number: u64) -> Result<bool> {
+        let Some(journal) = &self.run.journal else { return Ok(false) };
+        let id = journal.owner.id();
+        let found = journal.repository.rejects(id, &self.path, number..number + 1).next();
+        Ok(found.transpose()?.is_some())
     }
 
     /// Whether the instance was waiting to be resumed at `time`.

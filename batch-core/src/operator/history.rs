@@ -1,6 +1,6 @@
 //! Looking at runs, and removing old ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -109,18 +109,10 @@ impl Operator {
         step: Option<&str>,
         mut offset: u64,
     ) -> Result<impl Iterator<Item = Result<(String, Reject)>> + use<'_>> {
-        let pages = self.steps_with_rejects(id, step)?.into_iter().flat_map(move |step| {
-            let (skipped, first) = (step.counts.skipped, offset);
-            offset = offset.saturating_sub(skipped);
-            (first..skipped)
-                .step_by(PAGE)
-                .map(move |from| (step.path.clone(), from, PAGE.min((skipped - from) as usize)))
-        });
-        Ok(pages.flat_map(move |(path, from, len)| {
-            match self.repository.rejects(id, &path, from, len) {
-                Ok(page) => page.into_iter().map(|reject| Ok((path.clone(), reject))).collect(),
-                Err(error) => vec![Err(error.into())],
-            }
+        Ok(self.steps_with_rejects(id, step)?.into_iter().flat_map(move |step| {
+            let rejects = self.repository.rejects(id, &step.path, offset..step.counts.skipped);
+            offset = offset.saturating_sub(step.counts.skipped);
+            rejects.map(move |reject| Ok((step.path.clone(), reject?)))
         }))
     }
 
@@ -175,13 +167,14 @@ impl Operator {
                 |file| Err(OperatorError::Invalid(format!("run {id} has no rejects from {file}")));
             return file.map_or(Ok(Ok(())), none);
         };
+        let kinds: HashSet<_> = steps.keys().map(|path| blank_keys(path)).collect();
         let (mut written, mut previous, mut exported) = (Ok(()), None, HashMap::new());
         for reject in chosen()? {
             let (path, Reject { position, raw, .. }) = reject?;
             // Two steps that read one file, as a check and a load do, skip the same records.
-            let step = fingerprint(&blank_keys(&path));
-            if steps.len() > 1
-                && *exported.entry(fingerprint(&(&position, &raw))).or_insert(step) != step
+            let step = || fingerprint(&blank_keys(&path));
+            if kinds.len() > 1
+                && *exported.entry(fingerprint(&(&position, &raw))).or_insert_with(step) != step()
             {
                 continue;
             }

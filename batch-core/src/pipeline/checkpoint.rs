@@ -5,13 +5,14 @@ use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use batch_store::{Counts, FileRead, Progress, Value, Wrapping};
+use batch_store::{Counts, FileRead, Progress, Reject, Value, Wrapping};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::basis::Basis;
 use super::loads::Loading;
 use super::parts::{Syncer, Transaction, restore};
+use super::rejects::Rejects;
 use super::sent::Sent;
 use crate::engine::{Additions, Refusal, StepRun};
 use crate::value;
@@ -76,6 +77,9 @@ impl Commit {
     pub fn reconcile(self, step: &StepRun, transaction: &dyn Transaction) -> Result<Self> {
         let (mut commit, additions): (Self, Additions) =
             restore(transaction.open(step)?.as_ref(), "form")?.unwrap_or_default();
+        // Rejects reach the store first, so a mere crash leaves none missing.
+        let stored = commit.counts.skipped - additions.rejects.len() as u64;
+        let lacks_rejects = stored > self.counts.skipped && !step.has_reject(stored - 1)?;
         match commit.checkpoint.serial.checked_sub(self.checkpoint.serial) {
             Some(0) => return Ok(self),
             None => bail!(Refusal::new(
@@ -83,10 +87,12 @@ impl Commit {
                  Connect to the right one; or remove the rows that it still has, and add `--again` \
                  to `run`"
             )),
-            Some(2..) if !step.settings().force => bail!(Refusal::forceable(
-                "the database has later commits of this step than the store knows of, so the store \
+            Some(ahead) if (ahead > 1 || lacks_rejects) && !step.settings().force => {
+                bail!(Refusal::forceable(
+                    "the database has later commits of this step than the store knows of, so the store \
                  was restored and may lack some rejects and files"
-            )),
+                ))
+            }
             Some(_) => {}
         }
         commit.counts.retries = commit.counts.retries.max(self.counts.retries);
@@ -111,6 +117,7 @@ pub(super) struct Checkpointer<'a> {
     transaction: Option<Arc<dyn Transaction>>,
     loading: Option<Loading>,
     sent: Arc<Sent>,
+    rejects: Mutex<Rejects<'a>>,
     pending: Mutex<Option<(Commit, Additions)>>,
     /// Locked while flushing.
     gate: Mutex<Gate>,
@@ -140,7 +147,13 @@ impl<'a> Checkpointer<'a> {
         let (serial, has_rows) = (from.checkpoint.serial, from.counts.written > 0);
         let gate =
             Mutex::new(Gate { failed: false, level: true, overdue: false, serial, has_rows });
-        Self { step, sync, transaction, loading, sent, pending: Mutex::default(), gate }
+        let rejects = Mutex::new(Rejects::after(step, from.counts.skipped));
+        Self { step, sync, transaction, loading, sent, rejects, pending: Mutex::default(), gate }
+    }
+
+    /// Takes the next reject, which is valid once a commit counts it.
+    pub fn keep(&self, reject: Reject) -> Result<()> {
+        self.rejects.lock().push(reject)
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -170,7 +183,6 @@ impl<'a> Checkpointer<'a> {
         let mut pending = self.pending.lock();
         let mut unsaved = pending.take().map(|(_, unsaved)| unsaved).unwrap_or_default();
         unsaved.files.append(&mut additions.files);
-        unsaved.rejects.append(&mut additions.rejects);
         unsaved.extents.append(&mut additions.extents);
         *pending = Some((commit, unsaved));
         drop(pending);
@@ -236,10 +248,12 @@ impl<'a> Checkpointer<'a> {
                 note_load(true);
                 self.step.save(|record| record.has_transactions = true)?;
             }
+            self.rejects.lock().save()?;
             transaction.commit(&state, milestone == Milestone::Sealed)?;
             note_load(false);
         }
         let records = commit.checkpoint.records;
+        self.rejects.lock().stage();
         commit.record(self.step, additions)?;
         self.sent.forget_before(records);
         Ok(())

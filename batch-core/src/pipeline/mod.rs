@@ -25,6 +25,7 @@ pub(crate) mod parts;
 mod policy;
 mod pull;
 mod reader;
+mod rejects;
 mod run;
 mod scan;
 mod sent;

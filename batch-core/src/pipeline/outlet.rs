@@ -25,7 +25,7 @@ pub(super) struct Outlet<'a, T> {
     pub stages_with_state: usize,
     /// The newest point that the pipeline could resume from.
     pub commit: Commit,
-    /// The counts, files and rejects up to the last chunk written, which may be further on.
+    /// The counts and files up to the last chunk written, which may be further on.
     pub counts: Counts,
     pub additions: Additions,
     pub drained: bool,
@@ -159,7 +159,7 @@ impl<T: Target> Outlet<'_, T> {
                 tracing::warn!("skipped {}: {}{more}", reject.position, reject.error);
             }
             step.listeners.tell(|listener| listener.on_skip(&step.path, &reject, &error))?;
-            self.additions.rejects.push(reject);
+            self.checkpointer.keep(reject)?;
         }
         Ok(())
     }

@@ -24,15 +24,15 @@ fn no_room_for_the_output() {
 
 #[test]
 fn no_room_for_the_store() {
-    let (demo, convert) = (Program::demo(), format!("{CONVERT} --skip-limit 99999"));
-    demo.write("in.csv", payments(30_000, 1));
+    let (demo, convert) = (Program::demo(), format!("{CONVERT} --skip-limit 100000"));
+    demo.write("in.csv", payments(100_000, 1));
     expect(1, &mut limited(&demo, 1, &convert)).says(&["cannot use the store", "File too large"]);
     assert_eq!(demo.names(), ["in.csv"]);
-    expect(1, &mut limited(&demo, 3000, &convert)).says(&[
+    expect(1, &mut limited(&demo, 1200, &convert)).says(&[
         "cannot use the store",
         "File too large",
         "repeat the command",
     ]);
-    assert_eq!(demo.json(&convert)["steps"][0]["skipped"], 30_000);
+    assert_eq!(demo.json(&convert)["steps"][0]["skipped"], 100_000);
     assert_eq!(demo.expect(0, "rejects 1 --export").stdout, demo.read("in.csv"));
 }

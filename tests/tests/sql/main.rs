@@ -30,6 +30,7 @@ mod loads;
 mod lookups;
 mod protocol;
 mod readers;
+mod rejects;
 mod sqlite_file;
 #[cfg(feature = "postgres")]
 mod tables;

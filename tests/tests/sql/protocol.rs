@@ -59,7 +59,7 @@ fn half_loaded(db: &Database) -> Harness {
 
 fn a_crash_at_any_store_write_loses_no_row_and_no_reject(db: &Database) {
     create_rows(db);
-    for point in (2..=9).flat_map(|write| [Point::BeforeWrite(write), Point::AfterWrite(write)]) {
+    for point in (2..=12).flat_map(|write| [Point::BeforeWrite(write), Point::AfterWrite(write)]) {
         let mut harness = Harness::new::<loading>();
         harness.options(RunOptions::new().again()).crash_at(point).run(|| loading(db, 1)).unwrap();
         let _ = harness.options(RunOptions::new()).run(|| loading(db, 1));
