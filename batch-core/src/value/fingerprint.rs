@@ -4,17 +4,24 @@
 //! sets and of maps. Stores keep these digests, so the encoding must not change.
 
 use std::any::type_name;
+use std::mem;
 
 use serde::ser::{self, Serialize, Serializer};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_128};
 
 type Error = serde::de::value::Error;
+
+/// The encoding can be twenty times as large as the value, so beyond this it is hashed as it comes.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A value that fails to serialize is digested up to the failure.
 pub(crate) fn fingerprint<T: Serialize + ?Sized>(value: &T) -> u64 {
     let mut digest = Digest::default();
     let _ = value.serialize(&mut digest);
-    xxh3_64(&digest.bytes)
+    match digest.part.hasher {
+        Some(_) => digest.drain().digest(),
+        None => xxh3_64(&digest.bytes),
+    }
 }
 
 /// Whether a NaN or an infinity is anywhere in `value`.
@@ -27,45 +34,68 @@ pub(crate) fn has_non_finite<T: Serialize + ?Sized>(value: &T) -> bool {
 #[derive(Default)]
 struct Digest {
     bytes: Vec<u8>,
+    part: Part,
     only_looking: bool,
     non_finite: bool,
 }
 
+/// What is being hashed: the whole value, or the innermost member of an unordered collection.
+#[derive(Default)]
+struct Part {
+    /// Where its bytes begin in the buffer.
+    start: usize,
+    /// Has those that are no longer there.
+    hasher: Option<Box<Xxh3Default>>,
+}
+
 impl Digest {
+    fn drain(&mut self) -> &mut Xxh3Default {
+        let hasher = self.part.hasher.get_or_insert_default();
+        hasher.update(&self.bytes[self.part.start..]);
+        self.bytes.truncate(self.part.start);
+        hasher
+    }
+
     fn put(&mut self, tag: u8, bytes: &[u8]) -> Result<(), Error> {
         if !self.only_looking {
             self.bytes.push(tag);
             self.bytes.extend((bytes.len() as u32).to_le_bytes());
-            self.bytes.extend(bytes);
+            if self.bytes.len() - self.part.start + bytes.len() > BUFFER_BYTES {
+                self.drain().update(bytes);
+            } else {
+                self.bytes.extend(bytes);
+            }
         }
         Ok(())
     }
 
     fn open(&mut self, variant: &str, ordered: bool) -> Result<Parts<'_>, Error> {
         self.put(b'(', variant.as_bytes())?;
-        Ok(Parts {
-            start: self.bytes.len(),
-            unordered: (!ordered && !self.only_looking).then_some(0),
-            digest: self,
-        })
+        Ok(Parts { unordered: (!ordered && !self.only_looking).then_some(0), digest: self })
     }
 }
 
 struct Parts<'a> {
     digest: &'a mut Digest,
-    start: usize,
     /// The sum of the parts' digests, which no order changes.
     unordered: Option<u128>,
 }
 
 impl Parts<'_> {
     fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
-        part.serialize(&mut *self.digest)?;
-        if let Some(sum) = &mut self.unordered {
-            *sum = sum.wrapping_add(xxh3_128(&self.digest.bytes[self.start..]));
-            self.digest.bytes.truncate(self.start);
-        }
-        Ok(())
+        let digest = &mut *self.digest;
+        let Some(sum) = &mut self.unordered else { return part.serialize(digest) };
+        let start = digest.bytes.len();
+        let outer = mem::replace(&mut digest.part, Part { start, hasher: None });
+        let result = part.serialize(&mut *digest).map(|()| {
+            *sum = sum.wrapping_add(match digest.part.hasher {
+                Some(_) => digest.drain().digest128(),
+                None => xxh3_128(&digest.bytes[start..]),
+            });
+            digest.bytes.truncate(start);
+        });
+        digest.part = outer;
+        result
     }
 
     fn close(self) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod fingerprint;
 mod json;
 
 use std::any::type_name;
+use std::io::{self, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub(crate) use batch_store::Value;
@@ -14,7 +15,10 @@ pub(crate) use self::fingerprint::{fingerprint, has_non_finite};
 pub(crate) use self::json::to_json;
 use crate::secret;
 
-/// A value that can be kept in the store: anything that serde can write and read back.
+/// The most that a user's value may take when encoded. Saving one needs several times as much memory.
+const LARGEST_MB: usize = 100;
+
+/// A value that can be kept in the store: anything that serde can write and read back, up to 100 MB.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored",
     label = "a resumed job gets this value back from the store",
@@ -28,7 +32,7 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
 /// Encodes a user's value, or fails if it would not come back exactly.
 pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
     let checked = || {
-        let stored = encode(value)?;
+        let stored = encode_into(value, Limited(Vec::new())).map(|Limited(bytes)| Value(bytes))?;
         ensure!(!secret::is_in_value(&stored.0), "it contains a secret");
         ensure!(
             fingerprint(&decode::<T>(&stored)?) == fingerprint(value),
@@ -41,12 +45,36 @@ pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
 }
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
-    let mut bytes = Vec::new();
-    ciborium::into_writer(value, &mut bytes).map_err(|error| match error {
+    encode_into(value, Vec::new()).map(Value)
+}
+
+fn encode_into<T: Serialize + ?Sized, W: Write>(value: &T, mut out: W) -> Result<W> {
+    ciborium::into_writer(value, &mut out).map_err(|error| match error {
         ciborium::ser::Error::Value(message) => anyhow!(message),
-        ciborium::ser::Error::Io(error) => error.into(),
+        // Not as an I/O error, which might pass.
+        ciborium::ser::Error::Io(error) => anyhow!(error.to_string()),
     })?;
-    Ok(Value(bytes))
+    Ok(out)
+}
+
+/// Fails before it grows beyond the limit.
+struct Limited(Vec<u8>);
+
+impl Write for Limited {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > LARGEST_MB * 1_000_000 {
+            return Err(io::Error::other(format!(
+                "it takes more than the limit of {LARGEST_MB} MB; write the data to a file or a \
+                 table and keep its name, or total sorted input with `group_by`"
+            )));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(stored: &Value) -> Result<T> {

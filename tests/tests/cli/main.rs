@@ -3,6 +3,7 @@
 
 mod accidents;
 mod commands;
+mod growth;
 mod kills;
 mod lifecycle;
 mod limits;
