@@ -110,6 +110,38 @@ fn markup_in_parameters_errors_and_rejects_stays_text() {
     assert_eq!(export.headers()["content-type"], "application/octet-stream");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn more_silent_connections_than_descriptors_stop_nothing_and_are_closed() {
+    use std::io::{ErrorKind, Read, Write};
+    use std::net::TcpStream;
+    use std::time::Duration;
+
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let demo = Program::demo();
+    let daemon = Daemon::start(&demo, "");
+    let limit = Rlimit { current: Some(256), maximum: Some(256) };
+    prlimit(Pid::from_raw(daemon.process.id() as i32), Resource::Nofile, limit).unwrap();
+    let (address, patience) =
+        (daemon.url["http://".len()..].parse().unwrap(), Duration::from_secs(60));
+    let connect = |_| {
+        let mut stream = TcpStream::connect_timeout(&address, patience).unwrap();
+        stream.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
+        stream.set_read_timeout(Some(patience)).unwrap();
+        stream
+    };
+    let silent: Vec<_> = (0..300).map(connect).collect();
+
+    demo.expect(0, "submit hello");
+    demo.wait_for(|run| run["status"] == "COMPLETED");
+    assert_eq!(daemon.get("/api/runs/1")["status"], "COMPLETED");
+    for mut stream in silent {
+        let end = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
+    }
+}
+
 #[job]
 fn idle() -> Result<()> {
     Ok(())

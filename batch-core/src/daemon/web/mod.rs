@@ -2,6 +2,7 @@
 
 mod actions;
 mod api;
+mod connections;
 mod console;
 mod gate;
 mod metrics;
@@ -10,22 +11,19 @@ mod openapi;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use anyhow::Result;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Router, middleware};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 use super::Daemon;
 use crate::Secret;
 use crate::operator::OperatorError;
 
 const LARGEST_BODY: usize = 64 << 10;
-/// For answers that are under way when the daemon ends, such as that to its `STOP`.
-const FAREWELL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 struct App {
@@ -70,7 +68,7 @@ impl App {
 }
 
 /// It ends when dropped.
-pub struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+pub struct Server(Option<(watch::Sender<()>, JoinHandle<()>)>);
 
 impl Server {
     pub fn start(daemon: Arc<Daemon>, listener: TcpListener, token: Secret) -> Result<Self> {
@@ -96,17 +94,9 @@ impl Server {
             .build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let (end, ended) = oneshot::channel();
+        let (end, ended) = watch::channel(());
         let serve = move || {
-            runtime.block_on(async {
-                let (close, closed) = oneshot::channel::<()>();
-                let server = axum::serve(listener, router)
-                    .with_graceful_shutdown(async { drop(closed.await) });
-                let server = tokio::spawn(server.into_future());
-                let _ = ended.await;
-                drop(close);
-                let _ = tokio::time::timeout(FAREWELL, server).await;
-            });
+            runtime.block_on(connections::serve(listener, router, ended));
             runtime.shutdown_background();
         };
         Ok(Self(Some((end, thread::Builder::new().name("batch-http".into()).spawn(serve)?))))
