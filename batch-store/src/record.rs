@@ -12,6 +12,8 @@ use crate::{Counts, Load, Progress, Slot, StepFile};
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
     ciborium::into_writer(record, &mut bytes).expect("records hold only plain data");
+    // A large one would hold on to twice its size.
+    bytes.shrink_to(1 << 20);
     bytes
 }
 

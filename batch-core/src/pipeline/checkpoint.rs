@@ -102,6 +102,8 @@ impl Commit {
 
     fn record(self, step: &StepRun, additions: &Additions) -> Result<()> {
         let checkpoint = value::encode(&self.checkpoint)?;
+        // Its states may be large, and the store makes further copies.
+        drop(self.checkpoint);
         step.save_with(additions, |record| {
             record.checkpoint = Some(checkpoint);
             (record.counts, record.progress) = (self.counts, self.progress);

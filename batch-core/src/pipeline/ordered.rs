@@ -77,6 +77,8 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
             }
             if lane.wants_snapshot(lane.at.chunk) {
                 lane.marker().states.push(value::store(state).context("in the state of a stage")?);
+            } else if has_input_doubled(lane) {
+                value::check_size(state).context("in the state of a stage")?;
             }
             Ok(())
         });
@@ -84,6 +86,14 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
         let mut outputs = outputs.into_iter().peekable();
         lane.drive(|lane| lane.replay(&mut outputs, &mut out));
     }
+}
+
+/// Whether the chunk at hand takes the count of records past a power of two. A large state is seldom
+/// saved, and could outgrow the memory in between.
+fn has_input_doubled(lane: &mut Lane) -> bool {
+    let records = lane.marker().records.clone();
+    let magnitude = |record: usize| (lane.first_record + record as u64).checked_ilog2();
+    magnitude(records.start) != magnitude(records.end)
 }
 
 /// Takes the items that a stage makes at `origin`.

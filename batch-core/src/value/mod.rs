@@ -32,7 +32,7 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
 /// Encodes a user's value, or fails if it would not come back exactly.
 pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
     let checked = || {
-        let stored = encode_into(value, Limited(Vec::new())).map(|Limited(bytes)| Value(bytes))?;
+        let stored = trimmed(encode_into(value, Limited::new(Vec::new()))?.out);
         ensure!(!secret::is_in_value(&stored.0), "it contains a secret");
         ensure!(
             fingerprint(&decode::<T>(&stored)?) == fingerprint(value),
@@ -44,8 +44,19 @@ pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
     checked().with_context(|| format!("cannot store this `{}`", type_name::<T>()))
 }
 
+/// Fails if `value` is too large to store.
+pub(crate) fn check_size<T: Storable>(value: &T) -> Result<()> {
+    let checked = encode_into(value, Limited::new(io::sink())).map(drop);
+    checked.with_context(|| format!("cannot store this `{}`", type_name::<T>()))
+}
+
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
-    encode_into(value, Vec::new()).map(Value)
+    encode_into(value, Vec::new()).map(trimmed)
+}
+
+fn trimmed(mut bytes: Vec<u8>) -> Value {
+    bytes.shrink_to(1 << 20);
+    Value(bytes)
 }
 
 fn encode_into<T: Serialize + ?Sized, W: Write>(value: &T, mut out: W) -> Result<W> {
@@ -58,18 +69,28 @@ fn encode_into<T: Serialize + ?Sized, W: Write>(value: &T, mut out: W) -> Result
 }
 
 /// Fails before it grows beyond the limit.
-struct Limited(Vec<u8>);
+struct Limited<W> {
+    out: W,
+    room: usize,
+}
 
-impl Write for Limited {
+impl<W> Limited<W> {
+    fn new(out: W) -> Self {
+        Self { out, room: LARGEST_MB * 1_000_000 }
+    }
+}
+
+impl<W: Write> Write for Limited<W> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > LARGEST_MB * 1_000_000 {
+        if bytes.len() > self.room {
             return Err(io::Error::other(format!(
                 "it takes more than the limit of {LARGEST_MB} MB; write the data to a file or a \
                  table and keep its name, or total sorted input with `group_by`"
             )));
         }
-        self.0.write(bytes)
+        self.room -= bytes.len();
+        self.out.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -40,13 +40,14 @@ fn a_value_or_state_beyond_the_limit_is_refused() {
         "limit of 100 MB",
         "write the data to a file",
     ]);
-    expect(1, &mut within(1000, &program, "run state --megabytes 101"))
+    expect(1, &mut within(1000, &program, "run state --megabytes 3000"))
         .says(&["the state of a stage", "limit of 100 MB"]);
 }
 
 #[test]
-fn a_value_at_the_limit_fits_in_a_gigabyte() {
+fn a_value_or_state_at_the_limit_fits_in_a_gigabyte() {
     let program = Program::named("growing");
+    expect(0, &mut within(1000, &program, "run state --megabytes 99"));
     let ended = expect(0, &mut within(1000, &program, "--json run value --megabytes 99"));
     assert_eq!(ended.json()["value"], 99_000_000);
 }
