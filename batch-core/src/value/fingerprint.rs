@@ -71,35 +71,40 @@ impl Digest {
 
     fn open(&mut self, variant: &str, ordered: bool) -> Result<Parts<'_>, Error> {
         self.put(b'(', variant.as_bytes())?;
-        Ok(Parts { unordered: (!ordered && !self.only_looking).then_some(0), digest: self })
+        let inner = Part { start: self.bytes.len(), hasher: None };
+        let unordered =
+            (!ordered && !self.only_looking).then(|| (0, mem::replace(&mut self.part, inner)));
+        Ok(Parts { digest: self, unordered })
     }
 }
 
 struct Parts<'a> {
     digest: &'a mut Digest,
-    /// The sum of the parts' digests, which no order changes.
-    unordered: Option<u128>,
+    /// The sum of the parts' digests, which no order changes, and the part that they are in.
+    unordered: Option<(u128, Part)>,
 }
 
 impl Parts<'_> {
     fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
         let digest = &mut *self.digest;
-        let Some(sum) = &mut self.unordered else { return part.serialize(digest) };
-        let start = digest.bytes.len();
-        let outer = mem::replace(&mut digest.part, Part { start, hasher: None });
-        let result = part.serialize(&mut *digest).map(|()| {
+        part.serialize(&mut *digest)?;
+        if let Some((sum, _)) = &mut self.unordered {
             *sum = sum.wrapping_add(match digest.part.hasher {
                 Some(_) => digest.drain().digest128(),
-                None => xxh3_128(&digest.bytes[start..]),
+                None => xxh3_128(&digest.bytes[digest.part.start..]),
             });
-            digest.bytes.truncate(start);
-        });
-        digest.part = outer;
-        result
+            digest.bytes.truncate(digest.part.start);
+            digest.part.hasher = None;
+        }
+        Ok(())
     }
 
     fn close(self) -> Result<(), Error> {
-        self.digest.put(b')', &self.unordered.unwrap_or(0).to_le_bytes())
+        let sum = self.unordered.map_or(0, |(sum, outer)| {
+            self.digest.part = outer;
+            sum
+        });
+        self.digest.put(b')', &sum.to_le_bytes())
     }
 }
 

@@ -15,6 +15,17 @@ fn value(megabytes: usize) -> Result<usize> {
     Ok(text.len())
 }
 
+#[step]
+fn zeros(count: usize) -> Result<Vec<u8>> {
+    Ok(vec![0; count])
+}
+
+#[job]
+fn numbers(count: usize) -> Result<usize> {
+    let zeros = zeros(count)?;
+    Ok(zeros.len())
+}
+
 #[chunk(size = 1)]
 fn hoard(megabytes: usize) -> Result<usize> {
     let add = |all: &mut Vec<String>, ()| all.push("x".repeat(1_000_000));
@@ -39,4 +50,4 @@ fn gathering(input: PathBuf) -> Result<usize> {
     gather(&input)
 }
 
-batch_core::main!(value, state, gathering);
+batch_core::main!(value, numbers, state, gathering);

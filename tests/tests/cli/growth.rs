@@ -51,3 +51,9 @@ fn a_value_or_state_at_the_limit_fits_in_a_gigabyte() {
     let ended = expect(0, &mut within(1000, &program, "--json run value --megabytes 99"));
     assert_eq!(ended.json()["value"], 99_000_000);
 }
+
+#[test]
+fn checking_a_value_of_many_small_parts_takes_no_memory_for_each() {
+    let program = Program::named("growing");
+    expect(0, &mut within(64, &program, "run numbers --count 3000000"));
+}
