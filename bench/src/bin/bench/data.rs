@@ -19,13 +19,15 @@ pub enum Style {
     Wide,
     /// As plain, with one amount in a hundred that is no number.
     Dirty,
+    /// As plain, with no amount that is a number.
+    Bad,
 }
 
 pub fn payment(rng: &mut Rng, id: u64, style: Style) -> Payment {
     let mut party = || match style {
         Style::Quoted => format!("Müller \"{}\", 東京\nFloor {}", rng.u32(..100_000), rng.u8(..30)),
         Style::Wide => (0..rng.usize(300..700)).map(|_| rng.alphanumeric()).collect(),
-        Style::Plain | Style::Dirty => format!("account-{:06}", rng.u32(..100_000)),
+        Style::Plain | Style::Dirty | Style::Bad => format!("account-{:06}", rng.u32(..100_000)),
     };
     Payment {
         payer: party(),
@@ -63,7 +65,7 @@ fn write_rows(path: &Path, rng: &mut Rng, ids: Range<u64>, style: Style) -> Resu
     let mut writer = csv::Writer::from_path(path)?;
     for number in ids {
         let payment = payment(rng, number, style);
-        if style == Style::Dirty && number % 100 == 50 {
+        if style == Style::Bad || (style == Style::Dirty && number % 100 == 50) {
             let Payment { id, currency, at, payer, payee, status, .. } = &payment;
             writer.write_record([id, "n/a", currency, at, payer, payee, status])?;
         } else {

@@ -5,6 +5,7 @@ mod cluster;
 mod daemon;
 mod data;
 mod databases;
+mod growth;
 mod race;
 mod rig;
 
@@ -34,6 +35,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("daemon", daemon::queue),
     ("cluster", cluster::cluster),
     ("history", history),
+    ("growth", growth::growth),
     ("build", build),
 ];
 
