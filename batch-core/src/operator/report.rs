@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use crate::value::to_json;
+use crate::value::{to_brief_json, to_json};
 
 /// A job instance, with its executions and steps.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -77,7 +77,7 @@ pub struct StepReport {
     pub counts: Counts,
     /// How far it is, in its own unit.
     pub progress: Option<Progress>,
-    /// What it returned.
+    /// What it returned; beyond 1 MB, only a text that gives its size.
     pub value: Option<Json>,
     /// Its error, if it is failed.
     pub error: Option<String>,
@@ -215,7 +215,7 @@ impl StepReport {
             status: last.map_or(step.status, |last| last.status),
             counts: step.counts,
             progress: step.progress,
-            value: step.value.as_ref().map(to_json),
+            value: step.value.as_ref().map(to_brief_json),
             error: last.and_then(|last| last.error.clone()),
             executions,
         }

@@ -10,6 +10,14 @@ pub(crate) fn to_json(stored: &Value) -> Json {
     decode(stored).map_or(Json::Null, convert)
 }
 
+/// Only the size of a large value, since its JSON can take thirty times as much memory.
+pub(crate) fn to_brief_json(stored: &Value) -> Json {
+    match stored.0.len() / 1_000_000 {
+        0 => to_json(stored),
+        megabytes => format!("[a value of {megabytes} MB]").into(),
+    }
+}
+
 fn convert(value: Cbor) -> Json {
     match value {
         Cbor::Bool(flag) => flag.into(),

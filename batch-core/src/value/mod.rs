@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::fingerprint::{fingerprint, has_non_finite};
-pub(crate) use self::json::to_json;
+pub(crate) use self::json::{to_brief_json, to_json};
 use crate::secret;
 
 /// The most that a user's value may take when encoded. Saving one needs several times as much memory.

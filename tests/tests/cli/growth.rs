@@ -53,7 +53,8 @@ fn a_value_or_state_at_the_limit_fits_in_a_gigabyte() {
 }
 
 #[test]
-fn checking_a_value_of_many_small_parts_takes_no_memory_for_each() {
+fn a_value_of_many_small_parts_takes_no_memory_for_each() {
     let program = Program::named("growing");
-    expect(0, &mut within(64, &program, "run numbers --count 3000000"));
+    let ended = expect(0, &mut within(64, &program, "--json run numbers --count 3000000"));
+    assert_eq!(ended.json()["steps"][0]["value"], "[a value of 3 MB]");
 }
