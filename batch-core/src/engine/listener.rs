@@ -1,5 +1,8 @@
+use std::any::TypeId;
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Error, Result};
 use batch_store::{Counts, Phase, Reject, Status};
@@ -11,6 +14,9 @@ use crate::work::catch;
 /// A job's listener hears of everything in the job, and a step's of that step. What a restart
 /// only replays is not announced again. An error from a hook fails the step that it is in or
 /// about to start, and otherwise the job.
+///
+/// With `before_chunk` or `after_chunk`, each chunk is written on its own, which slows a database
+/// or a compressed file.
 ///
 /// ```
 /// use batch_core::prelude::*;
@@ -48,7 +54,7 @@ pub trait Listener: Send + Sync + 'static {
 
     /// It has ended, and that is recorded.
     fn after_step(&self, step: &str, outcome: &Outcome) -> Result<()> {
-        Ok(())
+        lacks::<Self>(Hook::AfterStep)
     }
 
     /// The partition with this key is about to start a step.
@@ -63,13 +69,13 @@ pub trait Listener: Send + Sync + 'static {
 
     /// A chunk is about to be written. `counts` are the step's so far.
     fn before_chunk(&self, step: &str, counts: &Counts) -> Result<()> {
-        Ok(())
+        lacks::<Self>(Hook::BeforeChunk)
     }
 
     /// It has been written, and is in `counts`. If the writer can rewind, a crash may still
     /// repeat it.
     fn after_chunk(&self, step: &str, counts: &Counts) -> Result<()> {
-        Ok(())
+        lacks::<Self>(Hook::AfterChunk)
     }
 
     /// A chunk has failed, and so will its step.
@@ -105,15 +111,47 @@ pub struct Outcome<'a> {
     pub counts: Counts,
 }
 
+/// The hooks for whose sake the engine does more work.
+#[derive(Clone, Copy)]
+pub(crate) enum Hook {
+    AfterStep = 1,
+    BeforeChunk = 2,
+    AfterChunk = 4,
+}
+
+/// The default body of a hook, which is the only way to learn that a listener has none of its own.
+/// It names the type, as a listener may pass some calls on to another.
+fn lacks<L: Listener + ?Sized>(hook: Hook) -> Result<()> {
+    LACKING.set(Some((TypeId::of::<L>(), hook)));
+    Ok(())
+}
+
+struct Attached<L: ?Sized = dyn Listener> {
+    kind: TypeId,
+    /// The [`Hook`]s that it is known to lack.
+    lacking: AtomicU8,
+    listener: L,
+}
+
+impl Attached {
+    fn tell(&self, hook: impl Fn(&dyn Listener) -> Result<()>) -> Result<()> {
+        let told = hook(&self.listener);
+        if let Some((_, hook)) = LACKING.take().filter(|(kind, _)| *kind == self.kind) {
+            self.lacking.fetch_or(hook as u8, Relaxed);
+        }
+        told
+    }
+}
+
 /// The listeners of a place in a job, outermost first.
 #[derive(Clone, Default)]
-pub struct Listeners(Vec<Arc<dyn Listener>>);
+pub struct Listeners(Vec<Arc<Attached>>);
 
 impl Listeners {
     /// Adds an innermost one.
     #[must_use]
-    pub fn with(mut self, listener: impl Listener) -> Self {
-        self.0.push(Arc::new(listener));
+    pub fn with<L: Listener>(mut self, listener: L) -> Self {
+        self.0.push(Arc::new(Attached { kind: TypeId::of::<L>(), lacking: 0.into(), listener }));
         self
     }
 
@@ -121,13 +159,14 @@ impl Listeners {
         Self(self.0.iter().cloned().chain(inner.0).collect())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// False once each of them has been told of it, and has turned out to lack it.
+    pub(crate) fn may_have(&self, hook: Hook) -> bool {
+        self.0.iter().any(|attached| attached.lacking.load(Relaxed) & hook as u8 == 0)
     }
 
     pub(crate) fn tell(&self, hook: impl Fn(&dyn Listener) -> Result<()>) -> Result<()> {
         let outer = TELLING.replace(true);
-        let told = catch(|| self.0.iter().try_for_each(|listener| hook(&**listener)));
+        let told = catch(|| self.0.iter().try_for_each(|attached| attached.tell(&hook)));
         TELLING.set(outer);
         told.context("a listener failed")
     }
@@ -135,6 +174,7 @@ impl Listeners {
 
 thread_local! {
     static TELLING: Cell<bool> = const { Cell::new(false) };
+    static LACKING: Cell<Option<(TypeId, Hook)>> = const { Cell::new(None) };
 }
 
 /// Whether this thread is in a listener, which decides nothing and so may do what the body may not.

@@ -50,6 +50,7 @@ pub(crate) use self::frame::Frame;
 pub use self::frame::{handler, label};
 pub use self::job::{Exit, job, stop};
 pub use self::keys::{Keys, KeysProbe, ProbeBorrowed, ProbeOwned, ProbeTwiceBorrowed};
+pub(crate) use self::listener::Hook;
 pub use self::listener::{Listener, Listeners, Outcome};
 pub(crate) use self::loads::lost_load;
 pub(crate) use self::order::Followers;

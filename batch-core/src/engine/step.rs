@@ -221,7 +221,7 @@ impl Call {
             *error = anyhow!("{error:#} ({note})");
         }
         let record = self.mark_ended(&step, status, &result);
-        if !self.listeners.is_empty() {
+        if self.listeners.may_have(super::Hook::AfterStep) {
             run.commit()?;
             let outcome =
                 Outcome { status, error: result.as_ref().err(), counts: record.counts.clone() };

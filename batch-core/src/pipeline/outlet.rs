@@ -10,7 +10,7 @@ use super::Lane;
 use super::checkpoint::{Checkpointer, Commit, Milestone};
 use super::lane::Fault;
 use super::parts::{Delivery, Policy, Published, Records, Recovery, Target};
-use crate::engine::{Additions, Refusal, Tally, has_cause};
+use crate::engine::{Additions, Hook, Refusal, Tally, has_cause};
 use crate::secret::{self, describe};
 use crate::work::{Interrupted, catch};
 
@@ -39,14 +39,10 @@ impl<T: Target> Outlet<'_, T> {
         records: &dyn Records,
         lane: &mut Lane,
     ) -> Result<()> {
-        let step = &self.policy.step;
-        let singly = self.recovery != Recovery::Rewinds
-            || self.flushes_each_chunk()
-            || !step.listeners.is_empty();
         let mut start = 0;
         while start < lane.markers.len() {
             lane.ambient.check()?;
-            let wanted = start..if singly { start + 1 } else { lane.markers.len() };
+            let wanted = start..if self.writes_singly() { start + 1 } else { lane.markers.len() };
             let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
             start = chunks.end;
             if !chunks.is_empty() {
@@ -62,6 +58,14 @@ impl<T: Target> Outlet<'_, T> {
             None => error,
         };
         Err(self.fail(phase, error, 1))
+    }
+
+    fn writes_singly(&self) -> bool {
+        let listeners = &self.policy.step.listeners;
+        self.recovery != Recovery::Rewinds
+            || self.flushes_each_chunk()
+            || listeners.may_have(Hook::BeforeChunk)
+            || listeners.may_have(Hook::AfterChunk)
     }
 
     fn flushes_each_chunk(&self) -> bool {

@@ -1,8 +1,10 @@
+use std::path::Path;
 use std::sync::Arc;
 
 use batch_core::prelude::*;
 use batch_core::testing::Harness;
 use batch_core::{Error, Phase, Reject, Status};
+use batch_tests::Folder;
 use parking_lot::Mutex;
 
 use crate::scenario::*;
@@ -143,4 +145,42 @@ fn a_steps_listener_hears_of_its_retries() {
     let ear = Ear::default();
     shaky(&World::new("shaky: ! !"), &ear).unwrap();
     assert_eq!(ear.take(), "shaky begins, step retry 1, step retry 2, shaky COMPLETED");
+}
+
+struct Deaf;
+
+impl Listener for Deaf {}
+
+/// Passes the first chunk on to a listener that lacks the hook, and the others to one that has it.
+struct Relay(Ear);
+
+impl Listener for Relay {
+    fn after_chunk(&self, step: &str, counts: &Counts) -> Result<()> {
+        let inner: &dyn Listener = if counts.commits == 1 { &Deaf } else { &self.0 };
+        inner.after_chunk(step, counts)
+    }
+}
+
+#[test]
+fn only_a_listener_with_a_chunk_hook_has_chunks_written_singly() {
+    #[chunk(size = 1)]
+    fn pack(output: &Path) -> Result<Counts> {
+        vec!["the same line, again and again"; 5000].write(Lines::create(output))
+    }
+    #[job]
+    fn job(#[param(from = Path::new(""))] output: &Path) -> Result<Counts> {
+        pack(output)
+    }
+    // Each write is compressed on its own, so the size tells how many there were.
+    let size_with = |mut harness: Harness| {
+        let folder = Folder::default();
+        let output = folder.path("out.txt.gz");
+        assert_eq!(harness.run(|| job(&output)).unwrap().returned.unwrap().commits, 5000);
+        output.metadata().unwrap().len()
+    };
+    let ear = Ear::default();
+    let singly = size_with(Harness::new::<job>().listener(Relay(ear.clone())));
+    assert_eq!(ear.take().matches("to ").count(), 4999);
+    let together = size_with(Harness::new::<job>().listener(Deaf));
+    assert!(together < singly / 2, "{together} and {singly}");
 }
