@@ -4,10 +4,19 @@ use std::process::Command;
 
 use batch_tests::program::*;
 
-fn limited(demo: &Program, kilobytes: u64, arguments: &str) -> Command {
+fn under(limit: &str, program: &Program, arguments: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", &format!("ulimit -f {}; exec \"$0\" \"$@\"", kilobytes * 2), &demo.binary]);
-    demo.prepare(shell, arguments)
+    shell.args(["-c", &format!("ulimit {limit}; exec \"$0\" \"$@\""), &program.binary]);
+    program.prepare(shell, arguments)
+}
+
+fn limited(demo: &Program, kilobytes: u64, arguments: &str) -> Command {
+    under(&format!("-f {}", kilobytes * 2), demo, arguments)
+}
+
+/// A limit on data counts what is allocated, and not the program or what malloc only reserves.
+fn in_128_mb(program: &Program, arguments: &str) -> Command {
+    under("-d 131072", program, &format!("{arguments} --threads 2"))
 }
 
 #[test]
@@ -35,4 +44,17 @@ fn no_room_for_the_store() {
     ]);
     assert_eq!(demo.json(&convert)["steps"][0]["skipped"], 100_000);
     assert_eq!(demo.expect(0, "rejects 1 --export").stdout, demo.read("in.csv"));
+}
+
+#[test]
+fn a_row_of_millions_of_fields_is_a_bad_record() {
+    let (demo, commas) = (Program::demo(), ",".repeat(15_000_000));
+    demo.write("in.csv", format!("{HEADER}\n1{commas}\n"));
+    expect(1, &mut in_128_mb(&demo, CONVERT)).says(&["line 2", "more than 100000 fields"]);
+
+    for (width, cause) in [(900_000, "more than 100000 fields"), (15_000_000, "no row names")] {
+        let demo = Program::demo();
+        demo.write("in.csv", format!("{HEADER}{}\n", &commas[..width]).repeat(3));
+        expect(1, &mut in_128_mb(&demo, CONVERT)).says(&["header", cause]);
+    }
 }

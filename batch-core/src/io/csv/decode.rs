@@ -201,6 +201,7 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     #[inline]
     fn decode(&self, record: Record) -> Result<T> {
         let text = record.text()?;
+        self.syntax.check_width(&text)?;
         if self.header_row.as_deref() == Some(&text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }

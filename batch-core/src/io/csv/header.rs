@@ -1,9 +1,9 @@
 //! Finding the header and the separator. The row type's field names decide, so it is no guess.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::split::Syntax;
+use super::split::{Syntax, check_cell_count};
 use super::titles::Top;
 use super::{Csv, is_tsv};
 use crate::io::charset::not_in;
@@ -82,6 +82,8 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     };
     let syntax = row.as_ref().map_or(sniffer.syntaxes[0], |row| row.syntax);
     let header = row.filter(|_| has_header);
+    check_cell_count(header.as_ref().map_or(0, |header| header.cells.len()))
+        .context("in the header")?;
     ensure!(
         header.is_some() || !has_header || (first_line.is_none() && head.whole),
         "the first row is no header: it has a stray quote, or is longer than {HEAD_BYTES} bytes"

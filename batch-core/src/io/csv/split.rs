@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::io::format::{Frame, end_line};
 use crate::io::scan::Marks;
+use crate::pipeline::BadRecord;
 
 /// Never part of an unquoted cell, so it stands for "no quote".
 const NO_QUOTE: u8 = b'\n';
+/// An empty cell is one byte of a file, and dozens in memory.
+const MOST_CELLS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Syntax {
@@ -140,10 +143,22 @@ impl Syntax {
         }
     }
 
-    /// All cells up to any stray quote, and whether there was none.
+    /// Refuses a record with too many cells to hold.
+    #[inline]
+    pub fn check_width(self, record: &str) -> Result<()> {
+        if record.len() < MOST_CELLS { Ok(()) } else { check_cell_count(self.count_cells(record)) }
+    }
+
+    #[cold]
+    fn count_cells(self, record: &str) -> usize {
+        let mut cells = self.cells(record);
+        (0..=MOST_CELLS).take_while(|_| !cells.is_done() && cells.next().is_some()).count()
+    }
+
+    /// All cells up to any stray quote, and whether there was none. It ends at one too many.
     pub fn split(self, record: &str) -> (Vec<String>, bool) {
         let (mut cells, mut all) = (self.cells(record), Vec::new());
-        while !cells.is_done() {
+        while !cells.is_done() && all.len() <= MOST_CELLS {
             match cells.next() {
                 Some(cell) => all.push(cell.into()),
                 None => return (all, false),
@@ -151,6 +166,16 @@ impl Syntax {
         }
         (all, true)
     }
+}
+
+pub fn check_cell_count(cells: usize) -> Result<()> {
+    if cells > MOST_CELLS {
+        let problem = format!(
+            "the row has more than {MOST_CELLS} fields; if it is meant to, read the file with `Lines`"
+        );
+        bail!(BadRecord::new(None, problem, None));
+    }
+    Ok(())
 }
 
 pub struct Cells<'a, F> {
