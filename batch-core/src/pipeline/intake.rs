@@ -21,6 +21,11 @@ const DATABASE_BLOCK_TIME: Duration = Duration::from_millis(25);
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
 /// PostgreSQL takes about a millisecond to set up each `COPY`.
 const DATABASE_BLOCK_BYTES: usize = 768 << 10;
+/// A chunk of wide records ends early, at this much input.
+const CHUNK_BYTES: usize = 2 << 20;
+/// A checkpoint gives the next chunk its full length until a shorter one is about to be written. So
+/// a repeat needs a bound too, but one that it does not meet just because its rows have grown.
+const REPEAT_BYTES: usize = 4 * CHUNK_BYTES;
 const MOST_RECORDS: usize = 16_384;
 /// A state this small is saved after every chunk.
 const SMALL_STATE_BYTES: usize = 256;
@@ -105,9 +110,13 @@ impl<F: Feed> Intake<F> {
     /// Returns how many records the block now has.
     fn read_chunk(&mut self, block: &mut F::Block, lane: &mut Lane) -> usize {
         let limit = match self.repeat.take() {
-            Some(records) => ChunkLimit { records, deadline: None },
+            Some(records) => {
+                let bytes = if lane.policy.is_format_1 { usize::MAX } else { REPEAT_BYTES };
+                ChunkLimit { records, bytes, deadline: None }
+            }
             None => ChunkLimit {
                 records: lane.policy.chunk_size,
+                bytes: CHUNK_BYTES,
                 deadline: lane.policy.time_limit.map(|limit| lane.ambient.clock.instant() + limit),
             },
         };

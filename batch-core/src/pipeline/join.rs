@@ -60,6 +60,8 @@ struct Side<S: Source, K, KeyOf> {
     behind: Option<K>,
     /// Of the item that was passed last.
     marks: Marks,
+    /// Of that item's record.
+    bytes: usize,
 }
 
 /// What the id of a record's items is made from.
@@ -81,6 +83,7 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
             ahead: None,
             behind,
             marks: Marks::default(),
+            bytes: 0,
         })
     }
 
@@ -113,7 +116,7 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
         let (key, item) = self.ahead.take()?;
         let identity = self.pull.identity();
         let text = identity.is_none().then(|| self.pull.text_digest()).flatten();
-        self.marks = Marks { identity, text };
+        (self.marks, self.bytes) = (Marks { identity, text }, self.pull.bytes());
         self.pull.pass();
         self.behind = Some(key);
         Some(item)
@@ -162,12 +165,14 @@ where
 pub struct JoinBlock<T> {
     items: Vec<Option<T>>,
     marks: Vec<Marks>,
+    /// Of the input that its items were made from.
+    bytes: usize,
     chunk_ends: Vec<(Value, Option<Progress>, Files)>,
 }
 
 impl<T> Default for JoinBlock<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), marks: Vec::new(), chunk_ends: Vec::new() }
+        Self { items: Vec::new(), marks: Vec::new(), bytes: 0, chunk_ends: Vec::new() }
     }
 }
 
@@ -202,6 +207,7 @@ where
     fn begin(&mut self, block: &mut Self::Block) {
         block.items.clear();
         block.marks.clear();
+        block.bytes = 0;
         block.chunk_ends.clear();
     }
 
@@ -211,10 +217,16 @@ where
         limit: &ChunkLimit,
         retries: &mut u64,
     ) -> Result<usize> {
-        let first = block.items.len();
+        let (first, bytes_before) = (block.items.len(), block.bytes);
         while block.items.len() - first < limit.records
+            && block.bytes - bytes_before < limit.bytes
             && let Some(joined) = self.next()?
         {
+            block.bytes += match joined {
+                Joined::Left(_) => self.left.bytes,
+                Joined::Both(..) => self.left.bytes + self.right.pull.bytes(),
+                Joined::Right(_) => self.right.bytes,
+            };
             block.marks.push(match joined {
                 // Inverted, since both sides may have the same keys.
                 Joined::Right(_) => Marks {
@@ -237,6 +249,10 @@ where
         *retries +=
             std::mem::take(&mut left.pull.retries) + std::mem::take(&mut right.pull.retries);
         Ok(block.items.len() - first)
+    }
+
+    fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
+        block.bytes >= bytes
     }
 }
 

@@ -202,8 +202,7 @@ impl<'a> Lane<'a> {
         purpose: u32,
         origins: impl Iterator<Item = Origin>,
     ) -> Vec<u128> {
-        let step = &self.policy.step;
-        let is_format_1 = step.instance().is_some_and(|instance| instance.format < 2);
+        let (step, is_format_1) = (&self.policy.step, self.policy.is_format_1);
         let mut survivor = (None, 0);
         let id = |Origin { record, branch, .. }| {
             let (mut place, mut text) = (branch, None);

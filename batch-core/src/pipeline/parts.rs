@@ -130,6 +130,8 @@ pub(crate) fn restore<T: Storable>(stored: Option<&Value>, what: &str) -> Result
 /// When a chunk is full.
 pub struct ChunkLimit {
     pub records: usize,
+    /// It ends with the record that brings it to this much input, if the source can tell.
+    pub bytes: usize,
     pub deadline: Option<Instant>,
 }
 
@@ -176,6 +178,11 @@ pub trait Records {
     /// A record's bytes, and what would make them a file like the input.
     fn raw(&self, _record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {
         None
+    }
+
+    /// How much input a record is, if the source can tell.
+    fn bytes(&self, _record: usize) -> usize {
+        0
     }
 
     /// A digest of a record's text, if it has any.

@@ -21,6 +21,8 @@ pub struct Policy {
     /// Whether states now and then pass through their stored form, so that a test sees what a
     /// restart would lose.
     pub(super) rehearses: bool,
+    /// Whether the run began in store format 1, whose ids and chunks it must keep.
+    pub(super) is_format_1: bool,
     skip_on: ErrorFilter,
 }
 
@@ -40,6 +42,7 @@ impl Policy {
             skip_limit: raised_limit.or(declared_limit).unwrap_or(0),
             keep_text: skip.is_none_or(|skip| skip.keep_text),
             rehearses: step.settings().is_test && chunk.is_some(),
+            is_format_1: step.instance().is_some_and(|instance| instance.format < 2),
             skip_on: skip.and_then(|skip| skip.on),
             step,
         }

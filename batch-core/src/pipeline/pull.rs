@@ -84,6 +84,11 @@ impl<S: Source> Pull<S> {
         self.block.text_digest(self.passed)
     }
 
+    /// Of the item just taken.
+    pub fn bytes(&self) -> usize {
+        self.block.bytes(self.passed)
+    }
+
     pub fn position(&self) -> Result<(Option<Value>, Option<Progress>)> {
         match self.passed.checked_sub(1) {
             Some(last) => {
@@ -107,7 +112,7 @@ impl<S: Source> Pull<S> {
         {
             match self.feed.read_chunk(
                 &mut self.block,
-                &ChunkLimit { records: 1, deadline: None },
+                &ChunkLimit { records: 1, bytes: usize::MAX, deadline: None },
                 &mut self.retries,
             ) {
                 Ok(records) => (self.chunks, self.ended) = (self.chunks + 1, records == 0),

@@ -70,8 +70,8 @@ impl Rows for Kept {
         self.rows.len()
     }
 
-    fn bytes(&self) -> usize {
-        self.rows.len() * self.names.len() * size_of::<Cell>()
+    fn row_bytes(&self, _row: usize) -> usize {
+        self.names.len() * size_of::<Cell>()
     }
 
     fn names(&self) -> &[String] {

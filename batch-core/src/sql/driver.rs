@@ -56,6 +56,9 @@ pub trait Connection: Send {
 
     fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
+    /// As [`query`](Self::query), but it keeps no more rows once it has `enough`.
+    fn page(&mut self, sql: &str, parameters: &[Cell], enough: Enough) -> Result<Arc<dyn Rows>>;
+
     /// As [`query`](Self::query), outside any transaction, and refusing to change anything.
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
@@ -111,8 +114,12 @@ pub struct Column {
 pub trait Rows: Send + Sync {
     fn len(&self) -> usize;
 
-    /// About how much memory it takes.
-    fn bytes(&self) -> usize;
+    /// About how much memory a row takes.
+    fn row_bytes(&self, row: usize) -> usize;
+
+    fn bytes(&self) -> usize {
+        (0..self.len()).map(|row| self.row_bytes(row)).sum()
+    }
 
     fn names(&self) -> &[String];
 
@@ -120,6 +127,9 @@ pub trait Rows: Send + Sync {
 
     fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError>;
 }
+
+/// Says whether so many rows, of so many bytes in all, will do.
+pub type Enough<'a> = &'a dyn Fn(usize, usize) -> bool;
 
 /// What a table does with new rows, beyond storing them.
 pub struct Habits {

@@ -58,3 +58,12 @@ fn a_row_of_millions_of_fields_is_a_bad_record() {
         expect(1, &mut in_128_mb(&demo, CONVERT)).says(&["header", cause]);
     }
 }
+
+#[test]
+fn wide_rows_run_in_little_memory() {
+    let (demo, payer) = (Program::demo(), "a".repeat(4_000_000));
+    let rows = (0..40).map(|id| format!("{id},5,EUR,today,{payer},Globex,settled\n"));
+    demo.write("in.csv", format!("{HEADER}\n{}", rows.collect::<String>()));
+    expect(0, &mut in_128_mb(&demo, CONVERT));
+    assert_eq!(demo.read("out.csv").lines().count(), 41);
+}

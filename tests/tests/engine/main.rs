@@ -10,6 +10,7 @@ mod evidence;
 mod failures;
 mod fan_out;
 mod files;
+mod growth;
 mod listeners;
 mod names;
 mod operator;

@@ -23,6 +23,7 @@ on_each_database!(
     an_item_keeps_its_id_when_earlier_rows_have_gone,
     a_bad_row_is_named_by_its_key_and_kept,
     a_step_does_not_read_the_rows_that_it_adds,
+    wide_rows_make_short_pages_and_chunks,
 );
 
 fn fill(db: &Database, count: i64) {
@@ -300,4 +301,26 @@ fn a_key_whose_operators_are_off_the_search_path_loses_no_row() {
     // The query's own comparisons mean what they did.
     let exact = read::<Person>(&db, "SELECT * FROM people WHERE city = 'b'", &["mail"], 7);
     assert_eq!(exact.unwrap(), []);
+}
+
+fn wide_rows_make_short_pages_and_chunks(db: &Database) {
+    struct Lengths<'a>(&'a mut Vec<usize>);
+    impl Writer for Lengths<'_> {
+        type Item = (i64, i64, String);
+
+        fn write(&mut self, chunk: &Chunk<Self::Item>) -> Result<()> {
+            self.0.push(chunk.len());
+            Ok(())
+        }
+    }
+    run(db, "CREATE TABLE wide (part BIGINT, id BIGINT, text TEXT)");
+    let text = |id| "x".repeat(if (101..=110).contains(&id) { 1_500_000 } else { 1 });
+    let all: Vec<_> = (1..=120).map(|id| (id / 105, id, text(id))).collect();
+    all.clone().write(db.insert("wide")).unwrap();
+
+    let query = || db.read("SELECT * FROM wide", ()).by_key(["part", "id"]);
+    let (mut found, mut lengths) = (Vec::<(i64, i64, String)>::new(), Vec::new());
+    query().write(batch_core::tee(&mut found, Lengths(&mut lengths))).unwrap();
+    assert!(found == all);
+    assert_eq!(lengths, [100, 2, 2, 2, 2, 2, 10]);
 }

@@ -119,6 +119,10 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
         })
     }
 
+    fn bytes(&self, record: usize) -> usize {
+        self.records.get(record).map_or(0, |span| span.bytes.len())
+    }
+
     fn files_read(&self, chunk: usize, files: &mut Files) {
         files.extend(self.finished_in(chunk).map(|file| (file.slot, file.evidence.clone())));
     }

@@ -44,6 +44,12 @@ enum Next {
     NeedsBytes,
 }
 
+/// How many more records a chunk may take, and how many more bytes.
+struct Room {
+    records: usize,
+    bytes: usize,
+}
+
 impl<T, F: ReadFormat<T>> FileFeed<T, F> {
     pub fn open(reader: FileReader<T, F>, opening: &mut Opening) -> Result<Self> {
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
@@ -72,19 +78,19 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
         })
     }
 
-    /// Frames records of one file until the block has `wanted`; returns whether the file has ended.
+    /// Frames records of one file while there is `room`; returns whether the file has ended.
     fn frame_records(
         &self,
         current: &mut Current<T, F>,
         block: &mut FileBlock<T, F>,
-        wanted: usize,
+        room: &mut Room,
     ) -> Result<bool> {
         let (mut digested, file) = (block.framed, block.files.len() as u32 - 1);
         let trailer = loop {
             let rest = block.unframed();
             // A last record without a terminator must be committed with the end of its file, or
             // a restart could not tell that it has grown.
-            if block.records.len() >= wanted && !(current.at_end && rest.is_empty()) {
+            if room.records == 0 && !(current.at_end && rest.is_empty()) {
                 digest(current, block, digested);
                 return Ok(false);
             }
@@ -97,6 +103,7 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
             match next {
                 Next::Frame(Frame { content, len, line_breaks, blank }) => {
                     let offset = &mut current.offset;
+                    room.bytes = room.bytes.saturating_sub(len);
                     if blank {
                         current.blanks += 1;
                     } else {
@@ -112,6 +119,7 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
                             unterminated,
                         });
                         offset.records += 1;
+                        room.records = if room.bytes == 0 { 0 } else { room.records - 1 };
                     }
                     block.framed += len;
                     offset.line_breaks += line_breaks;
@@ -285,8 +293,8 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
         _: &mut u64,
     ) -> Result<usize> {
         let first = block.records.len();
-        let wanted = first.saturating_add(limit.records);
-        while block.records.len() < wanted
+        let mut room = Room { records: limit.records, bytes: limit.bytes };
+        while room.records > 0
             && let Some(path) = self.paths.get(self.file_number as usize)
         {
             let Some(path) = path else {
@@ -300,7 +308,7 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
                     .open(&self.step, path, None)
                     .inspect(|opened| block.files.push(opened.file.clone()))?,
             };
-            let ended = self.frame_records(&mut current, block, wanted)?;
+            let ended = self.frame_records(&mut current, block, &mut room)?;
             self.progress = current.input.progress(current.offset);
             if ended { self.close(&current, block) } else { self.current = Some(current) }
         }

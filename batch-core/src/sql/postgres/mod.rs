@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 use batch_store::postgres::Connector;
+use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Kind;
 use postgres::{Client, Statement};
 use serde::Serialize;
@@ -24,7 +25,8 @@ use serde::de::DeserializeOwned;
 use self::values::{Bound, Fetched};
 use super::cell::{Cell, parameters};
 use super::driver::{
-    Column, Connection, Driver, Failure, Habits, Rows, Shape, Tuples, Unlogged, Written, setback,
+    Column, Connection, Driver, Enough, Failure, Habits, Rows, Shape, Tuples, Unlogged, Written,
+    setback,
 };
 use super::tx::decode_all;
 use crate::Secret;
@@ -206,6 +208,22 @@ impl Connection for Session {
         let (statement, bound) = self.bind(sql, parameters)?;
         let bound: Vec<_> = bound.iter().map(|value| value as _).collect();
         let rows = self.call(|client| client.query(&statement, &bound))?;
+        Ok(Arc::new(Fetched::new(statement.columns(), rows)))
+    }
+
+    fn page(&mut self, sql: &str, parameters: &[Cell], enough: Enough) -> Result<Arc<dyn Rows>> {
+        let (statement, bound) = self.bind(sql, parameters)?;
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        // The server sends the rest all the same.
+        self.call(|client| {
+            client.query_raw(&statement, &bound)?.for_each(|row| {
+                if !enough(rows.len(), bytes) {
+                    bytes += row.raw_size_bytes();
+                    rows.push(row);
+                }
+                Ok(())
+            })
+        })?;
         Ok(Arc::new(Fetched::new(statement.columns(), rows)))
     }
 

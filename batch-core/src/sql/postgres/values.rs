@@ -97,8 +97,8 @@ impl Rows for Fetched {
         self.rows.len()
     }
 
-    fn bytes(&self) -> usize {
-        self.rows.iter().map(Row::raw_size_bytes).sum()
+    fn row_bytes(&self, row: usize) -> usize {
+        self.rows[row].raw_size_bytes()
     }
 
     fn names(&self) -> &[String] {

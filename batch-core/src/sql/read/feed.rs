@@ -24,6 +24,8 @@ use crate::work::{Ambient, catch};
 /// Pages start this small and grow, since nothing is known of how wide a row is.
 const FIRST_PAGE_ROWS: usize = 16;
 const PAGE_BYTES: usize = 1 << 20;
+/// A page is cut off here if its rows turn out much wider than those before.
+const MOST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
 
 /// The key's columns, the key to end with, and the key of the last row that is done.
 type Position = (Vec<String>, Option<Key>, Option<Key>);
@@ -47,7 +49,7 @@ impl Shared {
         Box::new(std::iter::from_fn(move || {
             let ((after, size), last) = next.take().zip(self.last.as_ref())?;
             Some(catch(|| {
-                let size = fixed_size.unwrap_or(size);
+                let size = fixed_size.map_or((size, MOST_PAGE_BYTES), |size| (size, usize::MAX));
                 let page = self.pager.page(&self.range, after.as_ref(), last, size)?;
                 if let Some(row) = page.unread.clone().last().filter(|_| !page.is_last) {
                     let fitting = PAGE_BYTES / (page.rows.bytes() / page.rows.len()).max(1);
@@ -127,6 +129,7 @@ pub struct RowBlock {
     pages: Vec<Arc<dyn Rows>>,
     /// Each record's index in `pages`, and its row there.
     records: Vec<(usize, usize)>,
+    bytes: usize,
     chunk_ends: Vec<Option<Key>>,
 }
 
@@ -137,6 +140,7 @@ impl Feed for RowFeed {
         block.shared.get_or_insert_with(|| self.shared.clone());
         block.pages.clear();
         block.records.clear();
+        block.bytes = 0;
         block.chunk_ends.clear();
     }
 
@@ -146,18 +150,22 @@ impl Feed for RowFeed {
         limit: &ChunkLimit,
         _: &mut u64,
     ) -> Result<usize> {
-        let mut taken = 0;
-        while taken < limit.records
+        let (mut taken, mut bytes) = (0, 0);
+        let has_room = |taken, bytes| taken < limit.records && bytes < limit.bytes;
+        while has_room(taken, bytes)
             && let Some(page) = self.page()?
         {
             if block.pages.last().is_none_or(|last| !Arc::ptr_eq(last, &page.rows)) {
                 block.pages.push(page.rows.clone());
             }
-            let (index, rows) =
-                (block.pages.len() - 1, page.unread.len().min(limit.records - taken));
-            block.records.extend(page.unread.by_ref().take(rows).map(|row| (index, row)));
-            taken += rows;
+            while has_room(taken, bytes)
+                && let Some(row) = page.unread.next()
+            {
+                block.records.push((block.pages.len() - 1, row));
+                (taken, bytes) = (taken + 1, bytes + page.rows.row_bytes(row));
+            }
         }
+        block.bytes += bytes;
         if let Some(&(page, row)) = block.records.last() {
             self.chunk_end = Some(self.shared.pager.key_of(&*block.pages[page], row)?);
         }
@@ -166,7 +174,7 @@ impl Feed for RowFeed {
     }
 
     fn is_full(&self, block: &RowBlock, _bytes: usize) -> bool {
-        block.pages.len() > 1
+        block.pages.len() > 1 || block.bytes >= PAGE_BYTES
     }
 }
 
@@ -212,6 +220,10 @@ impl Records for RowBlock {
         };
         let object: Json = shared.pager.columns.iter().enumerate().map(field).collect();
         Some((object.to_string().into_bytes().into(), &LINES))
+    }
+
+    fn bytes(&self, record: usize) -> usize {
+        self.row(record).map_or(0, |(_, rows, row)| rows.row_bytes(row))
     }
 
     fn identity(&self, record: usize) -> Option<u128> {

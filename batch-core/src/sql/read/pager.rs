@@ -14,7 +14,7 @@ use super::{KeyRange, Query};
 use crate::engine::Refusal;
 use crate::sql::cell::Cell;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{Rows, find_column, quote};
+use crate::sql::driver::{Enough, Rows, find_column, quote};
 use crate::sql::pool::Pool;
 use crate::sql::tx::decode_all;
 use crate::sql::unlogged;
@@ -23,6 +23,8 @@ use crate::sql::unlogged;
 pub type Key = Vec<Cbor>;
 
 const FROM: &str = "FROM batch_query";
+/// The row before a page's own, and the one after.
+const OVERLAP: usize = 2;
 
 pub struct Pager {
     pub pool: Arc<Pool>,
@@ -136,20 +138,23 @@ impl Pager {
         Ok(())
     }
 
-    /// Up to `size` rows of `range` that come `after` one key and not after the `last`.
+    /// Up to `size` rows of `range` that come `after` one key and not after the `last`. They
+    /// end early at about `most_bytes`.
     pub fn page(
         &self,
         range: &KeyRange,
         after: Option<&Key>,
         last: &Key,
-        size: usize,
+        (size, most_bytes): (usize, usize),
     ) -> Result<Page> {
         let (last, last_crash) = match last.split_last() {
             Some((crash @ Cbor::Array(_), key)) => (key, Some(crash)),
             _ => (&last[..], None),
         };
-        let limit = size + 2;
-        let rows = self.fetch(after.or(range.from.as_ref()), range.until.as_ref(), last, limit)?;
+        let limit = size + OVERLAP;
+        let enough = |rows, bytes| rows == limit || (rows > OVERLAP && bytes >= most_bytes);
+        let (start, until) = (after.or(range.from.as_ref()), range.until.as_ref());
+        let rows = self.fetch(start, until, last, (limit, &enough))?;
         self.check_no_crash_since(last_crash)?;
 
         let mut first = 0;
@@ -169,8 +174,9 @@ impl Pager {
             }
             before = cell;
         }
-        let is_last = rows.len() < limit;
-        Ok(Page { unread: first..if is_last { rows.len() } else { first + size }, is_last, rows })
+        let is_last = !enough(rows.len(), rows.bytes());
+        let end = if is_last { rows.len() } else { first + rows.len() - OVERLAP };
+        Ok(Page { unread: first..end, is_last, rows })
     }
 
     /// The first `limit` rows within the bounds, with a column that tells if a key equals `start`.
@@ -179,7 +185,7 @@ impl Pager {
         start: Option<&Key>,
         until: Option<&Key>,
         last: &[Cbor],
-        limit: usize,
+        (limit, enough): (usize, Enough),
     ) -> Result<Arc<dyn Rows>> {
         let (key, mut parameters) = (&self.compared[..], self.parameters.clone());
         let mut below = compare(key, "<=", self.bind(last, &mut parameters)?);
@@ -197,9 +203,11 @@ impl Pager {
             });
             let (is_start, order) = (is_start.as_deref().unwrap_or_default(), &self.order);
             let condition = format!("WHERE {above} AND {below}");
-            let sql =
-                format!("SELECT *{is_start} {FROM} {condition} ORDER BY {order} LIMIT {limit}");
-            self.run(&sql, &parameters)
+            let sql = format!(
+                "{} SELECT *{is_start} {FROM} {condition} ORDER BY {order} LIMIT {limit}",
+                self.with
+            );
+            self.pool.with(|connection| connection.page(&sql, &parameters, enough))
         };
         // PostgreSQL seeks by a whole row. Otherwise an index may serve only its first columns
         // (SQLite leaves out a rowid), and each page would go over all earlier rows that share them.
@@ -208,7 +216,7 @@ impl Pager {
         }
         let mut fixed = self.unchanging.load(Relaxed);
         let mut rows = run(fixed)?;
-        while fixed > 0 && rows.len() < limit {
+        while fixed > 0 && !enough(rows.len(), rows.bytes()) {
             fixed -= 1;
             rows = run(fixed)?;
         }

@@ -20,8 +20,8 @@ use self::values::Fetched;
 use super::cell::Cell;
 use super::decode::misfit;
 use super::driver::{
-    Column, Connection, Driver, Entry, Failure, Habits, Rows, Shape, Tuples, Written, placeholders,
-    setback,
+    Column, Connection, Driver, Enough, Entry, Failure, Habits, Rows, Shape, Tuples, Written,
+    placeholders, setback,
 };
 use super::tx::first_word;
 use crate::disk::{Disk, RealDisk};
@@ -153,6 +153,10 @@ impl Session {
 
     /// Runs a statement to its end. One that writes outside a transaction takes a turn of its own.
     fn fetch(&self, sql: &str, cells: &[Cell]) -> Result<Fetched> {
+        self.fetch_until(sql, cells, &|_, _| false)
+    }
+
+    fn fetch_until(&self, sql: &str, cells: &[Cell], enough: Enough) -> Result<Fetched> {
         let mut statement = self.prepare(sql)?;
         let needs_turn = self.turn.is_none() && !statement.readonly();
         let _turn = needs_turn.then(|| Turn::wait(&self.path)).transpose()?;
@@ -185,7 +189,7 @@ impl Session {
             })?;
             statement.raw_bind_parameter(index, value).map_err(classify)?;
         }
-        Fetched::new(&mut statement).map_err(classify)
+        Fetched::new(&mut statement, enough).map_err(classify)
     }
 
     fn columns_of(&self, sql: &str, is_strict: bool) -> Result<Vec<Column>> {
@@ -239,6 +243,11 @@ impl Connection for Session {
 
     fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
         Ok(Arc::new(self.run(sql, parameters)?))
+    }
+
+    fn page(&mut self, sql: &str, parameters: &[Cell], enough: Enough) -> Result<Arc<dyn Rows>> {
+        self.check_decimals(sql, parameters)?;
+        Ok(Arc::new(self.fetch_until(sql, parameters, enough)?))
     }
 
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {

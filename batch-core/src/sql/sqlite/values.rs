@@ -4,7 +4,7 @@ use rusqlite::Statement;
 use rusqlite::types::ValueRef;
 
 use crate::sql::cell::{Cell, expected};
-use crate::sql::driver::{Column, Rows};
+use crate::sql::driver::{Column, Enough, Rows};
 use crate::text::TextError;
 
 /// What a float is sure to keep.
@@ -154,10 +154,13 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    pub fn new(statement: &mut Statement) -> rusqlite::Result<Self> {
+    pub fn new(statement: &mut Statement, enough: Enough) -> rusqlite::Result<Self> {
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
-        let mut rows = statement.raw_query();
-        while let Some(row) = rows.next()? {
+        let (mut rows, mut count) = (statement.raw_query(), 0);
+        while !enough(count, bytes.len() + size_of_val(&starts[1..]))
+            && let Some(row) = rows.next()?
+        {
+            count += 1;
             for column in 0..row.as_ref().column_count() {
                 encode(row.get_ref(column)?, &mut bytes);
                 starts.push(bytes.len());
@@ -185,8 +188,9 @@ impl Rows for Fetched {
         (self.starts.len() - 1).checked_div(self.names.len()).unwrap_or(0)
     }
 
-    fn bytes(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.starts[..])
+    fn row_bytes(&self, row: usize) -> usize {
+        let width = self.names.len();
+        self.starts[(row + 1) * width] - self.starts[row * width] + width * size_of::<usize>()
     }
 
     fn names(&self) -> &[String] {
