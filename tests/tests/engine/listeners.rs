@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use batch_core::prelude::*;
 use batch_core::testing::Harness;
@@ -172,7 +173,8 @@ fn only_a_listener_with_a_chunk_hook_has_chunks_written_singly() {
         pack(output)
     }
     // Each write is compressed on its own, so the size tells how many there were.
-    let size_with = |mut harness: Harness| {
+    let size_with = |harness: Harness| {
+        let mut harness = harness.checkpoint_interval(Duration::from_secs(60));
         let folder = Folder::default();
         let output = folder.path("out.txt.gz");
         assert_eq!(harness.run(|| job(&output)).unwrap().returned.unwrap().commits, 5000);
