@@ -1,18 +1,17 @@
 //! The stage for work that waits on a service.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use anyhow::Result;
 use batch_store::{Counts, Fate, Phase};
 use parking_lot::{Condvar, Mutex};
 
-use super::lane::Fault;
-use super::ordered::hold_back;
+use super::lane::{Fault, Origin};
 use super::parts::{Flow, Opening, Part, Policy};
 use super::sent::Sent;
-use super::turnstile::Turnstile;
+use super::turnstile::{Turn, Turnstile};
 use super::{Lane, Pipeline};
 use crate::engine::{Tally, with_retries};
 use crate::text::uuid;
@@ -100,14 +99,52 @@ where
 
     fn run(
         &self,
-        block: &mut P::Block,
+        block: &P::Block,
         lane: &mut Lane,
         mut out: impl FnMut(U, &mut Lane) -> Result<()>,
     ) {
-        let (origins, items): (Vec<_>, Vec<_>) =
-            hold_back(&self.call.before, block, lane).into_iter().unzip();
+        let (mut held, most) =
+            (Vec::<(Origin, _)>::with_capacity(lane.records()), lane.most_held());
+        let (mut turn, mut in_block, mut in_chunk) = (None, 0_usize, 0);
+        self.call.before.run(block, lane, |item, lane| {
+            // Only whole chunks are sent.
+            if held.last().is_some_and(|(last, _)| last.chunk < lane.at.chunk) {
+                in_chunk = 0;
+                if held.len() >= most {
+                    let items = mem::take(&mut held);
+                    lane.overflow(|lane| {
+                        self.send(items, block, lane, (&mut turn, false), &mut out)
+                    })?;
+                }
+            }
+            lane.check_growth(in_chunk)?;
+            (in_block, in_chunk) = (in_block + 1, in_chunk + 1);
+            held.push((lane.at, item));
+            Ok(())
+        });
+        held.truncate(held.partition_point(|(origin, _)| origin.chunk < lane.markers.len()));
         lane.pace
-            .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(items.len().max(1)));
+            .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(in_block.max(1)));
+        self.send(held, block, lane, (&mut turn, true), &mut out);
+    }
+}
+
+impl<P, U, F> Caller<P, F>
+where
+    P: Flow<Item: Send>,
+    U: Send,
+    F: Fn(&P::Item, &str) -> Result<U> + Sync,
+{
+    /// Gives `out` the answers for some of a block's items. The last of them pass the `turn` on.
+    fn send<'a>(
+        &'a self,
+        items: Vec<(Origin, P::Item)>,
+        block: &P::Block,
+        lane: &mut Lane,
+        (turn, are_last): (&mut Option<Turn<'a, ()>>, bool),
+        out: &mut impl FnMut(U, &mut Lane) -> Result<()>,
+    ) {
+        let (origins, items): (Vec<_>, Vec<_>) = items.into_iter().unzip();
         let ids = lane.item_ids(block, self.number, origins.iter().copied());
         let names: Vec<_> =
             origins.iter().map(|origin| Sent::name(lane, block, origin.record)).collect();
@@ -122,10 +159,14 @@ where
             *self.threads.lock() -= 1;
             self.thread_ended.notify_one();
         };
-        let Some(turn) = self.starts.enter(lane) else { return };
-        if let Err(error) = self.sent.check(lane, block).and_then(|()| self.sent.announce(&names)) {
-            lane.cut(0, Fault { origin: None, phase: Phase::Read, error });
-            return turn.pass(lane);
+        let (mut checked, mut first_chunk) =
+            (Ok(()), origins.first().map_or(0, |first| first.chunk));
+        if turn.is_none() {
+            let Some(entered) = self.starts.enter(lane) else { return };
+            (*turn, checked, first_chunk) = (Some(entered), self.sent.check(lane, block), 0);
+        }
+        if let Err(error) = checked.and_then(|()| self.sent.announce(&names)) {
+            return lane.cut(first_chunk, Fault { origin: None, phase: Phase::Read, error });
         }
         thread::scope(|scope| {
             for _ in 0..answers.len() {
@@ -141,11 +182,14 @@ where
                     serve();
                 }
             }
-            turn.pass(lane);
+            if let Some(turn) = turn.take_if(|_| are_last) {
+                turn.pass(lane);
+            }
         });
         drop(waiting);
+        let Some(&Origin { chunk: last_chunk, .. }) = origins.last() else { return };
         let mut answers = origins.into_iter().zip(answers).peekable();
-        lane.drive(|lane| {
+        lane.drive(first_chunk..last_chunk + 1, |lane| {
             lane.replay(&mut answers, |answer, lane| {
                 let (counts, result) = answer.into_inner().ok_or(Interrupted)?;
                 lane.marker().counts += &counts;
@@ -156,9 +200,7 @@ where
             })
         });
     }
-}
 
-impl<P: Flow, U, F: Fn(&P::Item, &str) -> Result<U>> Caller<P, F> {
     fn ask(
         &self,
         item: &P::Item,

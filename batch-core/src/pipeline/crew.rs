@@ -13,12 +13,15 @@ use parking_lot::Mutex;
 use super::Lane;
 use super::checkpoint::Checkpointer;
 use super::intake::{Intake, Pace};
-use super::lane::Snapshots;
+use super::lane::{Fault, Snapshots};
 use super::outlet::Outlet;
 use super::parts::{Encoder, Feed, Flow, Opening, Policy, Recovery, Target};
-use super::turnstile::Turnstile;
+use super::turnstile::{Turn, Turnstile};
 use crate::engine::has_cause;
 use crate::work::{Ambient, Interrupted, catch};
+
+/// A batch this large is written before the next chunk is put in, and one twice as large at once.
+const BATCH_BYTES: usize = 4 << 20;
 
 /// What the workers of one pipeline share.
 pub(super) struct Crew<'a, 'w, F, W, E, T> {
@@ -26,6 +29,7 @@ pub(super) struct Crew<'a, 'w, F, W, E, T> {
     flow: &'w W,
     encoder: &'a E,
     outlet: Turnstile<Outlet<'a, T>>,
+    recovery: Recovery,
     policy: &'a Policy,
     checkpointer: &'a Checkpointer<'a>,
     waiting_workers: usize,
@@ -71,6 +75,7 @@ where
             flow,
             encoder,
             policy,
+            recovery: outlet.recovery,
             checkpointer: outlet.checkpointer,
             outlet: Turnstile::new(outlet),
             waiting_workers: opening.waiting_workers,
@@ -152,7 +157,14 @@ where
             }
 
             self.encoder.clear(&mut batch);
-            self.flow.run(&mut block, &mut lane, |item, lane| {
+            let (mut turn, mut early_writes) = (None, Ok(()));
+            self.flow.run(&block, &mut lane, |item, lane| {
+                let bytes = self.encoder.bytes(&batch);
+                if bytes >= BATCH_BYTES && self.needs_room(bytes, lane)? {
+                    lane.overflow(|lane| {
+                        early_writes = self.make_room(&mut turn, &mut batch, &block, lane);
+                    })?;
+                }
                 match self.encoder.put(&mut batch, item, lane) {
                     Ok(()) => {
                         lane.marker().counts.written += 1;
@@ -161,14 +173,52 @@ where
                     Err(error) => lane.reject(Phase::Write, error),
                 }
             });
+            early_writes?;
 
             self.encoder.close(&mut batch, lane.markers.len());
 
-            let Some(mut outlet) = self.outlet.enter(&mut lane) else { return Ok(()) };
+            let Some(mut outlet) = turn.or_else(|| self.outlet.enter(&mut lane)) else {
+                return Ok(());
+            };
             outlet.deliver(&mut batch, &block, &mut lane)?;
             outlet.pass(&lane);
-            self.pace.took(chunks, began.elapsed());
+            self.pace.took(chunks, began.elapsed(), lane.overflowed);
         }
+    }
+
+    /// Whether a large batch is to be written before the item at hand is put in.
+    #[cold]
+    fn needs_room(&self, bytes: usize, lane: &mut Lane) -> Result<bool> {
+        let (items, records) = (lane.marker().counts.written as usize, lane.marker().records.len());
+        Ok(match self.recovery {
+            _ if items == 0 => true,
+            // A database checks deferred constraints only at the end of a chunk, and can skip a row
+            // for them only in the part that it then has.
+            Recovery::Rewinds if self.checkpointer.is_transactional() && items <= records => false,
+            Recovery::Rewinds => bytes >= 2 * BATCH_BYTES,
+            Recovery::Repeats => lane.check_growth(items).map(|()| false)?,
+            Recovery::Forgets => false,
+        })
+    }
+
+    /// Takes the block's `turn` at the outlet early, and empties `batch`.
+    fn make_room<'s>(
+        &'s self,
+        turn: &mut Option<Turn<'s, Outlet<'a, T>>>,
+        batch: &mut E::Batch,
+        block: &F::Block,
+        lane: &mut Lane,
+    ) -> Result<()> {
+        *turn = turn.take().or_else(|| self.outlet.enter(lane));
+        let Some(outlet) = turn else { return Ok(()) };
+        let written = catch(|| {
+            // As far as the first write goes.
+            self.encoder.close(batch, lane.at.chunk.max(outlet.next.0 + 1));
+            outlet.make_room(batch, block, lane)
+        });
+        self.encoder.clear(batch);
+        let fault = || Fault { origin: None, phase: Phase::Write, error: Interrupted.into() };
+        written.inspect_err(|_| lane.cut(0, fault()))
     }
 
     /// The first real error ends the pipeline. The interruptions that it causes do not count.

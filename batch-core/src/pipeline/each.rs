@@ -64,7 +64,7 @@ impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
     #[inline]
     fn run(
         &self,
-        block: &mut P::Block,
+        block: &P::Block,
         lane: &mut Lane,
         mut out: impl FnMut(Self::Item, &mut Lane) -> Result<()>,
     ) {

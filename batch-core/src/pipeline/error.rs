@@ -37,6 +37,14 @@ impl fmt::Display for BadRecord {
     }
 }
 
+/// A chunk with more than this many items beyond its records.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its chunk has grown by more than {0} items, which `call` or a `Writer` must hold at once; lower \
+     `--chunk-size` or, if one record makes that many, write them to a file in an earlier step"
+)]
+pub(super) struct Overgrown(pub usize);
+
 /// A fault of the file or the program rather than of one record, which skipping would hide.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

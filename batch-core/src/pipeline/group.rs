@@ -98,7 +98,7 @@ where
         &mut self,
         open: &mut Open<K, S>,
         item: T,
-        mut out: impl FnMut(Group<K, S>),
+        mut out: impl FnMut(Group<K, S>) -> Result<()>,
     ) -> Result<()> {
         let (key, levels) = ((self.key_of)(&item), self.subtotals.len() + 1);
         let (current, totals) =
@@ -127,7 +127,7 @@ where
                     level,
                     key: current.clone(),
                     total: mem::replace(total, self.zero.clone()),
-                });
+                })?;
             }
             *current = key;
         }
@@ -135,12 +135,16 @@ where
         Ok(())
     }
 
-    fn end(&mut self, open: &mut Open<K, S>, mut out: impl FnMut(Group<K, S>)) -> Result<()> {
+    fn end(
+        &mut self,
+        open: &mut Open<K, S>,
+        mut out: impl FnMut(Group<K, S>) -> Result<()>,
+    ) -> Result<()> {
         if let Some((key, totals)) = open.take() {
             totals
                 .into_iter()
                 .enumerate()
-                .for_each(|(level, total)| out(Group { level, key: key.clone(), total }));
+                .try_for_each(|(level, total)| out(Group { level, key: key.clone(), total }))?;
         }
         Ok(())
     }

@@ -51,11 +51,12 @@ impl Pace {
         Self { block_time, block_bytes, ..Self::default() }
     }
 
-    pub(super) fn took(&self, chunks: usize, time: Duration) {
-        if time < self.block_time {
-            self.chunks.store(chunks * 2, Relaxed);
-        } else if time > self.block_time * 4 {
+    /// A block that `overflowed` has kept the others waiting.
+    pub(super) fn took(&self, chunks: usize, time: Duration, overflowed: bool) {
+        if overflowed || time > self.block_time * 4 {
             self.chunks.store(chunks / 2, Relaxed);
+        } else if time < self.block_time {
+            self.chunks.store(chunks * 2, Relaxed);
         }
     }
 
@@ -89,6 +90,7 @@ impl<F: Feed> Intake<F> {
         (lane.ticket, lane.first_record, lane.fault) = (self.ticket, self.records, None);
         lane.snapshots = self.snapshots.unwrap_or_else(|| self.affordable_snapshots(lane));
         lane.markers.clear();
+        lane.overflowed = false;
         self.ticket += 1;
 
         let wanted = lane.pace.chunks.load(Relaxed).max(lane.pace.fewest_chunks.load(Relaxed));

@@ -1,5 +1,6 @@
 //! Two sorted readers as one.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
@@ -163,7 +164,7 @@ where
 }
 
 pub struct JoinBlock<T> {
-    items: Vec<Option<T>>,
+    items: Vec<Cell<Option<T>>>,
     marks: Vec<Marks>,
     /// Of the input that its items were made from.
     bytes: usize,
@@ -235,7 +236,7 @@ where
                 },
                 _ => self.left.marks,
             });
-            block.items.push(Some(joined));
+            block.items.push(Some(joined).into());
         }
         let (left, right) = (&mut self.left, &mut self.right);
         let ((left_at, progress), (right_at, _)) = (left.pull.position()?, right.pull.position()?);
@@ -264,7 +265,7 @@ impl<T> Flow for JoinFlow<T> {
 
     fn run(
         &self,
-        block: &mut JoinBlock<T>,
+        block: &JoinBlock<T>,
         lane: &mut Lane,
         out: impl FnMut(T, &mut Lane) -> Result<()>,
     ) {

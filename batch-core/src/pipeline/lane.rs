@@ -3,14 +3,20 @@
 use std::mem;
 use std::ops::Range;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use batch_store::{Counts, Phase, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::error::Overgrown;
 use super::intake::Pace;
 use super::parts::{Policy, Records};
 use crate::engine::Tally;
-use crate::work::{Ambient, catch};
+use crate::work::{Ambient, Interrupted, catch};
+
+/// A stage holds back at most this many more items than the block has records.
+const SPARE_ITEMS: usize = 16_384;
+/// How far a chunk may grow where it has to be in memory as a whole.
+const MOST_GROWTH: usize = 1_000_000;
 
 /// Where in its block an item comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +75,8 @@ pub struct Lane<'a> {
     pub(super) snapshots: Snapshots,
     /// What happened to the chunk after the last whole one.
     pub(super) fault: Option<Fault>,
+    /// Whether the block has had more items than could be held.
+    pub(super) overflowed: bool,
     /// The item at hand.
     pub at: Origin,
     phase: Phase,
@@ -85,6 +93,7 @@ impl<'a> Lane<'a> {
             markers: Vec::new(),
             snapshots: Snapshots::Never,
             fault: None,
+            overflowed: false,
             at: Origin::default(),
             phase: Phase::Process,
         }
@@ -100,9 +109,13 @@ impl<'a> Lane<'a> {
         &mut self.markers[chunk].counts
     }
 
-    /// Calls `each` once per whole chunk, until it fails or panics.
-    pub(super) fn drive(&mut self, mut each: impl FnMut(&mut Self) -> Result<()>) {
-        for chunk in 0..self.markers.len() {
+    /// Calls `each` once for each of `chunks` that is still whole, until it fails or panics.
+    pub(super) fn drive(
+        &mut self,
+        chunks: Range<usize>,
+        mut each: impl FnMut(&mut Self) -> Result<()>,
+    ) {
+        for chunk in chunks.start..chunks.end.min(self.markers.len()) {
             self.at =
                 Origin { chunk, record: self.markers[chunk].records.start, ..Origin::default() };
             let mut counters = mem::take(&mut self.marker().counts.counters);
@@ -110,6 +123,10 @@ impl<'a> Lane<'a> {
                 self.ambient.check()?;
                 catch(|| each(self))
             });
+            // A later stage has failed in an overflow.
+            if chunk >= self.markers.len() {
+                return;
+            }
             let mut counted = Counts::default();
             counted.counters = counters;
             self.marker().counts += &counted;
@@ -120,6 +137,35 @@ impl<'a> Lane<'a> {
         }
     }
 
+    /// Has `drain` pass on what is held, in the middle of the chunk at hand. From then on the block
+    /// keeps each turn that it takes; it cannot deadlock, since earlier blocks have had those.
+    #[cold]
+    pub(super) fn overflow(&mut self, drain: impl FnOnce(&mut Self)) -> Result<()> {
+        let at = self.at;
+        drain(self);
+        (self.at, self.overflowed) = (at, true);
+        ensure!(at.chunk < self.markers.len(), Interrupted);
+        Ok(())
+    }
+
+    pub(super) fn records(&self) -> usize {
+        self.markers.last().map_or(0, |last| last.records.end)
+    }
+
+    /// How many items a stage may hold back.
+    pub(super) fn most_held(&self) -> usize {
+        self.records() + SPARE_ITEMS
+    }
+
+    /// Fails if the chunk at hand cannot have one more than `items`. What follows the end of the
+    /// input comes from a state, which is in memory anyway.
+    pub(super) fn check_growth(&self, items: usize) -> Result<()> {
+        let records = self.markers[self.at.chunk].records.len();
+        let is_exempt = records == 0 || self.policy.is_format_1;
+        ensure!(is_exempt || items < records + MOST_GROWTH, Overgrown(MOST_GROWTH));
+        Ok(())
+    }
+
     /// Decodes each record and gives `out` the item.
     #[inline]
     pub fn read_each<T>(
@@ -127,7 +173,7 @@ impl<'a> Lane<'a> {
         mut decode: impl FnMut(usize) -> Result<T>,
         mut out: impl FnMut(T, &mut Self) -> Result<()>,
     ) {
-        self.drive(|lane| {
+        self.drive(0..usize::MAX, |lane| {
             for record in lane.marker().records.clone() {
                 (lane.at.record, lane.at.branch) = (record, 0);
                 match decode(record) {
@@ -140,6 +186,17 @@ impl<'a> Lane<'a> {
             }
             Ok(())
         });
+    }
+
+    /// Gives `out` the held-back `items` of whole chunks.
+    pub(super) fn release<T>(
+        &mut self,
+        items: &mut Vec<(Origin, T)>,
+        mut out: impl FnMut(T, &mut Self) -> Result<()>,
+    ) {
+        let Some(((first, _), (last, _))) = items.first().zip(items.last()) else { return };
+        let (chunks, mut items) = (first.chunk..last.chunk + 1, items.drain(..).peekable());
+        self.drive(chunks, |lane| lane.replay(&mut items, &mut out));
     }
 
     /// Gives `out` those of the held-back `items` that belong to the current chunk.
@@ -164,8 +221,11 @@ impl<'a> Lane<'a> {
             self.phase = phase;
             return Err(self.policy.explain(error));
         }
-        let origin = Some(self.at);
-        self.marker().skips.push(Fault { origin, phase, error });
+        // With more, the chunk is sure to fail at the outlet.
+        if self.marker().skips.len() as u64 <= self.policy.skip_limit.max(SPARE_ITEMS as u64) {
+            let origin = Some(self.at);
+            self.marker().skips.push(Fault { origin, phase, error });
+        }
         Ok(())
     }
 

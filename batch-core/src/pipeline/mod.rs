@@ -3,6 +3,7 @@
 //! Every worker runs the same loop: take the next block of raw records from the [`Intake`], put it
 //! through all stages, and hand it to the [`Outlet`]. Whatever must happen in input order happens
 //! behind a [`Turnstile`]. A block never changes threads, so memory is one block per worker.
+//! One that yields more items than can be held takes its turns early, and streams them.
 //!
 //! [`Intake`]: intake::Intake
 //! [`Outlet`]: outlet::Outlet

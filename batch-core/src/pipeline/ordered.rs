@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 
 use super::lane::Origin;
 use super::parts::{Flow, Opening};
-use super::turnstile::Turnstile;
+use super::turnstile::{Turn, Turnstile};
 use super::{Lane, Pipeline};
 use crate::value::{self, Storable};
 
@@ -16,9 +16,18 @@ pub trait Machine<T>: Send {
     /// Whether its output sums up earlier items rather than follows from the one at hand.
     const SUMMARISES: bool;
 
-    fn step(&mut self, state: &mut Self::State, item: T, out: impl FnMut(Self::Out)) -> Result<()>;
+    fn step(
+        &mut self,
+        state: &mut Self::State,
+        item: T,
+        out: impl FnMut(Self::Out) -> Result<()>,
+    ) -> Result<()>;
 
-    fn end(&mut self, state: &mut Self::State, out: impl FnMut(Self::Out)) -> Result<()>;
+    fn end(
+        &mut self,
+        state: &mut Self::State,
+        out: impl FnMut(Self::Out) -> Result<()>,
+    ) -> Result<()>;
 
     /// Why a record must not be skipped ahead of this stage.
     fn objection_to_skips(&self) -> Option<&'static str>;
@@ -47,44 +56,86 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
 
     fn run(
         &self,
-        block: &mut P::Block,
+        block: &P::Block,
         lane: &mut Lane,
-        mut out: impl FnMut(M::Out, &mut Lane) -> Result<()>,
+        out: impl FnMut(M::Out, &mut Lane) -> Result<()>,
     ) {
-        let mut inputs = hold_back(&self.before, block, lane).into_iter().peekable();
-        let Some(mut turn) = self.machine.enter(lane) else { return };
-        let (machine, state) = &mut *turn;
-        let (mut outputs, rehearses) = (Vec::new(), lane.policy.rehearses);
-        lane.drive(|lane| {
+        let most = lane.most_held();
+        let mut visit = Visit {
+            machine: &self.machine,
+            turn: None,
+            inputs: Vec::with_capacity(lane.records()),
+            outputs: Outputs { held: Vec::new(), most, out },
+            chunk: 0,
+            later_skips: 0,
+        };
+        self.before.run(block, lane, |item, lane| {
+            visit.inputs.push((lane.at, item));
+            if visit.inputs.len() < most {
+                return Ok(());
+            }
+            lane.overflow(|lane| visit.step_through(Some(lane.at.chunk), lane))
+        });
+        visit.step_through(None, lane);
+        let Some(turn) = visit.turn else { return };
+        turn.pass(lane);
+        visit.outputs.release(lane);
+    }
+}
+
+/// One block at an ordered stage. Its items are held back on both sides, to keep its turn short.
+struct Visit<'a, T, M: Machine<T>, Out> {
+    machine: &'a Turnstile<(M, M::State)>,
+    turn: Option<Turn<'a, (M, M::State)>>,
+    inputs: Vec<(Origin, T)>,
+    outputs: Outputs<M::Out, Out>,
+    /// The first chunk that the machine has not finished.
+    chunk: usize,
+    /// How many of its skips are from later stages.
+    later_skips: usize,
+}
+
+impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Lane) -> Result<()>> Visit<'_, T, M, Out> {
+    /// Puts the inputs through the machine. The chunk that is `open` has more to come.
+    fn step_through(&mut self, open: Option<usize>, lane: &mut Lane) {
+        self.turn = self.turn.take().or_else(|| self.machine.enter(lane));
+        let Some((machine, state)) = self.turn.as_deref_mut() else { return };
+        let (mut inputs, outputs) = (self.inputs.drain(..).peekable(), &mut self.outputs);
+        let rehearses = lane.policy.rehearses;
+        lane.drive(self.chunk..open.map_or(usize::MAX, |open| open + 1), |lane| {
             if let Some(objection) = machine.objection_to_skips()
-                && let Some(skip) = std::mem::take(&mut lane.marker().skips).into_iter().next()
+                && lane.marker().skips.len() > self.later_skips
             {
+                let skip = lane.marker().skips.swap_remove(self.later_skips);
                 lane.at = skip.origin.unwrap_or(lane.at);
                 return Err(skip.error.context(objection));
             }
             lane.replay(&mut inputs, |item, lane| {
                 let origin = Origin { summary: lane.at.summary || M::SUMMARISES, ..lane.at };
-                machine.step(state, item, collect(origin, &mut outputs))?;
+                machine.step(state, item, outputs.collect(origin, lane))?;
                 if rehearses && (lane.first_record + origin.record as u64 + 1).is_power_of_two() {
                     *state =
                         value::decode(&value::store(state).context("in the state of a stage")?)?;
                 }
                 Ok(())
             })?;
-            if lane.is_end_of_input(lane.at.chunk) {
-                lane.at.summary = true;
-                machine.end(state, collect(lane.at, &mut outputs))?;
+            let chunk = lane.at.chunk;
+            if open == Some(chunk) {
+                self.later_skips = lane.marker().skips.len();
+                return Ok(());
             }
-            if lane.wants_snapshot(lane.at.chunk) {
+            if lane.is_end_of_input(chunk) {
+                lane.at.summary = true;
+                machine.end(state, outputs.collect(lane.at, lane))?;
+            }
+            if lane.wants_snapshot(chunk) {
                 lane.marker().states.push(value::store(state).context("in the state of a stage")?);
             } else if has_input_doubled(lane) {
                 value::check_size(state).context("in the state of a stage")?;
             }
+            (self.chunk, self.later_skips) = (chunk + 1, 0);
             Ok(())
         });
-        turn.pass(lane);
-        let mut outputs = outputs.into_iter().peekable();
-        lane.drive(|lane| lane.replay(&mut outputs, &mut out));
     }
 }
 
@@ -96,23 +147,27 @@ fn has_input_doubled(lane: &mut Lane) -> bool {
     magnitude(records.start) != magnitude(records.end)
 }
 
-/// Takes the items that a stage makes at `origin`.
-fn collect<T>(origin: Origin, outputs: &mut Vec<(Origin, T)>) -> impl FnMut(T) {
-    let first = outputs.len();
-    move |output| outputs.push((origin.offshoot(outputs.len() - first), output))
+struct Outputs<U, Out> {
+    held: Vec<(Origin, U)>,
+    most: usize,
+    out: Out,
 }
 
-/// Runs the stages so far over the whole block, and keeps what they yield for whole chunks.
-pub(super) fn hold_back<P: Flow>(
-    flow: &P,
-    block: &mut P::Block,
-    lane: &mut Lane,
-) -> Vec<(Origin, P::Item)> {
-    let mut items = Vec::with_capacity(lane.markers.last().map_or(0, |last| last.records.end));
-    flow.run(block, lane, |item, lane| {
-        items.push((lane.at, item));
-        Ok(())
-    });
-    items.truncate(items.partition_point(|(origin, _)| origin.chunk < lane.markers.len()));
-    items
+impl<U, Out: FnMut(U, &mut Lane) -> Result<()>> Outputs<U, Out> {
+    /// Takes the items that the stage makes at `origin`.
+    fn collect(&mut self, origin: Origin, lane: &mut Lane) -> impl FnMut(U) -> Result<()> {
+        let mut made = 0;
+        move |output| {
+            self.held.push((origin.offshoot(made), output));
+            made += 1;
+            if self.held.len() < self.most {
+                return Ok(());
+            }
+            lane.overflow(|lane| self.release(lane))
+        }
+    }
+
+    fn release(&mut self, lane: &mut Lane) {
+        lane.release(&mut self.held, &mut self.out);
+    }
 }

@@ -8,6 +8,7 @@ use batch_store::{Counts, Phase, Reject, Wrapping};
 
 use super::Lane;
 use super::checkpoint::{Checkpointer, Commit, Milestone};
+use super::error::Overgrown;
 use super::lane::Fault;
 use super::parts::{Delivery, Policy, Published, Records, Recovery, Target};
 use crate::engine::{Additions, Hook, Refusal, Tally, has_cause};
@@ -29,9 +30,31 @@ pub(super) struct Outlet<'a, T> {
     pub counts: Counts,
     pub additions: Additions,
     pub drained: bool,
+    /// The first chunk of the current block that is not wholly written, and whether part of it is.
+    pub next: (usize, bool),
 }
 
 impl<T: Target> Outlet<'_, T> {
+    /// Writes what `batch` has, up to the item at hand, while the block is still in the stages.
+    /// After a part of a chunk, no checkpoint is offered until the rest has followed.
+    pub fn make_room(
+        &mut self,
+        batch: &mut T::Batch,
+        records: &dyn Records,
+        lane: &mut Lane,
+    ) -> Result<()> {
+        let (open, has_part) = (lane.at.chunk, lane.marker().counts.written > 0);
+        self.write_until(open, false, batch, records, lane)?;
+        if has_part {
+            // The whole chunks would be rolled back with this one.
+            if self.checkpointer.is_transactional() && !self.next.1 {
+                self.checkpointer.flush()?;
+            }
+            self.write_until(open + 1, true, batch, records, lane)?;
+        }
+        Ok(())
+    }
+
     /// Writes the block's whole chunks, then fails if the block did.
     pub fn deliver(
         &mut self,
@@ -39,25 +62,52 @@ impl<T: Target> Outlet<'_, T> {
         records: &dyn Records,
         lane: &mut Lane,
     ) -> Result<()> {
-        let mut start = 0;
-        while start < lane.markers.len() {
-            lane.ambient.check()?;
-            let wanted = start..if self.writes_singly() { start + 1 } else { lane.markers.len() };
-            let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
-            start = chunks.end;
-            if !chunks.is_empty() {
-                self.write(
-                    batch,
-                    &mut Delivery { chunks, lane, records, may_narrow: true, skips_left },
-                )?;
-            }
-        }
+        self.write_until(usize::MAX, false, batch, records, lane)?;
+        self.next = (0, false);
         let Some(Fault { origin, phase, error }) = lane.fault.take() else { return Ok(()) };
+        if self.recovery == Recovery::Repeats && has_cause::<Overgrown>(&error) {
+            self.commit.checkpoint.failed_at_size = Some(self.policy.chunk_size);
+            self.flush()?;
+        }
         let error = match origin.filter(|_| !is_about_the_run(&error)) {
             Some(origin) => error.context(lane.position(records, origin)),
             None => error,
         };
         Err(self.fail(phase, error, 1))
+    }
+
+    fn write_until(
+        &mut self,
+        end: usize,
+        is_partial: bool,
+        batch: &mut T::Batch,
+        records: &dyn Records,
+        lane: &mut Lane,
+    ) -> Result<()> {
+        let mut start = self.next.0;
+        while let end = end.min(lane.markers.len())
+            && start < end
+        {
+            lane.ambient.check()?;
+            let wanted = start..if self.writes_singly() { start + 1 } else { end };
+            let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
+            start = chunks.end;
+            if !chunks.is_empty() {
+                self.write(
+                    batch,
+                    &mut Delivery {
+                        chunks,
+                        is_partial,
+                        lane,
+                        records,
+                        may_narrow: true,
+                        skips_left,
+                    },
+                )?;
+                self.next = (start - usize::from(is_partial), is_partial);
+            }
+        }
+        Ok(())
     }
 
     fn writes_singly(&self) -> bool {
@@ -100,7 +150,7 @@ impl<T: Target> Outlet<'_, T> {
             self.commit.checkpoint.next_chunk = Some(marker.records.len());
             self.flush()?;
         }
-        if announced {
+        if announced && !self.next.1 {
             step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
         }
         delivery.lane.at.chunk = last;
@@ -115,6 +165,9 @@ impl<T: Target> Outlet<'_, T> {
             return Ok(());
         };
         delivery.lane.markers[last].counts += &counted;
+        if delivery.is_partial {
+            return Ok(());
+        }
         for chunk in delivery.chunks.clone() {
             self.count(delivery.records, delivery.lane, chunk)?;
         }

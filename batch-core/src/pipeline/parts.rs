@@ -206,7 +206,7 @@ pub trait Records {
 #[diagnostic::on_unimplemented(message = "this needs a plain reader, with no stages after it")]
 pub trait Source: super::Pipeline {
     #[doc(hidden)]
-    fn take(block: &mut <Self::Feed as Feed>::Block, record: usize) -> Result<Self::Item>;
+    fn take(block: &<Self::Feed as Feed>::Block, record: usize) -> Result<Self::Item>;
 }
 
 /// The shared half of a source, with the stages after it.
@@ -214,10 +214,11 @@ pub trait Flow: Sync {
     type Block: Records;
     type Item;
 
-    /// Gives `out` the block's items in order. An error ends up in `lane`.
+    /// Gives `out` the block's items in order, each only once it has done with all earlier chunks.
+    /// An error ends up in `lane`.
     fn run(
         &self,
-        block: &mut Self::Block,
+        block: &Self::Block,
         lane: &mut Lane,
         out: impl FnMut(Self::Item, &mut Lane) -> Result<()>,
     );
@@ -301,6 +302,9 @@ pub trait Encoder<T>: Sync {
     /// Adds an item, or leaves `batch` as it was.
     fn put(&self, batch: &mut Self::Batch, item: T, lane: &Lane) -> Result<()>;
 
+    /// About how much memory `batch` takes.
+    fn bytes(&self, batch: &Self::Batch) -> usize;
+
     /// Takes back the item just put.
     fn undo(&self, batch: &mut Self::Batch);
 
@@ -315,7 +319,8 @@ pub type Syncer = Box<dyn Fn() -> Result<()> + Send + Sync>;
 pub trait Target: Send {
     type Batch;
 
-    /// Writes some of the batch's chunks. It is called on each chunk once, in order.
+    /// Writes some of the batch's chunks. It is called on each chunk once, in order; or, if it
+    /// rewinds, once for each part of a chunk that is too large for one batch.
     ///
     /// A target that fails cleanly between two chunks calls [`Delivery::stop_at`] instead of
     /// returning the error.
@@ -358,6 +363,8 @@ pub enum Published {
 /// Some consecutive chunks of a block, on their way to a target.
 pub struct Delivery<'a, 'lane> {
     pub chunks: Range<usize>,
+    /// Whether more items of the last one may follow.
+    pub is_partial: bool,
     pub lane: &'a mut Lane<'lane>,
     pub records: &'a dyn Records,
     /// Whether the target may skip single items, which it may not if another has them too.

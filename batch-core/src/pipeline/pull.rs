@@ -59,7 +59,7 @@ impl<S: Source> Pull<S> {
             }
             return Ok(None);
         }
-        S::take(&mut self.block, self.passed).map(Some).map_err(|error| error.context(self.place()))
+        S::take(&self.block, self.passed).map(Some).map_err(|error| error.context(self.place()))
     }
 
     pub fn pass(&mut self) {

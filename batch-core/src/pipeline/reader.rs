@@ -1,5 +1,6 @@
 //! Users' own readers.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -81,7 +82,7 @@ impl<R: Reader> Pipeline for R {
 }
 
 impl<R: Reader> Source for R {
-    fn take(block: &mut ReaderBlock<R>, record: usize) -> Result<R::Item> {
+    fn take(block: &ReaderBlock<R>, record: usize) -> Result<R::Item> {
         block.items[record].take().context("the item has been taken")?
     }
 }
@@ -94,7 +95,7 @@ pub struct ReaderFeed<R> {
 }
 
 pub struct ReaderBlock<R: Reader> {
-    items: Vec<Option<Result<R::Item>>>,
+    items: Vec<Cell<Option<Result<R::Item>>>>,
     chunk_ends: Vec<(R::Position, Option<Progress>)>,
 }
 
@@ -133,7 +134,7 @@ impl<R: Reader> Feed for ReaderFeed<R> {
             {
                 Some(Err(error)) if !self.policy.skips(&error) => return Err(error),
                 Some(item) => {
-                    block.items.push(Some(item));
+                    block.items.push(Some(item).into());
                     records += 1;
                 }
                 None => self.ended = true,
@@ -155,7 +156,7 @@ impl<R: Reader> Flow for ReaderFlow<R> {
 
     fn run(
         &self,
-        block: &mut ReaderBlock<R>,
+        block: &ReaderBlock<R>,
         lane: &mut Lane,
         out: impl FnMut(R::Item, &mut Lane) -> Result<()>,
     ) {

@@ -84,6 +84,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         commit,
         additions: Additions { files: std::mem::take(&mut opening.files), ..Additions::default() },
         drained: false,
+        next: (0, false),
     };
     if let Some((feed, flow)) = source {
         outlet.flush()?;

@@ -14,7 +14,8 @@ pub struct Scan<'a, P, S, U, F> {
     scanner: Scanner<'a, S, U, F>,
 }
 
-type EndHook<'a, S, U> = Box<dyn FnOnce(&mut S) -> Result<Vec<U>> + Send + 'a>;
+type EndHook<'a, S, U> =
+    Box<dyn FnOnce(&mut S, &mut dyn FnMut(U) -> Result<()>) -> Result<()> + Send + 'a>;
 
 pub struct Scanner<'a, S, U, F> {
     step: F,
@@ -38,7 +39,7 @@ impl<'a, P, S, U, F> Scan<'a, P, S, U, F> {
         mut self,
         end: impl FnOnce(&mut S) -> Result<I> + Send + 'a,
     ) -> Self {
-        self.scanner.end = Some(Box::new(|state| Ok(end(state)?.into_iter().collect())));
+        self.scanner.end = Some(Box::new(|state, out| end(state)?.into_iter().try_for_each(out)));
         self
     }
 }
@@ -69,14 +70,17 @@ where
     type Out = I::Item;
     const SUMMARISES: bool = false;
 
-    fn step(&mut self, state: &mut S, item: T, out: impl FnMut(I::Item)) -> Result<()> {
-        (self.step)(state, item).map(|outputs| outputs.into_iter().for_each(out))
+    fn step(
+        &mut self,
+        state: &mut S,
+        item: T,
+        out: impl FnMut(I::Item) -> Result<()>,
+    ) -> Result<()> {
+        (self.step)(state, item)?.into_iter().try_for_each(out)
     }
 
-    fn end(&mut self, state: &mut S, out: impl FnMut(I::Item)) -> Result<()> {
-        self.end
-            .take()
-            .map_or(Ok(()), |end| end(state).map(|outputs| outputs.into_iter().for_each(out)))
+    fn end(&mut self, state: &mut S, mut out: impl FnMut(I::Item) -> Result<()>) -> Result<()> {
+        self.end.take().map_or(Ok(()), |end| end(state, &mut out))
     }
 
     fn objection_to_skips(&self) -> Option<&'static str> {
@@ -103,6 +107,10 @@ impl Encoder<()> for Discard {
     type Batch = ();
 
     fn clear(&self, (): &mut ()) {}
+
+    fn bytes(&self, (): &()) -> usize {
+        0
+    }
 
     fn undo(&self, (): &mut ()) {}
 

@@ -122,6 +122,10 @@ where
         Ok(())
     }
 
+    fn bytes(&self, batch: &Self::Batch) -> usize {
+        self.first.bytes(&batch.0) + self.second.bytes(&batch.1)
+    }
+
     fn undo(&self, batch: &mut Self::Batch) {
         if batch.2[0] {
             self.first.undo(&mut batch.0);
@@ -226,6 +230,10 @@ impl<T, U, F: Fn(T) -> U + Sync, E: Encoder<U>> Encoder<T> for Adapter<F, E, U> 
 
     fn put(&self, batch: &mut E::Batch, item: T, lane: &Lane) -> Result<()> {
         self.1.put(batch, (self.0)(item), lane)
+    }
+
+    fn bytes(&self, batch: &E::Batch) -> usize {
+        self.1.bytes(batch)
     }
 
     fn undo(&self, batch: &mut E::Batch) {

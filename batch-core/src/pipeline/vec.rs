@@ -32,7 +32,7 @@ impl<T: Serialize + Send> Pipeline for Vec<T> {
 }
 
 impl<T: Serialize + Send> Source for Vec<T> {
-    fn take(block: &mut ReaderBlock<VecReader<T>>, record: usize) -> Result<T> {
+    fn take(block: &ReaderBlock<VecReader<T>>, record: usize) -> Result<T> {
         VecReader::take(block, record)
     }
 }
@@ -73,6 +73,9 @@ impl<T: Send> Reader for VecReader<T> {
 /// The encoder of destinations that take items as they are.
 pub struct Keep;
 
+/// What an item owns cannot be measured.
+const PRESUMED_HEAP_BYTES: usize = 200;
+
 pub type Kept<T> = VecDeque<(Origin, T)>;
 
 impl<T> Encoder<T> for Keep {
@@ -80,6 +83,10 @@ impl<T> Encoder<T> for Keep {
 
     fn clear(&self, batch: &mut Kept<T>) {
         batch.clear();
+    }
+
+    fn bytes(&self, batch: &Kept<T>) -> usize {
+        batch.len() * (size_of::<(Origin, T)>() + PRESUMED_HEAP_BYTES)
     }
 
     fn undo(&self, batch: &mut Kept<T>) {

@@ -139,6 +139,25 @@ fn calling(calls: u64, force: bool) -> Result<(u64, bool)> {
     Ok((done, force))
 }
 
+#[chunk]
+fn count_up(items: u64) -> Result<u64> {
+    vec![items].flat_map(|items| 0..items).fold(0, |sum, n| *sum += n)
+}
+
+#[chunk]
+fn spell_out(items: u64, width: usize) -> Result<Counts> {
+    let line = "x".repeat(width);
+    vec![items].flat_map(|items| 0..items).map(|_| &line).write(Lines::create("out.txt"))
+}
+
+#[job]
+fn expand(items: u64, width: Option<usize>) -> Result<u64> {
+    match width {
+        Some(width) => Ok(spell_out(items, width)?.written),
+        None => count_up(items),
+    }
+}
+
 /// The errors of what a thread of its own tries.
 #[cfg(feature = "sqlite")]
 #[step]
@@ -166,6 +185,7 @@ batch_core::main!(
     lethal,
     intricate,
     calling,
+    expand,
     #[cfg(feature = "sqlite")]
     spawning
 );

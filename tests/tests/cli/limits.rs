@@ -67,3 +67,11 @@ fn wide_rows_run_in_little_memory() {
     expect(0, &mut in_128_mb(&demo, CONVERT));
     assert_eq!(demo.read("out.csv").lines().count(), 41);
 }
+
+#[test]
+fn one_item_may_become_more_than_memory_holds() {
+    let fixture = Program::fixture();
+    expect(0, &mut in_128_mb(&fixture, "run expand --items 5000000")).says(&["12499997500000"]);
+    expect(0, &mut in_128_mb(&fixture, "run expand --items 150000 --width 999"));
+    assert_eq!(fixture.path("out.txt").metadata().unwrap().len(), 150_000_000);
+}

@@ -18,6 +18,7 @@ on_each_database!(
     an_error_that_comes_once_is_not_retried_unasked,
     a_wrong_statement_is_never_skipped,
     a_required_column_without_a_field_is_never_skipped,
+    a_chunk_that_is_written_in_parts_is_committed_whole,
     upserts_apply_rows_in_order,
     atomic_writes_all_or_nothing,
     names_are_quoted_and_values_bound,
@@ -60,6 +61,42 @@ fn a_constraint_violation_names_its_row_and_keeps_the_chunks_before(db: &Databas
         harness.options(RunOptions::new().skip_limit(1)).run(job).unwrap().returned.unwrap();
     assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (4999, 1, 4999));
     assert_eq!(ids(db), [all(1..=4566), all(4568..=5000)].concat());
+}
+
+fn a_chunk_that_is_written_in_parts_is_committed_whole(db: &Database) {
+    /// Each record makes that many rows, which all refer to the last of them.
+    #[chunk(size = 1, skip(limit = 1))]
+    fn spread(db: &Database, is_late: &AtomicBool) -> Result<Counts> {
+        let text = "x".repeat(100_000);
+        vec![(1, 2), (3, 300), (301, 302)]
+            .flat_map(|(first, last)| (first..=last).map(move |id| (id, last)))
+            .try_map(|(id, last)| {
+                if id == 250 && is_late.swap(false, SeqCst) {
+                    Err(anyhow!("not now")).transient()
+                } else {
+                    Ok((id, last, &text))
+                }
+            })
+            .write(db.insert("rows"))
+    }
+    #[job]
+    fn job(
+        #[param(from = (&unused(), &AtomicBool::new(false)))] with: (&Database, &AtomicBool),
+    ) -> Result<Counts> {
+        spread(with.0, with.1)
+    }
+    run(
+        db,
+        "CREATE TABLE rows (id BIGINT PRIMARY KEY CHECK (id <> 50), \
+         last BIGINT REFERENCES rows DEFERRABLE INITIALLY DEFERRED, text TEXT)",
+    );
+    let mut harness = Harness::new::<job>().checkpoint_interval(Duration::from_millis(1));
+    let is_late = AtomicBool::new(true);
+    let failed = harness.run(|| job((db, &is_late))).unwrap();
+    assert_eq!((ids(db), failed.steps[0].counts.written), (all(1..=2), 2));
+    let counts = harness.run(|| job((db, &is_late))).unwrap().returned.unwrap();
+    assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (301, 1, 301));
+    assert_eq!(ids(db), [all(1..=49), all(51..=302)].concat());
 }
 
 fn a_required_column_without_a_field_is_never_skipped(db: &Database) {

@@ -147,7 +147,7 @@ impl<T, F: ReadFormat<T>> Flow for FileFlow<T, F> {
     #[inline]
     fn run(
         &self,
-        block: &mut Self::Block,
+        block: &Self::Block,
         lane: &mut Lane,
         out: impl FnMut(T, &mut Lane) -> Result<()>,
     ) {

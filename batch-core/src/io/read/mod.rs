@@ -154,7 +154,7 @@ impl<T, F: ReadFormat<T>> Pipeline for FileReader<T, F> {
 }
 
 impl<T, F: ReadFormat<T>> Source for FileReader<T, F> {
-    fn take(block: &mut FileBlock<T, F>, record: usize) -> Result<T> {
+    fn take(block: &FileBlock<T, F>, record: usize) -> Result<T> {
         block.decode(record, "")
     }
 }

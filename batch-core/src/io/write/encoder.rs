@@ -62,6 +62,11 @@ impl<T, F: WriteFormat<T>> Encoder<T> for FileEncoder<T, F> {
         Ok(())
     }
 
+    #[inline]
+    fn bytes(&self, batch: &Encoded) -> usize {
+        batch.output.bytes.len() + size_of_val(&batch.ends[..])
+    }
+
     fn undo(&self, batch: &mut Encoded) {
         batch.ends.pop();
         batch.output.bytes.truncate(batch.ends.last().map_or(0, |last| last.1));

@@ -238,12 +238,7 @@ impl<T: DeserializeOwned> Flow for RowFlow<T> {
     type Block = RowBlock;
     type Item = T;
 
-    fn run(
-        &self,
-        block: &mut RowBlock,
-        lane: &mut Lane,
-        out: impl FnMut(T, &mut Lane) -> Result<()>,
-    ) {
+    fn run(&self, block: &RowBlock, lane: &mut Lane, out: impl FnMut(T, &mut Lane) -> Result<()>) {
         lane.read_each(|record| block.decode(record), out);
     }
 }

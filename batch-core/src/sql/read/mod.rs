@@ -139,7 +139,7 @@ impl<T: DeserializeOwned> Pipeline for SqlReader<T> {
 }
 
 impl<T: DeserializeOwned> Source for SqlReader<T> {
-    fn take(block: &mut RowBlock, record: usize) -> Result<T> {
+    fn take(block: &RowBlock, record: usize) -> Result<T> {
         block.decode(record)
     }
 }

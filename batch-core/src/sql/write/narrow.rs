@@ -40,7 +40,8 @@ impl<S: Statements> Target for SqlTarget<S> {
 
     fn write(&mut self, batch: &mut S::Batch, delivery: &mut Delivery) -> Result<()> {
         // Rows that refer to later ones are fine if all are committed at once.
-        let checks = !self.ledger.atomic && delivery.lane.policy.step.is_recorded();
+        let checks =
+            !self.ledger.atomic && !delivery.is_partial && delivery.lane.policy.step.is_recorded();
         self.ledger.write(|connection| {
             let check = if checks { connection.constraint_check() } else { "" };
             Block {

@@ -173,6 +173,10 @@ impl<T: Serialize> Encoder<T> for TableEncoder {
         self.0.encode(&item, &mut batch.bytes).inspect_err(|_| Encoder::<T>::undo(self, batch))
     }
 
+    fn bytes(&self, batch: &Encoded) -> usize {
+        batch.bytes.len() + size_of_val(&batch.items[..])
+    }
+
     fn undo(&self, batch: &mut Encoded) {
         batch.bytes.truncate(batch.items.pop().map_or(0, |(_, start)| start));
     }
