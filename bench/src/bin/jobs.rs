@@ -84,6 +84,20 @@ fn totals(input: PathBuf) -> Result<usize> {
 }
 
 #[chunk]
+fn expand_one(items: u64, output: Option<&Path>) -> Result<u64> {
+    let numbers = vec![items].flat_map(|items| 0..items);
+    match output {
+        Some(output) => Ok(numbers.write(Csv::create(output))?.written),
+        None => numbers.fold(0, |sum, n| *sum += n),
+    }
+}
+
+#[job]
+fn expand(items: u64, output: Option<PathBuf>) -> Result<u64> {
+    expand_one(items, output.as_deref())
+}
+
+#[chunk]
 fn gather_files(input: &Path, output: &Path) -> Result<Counts> {
     Csv::read(input.join("*.csv")).glob().map(convert).write(Csv::create(output))
 }
@@ -206,5 +220,6 @@ fn export(output: PathBuf) -> Result<Counts> {
 }
 
 batch_core::main!(
-    gather, report, waits, import, export, formats, prepare, partitions, tiny, calls, heavy, totals
+    gather, report, waits, import, export, formats, prepare, partitions, tiny, calls, heavy,
+    totals, expand
 );

@@ -17,6 +17,8 @@ pub enum Style {
     Quoted,
     /// About 1 kB a row.
     Wide,
+    /// 4 MB a row.
+    Huge,
     /// As plain, with one amount in a hundred that is no number.
     Dirty,
     /// As plain, with no amount that is a number.
@@ -27,6 +29,7 @@ pub fn payment(rng: &mut Rng, id: u64, style: Style) -> Payment {
     let mut party = || match style {
         Style::Quoted => format!("Müller \"{}\", 東京\nFloor {}", rng.u32(..100_000), rng.u8(..30)),
         Style::Wide => (0..rng.usize(300..700)).map(|_| rng.alphanumeric()).collect(),
+        Style::Huge => rng.alphanumeric().to_string().repeat(2_000_000),
         Style::Plain | Style::Dirty | Style::Bad => format!("account-{:06}", rng.u32(..100_000)),
     };
     Payment {

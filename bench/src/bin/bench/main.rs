@@ -29,6 +29,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("convert", convert),
     ("formats", formats),
     ("stages", stages),
+    ("memory", memory),
     ("postgres", databases::postgres),
     ("sqlite", databases::sqlite),
     ("partitions", partitions),
@@ -130,6 +131,19 @@ fn stages(rig: &Rig) -> Result<()> {
     )?;
     println!("\n{:.0} items/s, of 6,400 at best.", 32_000.0 / calls[0].seconds);
     Ok(())
+}
+
+fn memory(rig: &Rig) -> Result<()> {
+    write_payments(&rig.path("in.csv"), 150, Style::Huge)?;
+    let entrants = [
+        entrant("`convert` of 150 rows of 4 MB", CONVERT),
+        entrant(
+            "one item into 5 million, to a file",
+            "jobs run expand --items 5000000 --output out",
+        ),
+        entrant("and to a `fold`", "jobs run expand --items 5000000"),
+    ];
+    rig.race("Large chunks", 3, false, &entrants).map(drop)
 }
 
 fn partitions(rig: &Rig) -> Result<()> {
