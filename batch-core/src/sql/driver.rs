@@ -5,6 +5,7 @@
 )]
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Error, Result};
@@ -119,6 +120,11 @@ pub trait Rows: Send + Sync {
 
     fn bytes(&self) -> usize {
         (0..self.len()).map(|row| self.row_bytes(row)).sum()
+    }
+
+    /// Drops the rows outside `range`, if that is cheap, and returns where the others now are.
+    fn keep(&mut self, range: Range<usize>) -> Range<usize> {
+        range
     }
 
     fn names(&self) -> &[String];

@@ -158,6 +158,30 @@ fn expand(items: u64, width: Option<usize>) -> Result<u64> {
     }
 }
 
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+#[chunk]
+fn export(db: &Database) -> Result<Counts> {
+    let rows = db.read("SELECT * FROM wide", ()).by_key::<(i64, String)>(["id"]);
+    rows.write(Csv::create("wide.csv"))
+}
+
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+#[chunk]
+fn compare() -> Result<Counts> {
+    let side = || Csv::read::<(i64, String)>("wide.csv");
+    let joined = side().merge_join(side(), |row| row.0, |row| row.0);
+    joined.map(|joined| matches!(joined, Joined::Both(..))).write(Csv::create("same.csv"))
+}
+
+/// Exports the table `wide`, and joins that file with itself.
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+#[job]
+fn reconcile(#[param(env = "FIXTURE_URL")] url: Secret, sqlite: bool) -> Result<Counts> {
+    let db = if sqlite { Database::sqlite("wide.db")? } else { Database::postgres(&url)? };
+    export(&db)?;
+    compare()
+}
+
 /// The errors of what a thread of its own tries.
 #[cfg(feature = "sqlite")]
 #[step]
@@ -186,6 +210,8 @@ batch_core::main!(
     intricate,
     calling,
     expand,
+    #[cfg(all(feature = "postgres", feature = "sqlite"))]
+    reconcile,
     #[cfg(feature = "sqlite")]
     spawning
 );

@@ -71,7 +71,33 @@ fn wide_rows_run_in_little_memory() {
 #[test]
 fn one_item_may_become_more_than_memory_holds() {
     let fixture = Program::fixture();
-    expect(0, &mut in_128_mb(&fixture, "run expand --items 5000000")).says(&["12499997500000"]);
+    expect(0, &mut in_128_mb(&fixture, "run expand --items 5000000")).says(&["5,000,000"]);
     expect(0, &mut in_128_mb(&fixture, "run expand --items 150000 --width 999"));
     assert_eq!(fixture.path("out.txt").metadata().unwrap().len(), 150_000_000);
+}
+
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+#[test]
+fn queries_and_joins_whose_rows_turn_wide_run_in_little_memory() {
+    use batch_core::prelude::*;
+
+    let server = batch_tests::postgres::Server::default();
+    let fixture = Program::fixture().with("FIXTURE_URL", server.url());
+    let (postgres, sqlite) = (
+        Database::postgres(&Secret::new(server.url())).unwrap(),
+        Database::sqlite(fixture.path("wide.db")).unwrap(),
+    );
+    for (db, text, flag) in
+        [(postgres, "repeat('0', width * 2)", ""), (sqlite, "hex(zeroblob(width))", "--sqlite")]
+    {
+        let fill = format!(
+            "CREATE TABLE wide AS WITH RECURSIVE n (id, width) AS (SELECT 1, 1 UNION ALL \
+             SELECT id + 1, CASE WHEN id < 200 THEN 1 ELSE 2000000 END FROM n WHERE id < 235) \
+             SELECT id, {text} AS text FROM n"
+        );
+        db.once(|tx| tx.execute(&fill, ())).unwrap();
+        db.once(|tx| tx.execute("CREATE INDEX by_id ON wide (id)", ())).unwrap();
+        expect(0, &mut in_128_mb(&fixture, &format!("run reconcile {flag}")));
+        assert_eq!(fixture.read("same.csv"), "true\n".repeat(235));
+    }
 }

@@ -64,14 +64,15 @@ fn a_constraint_violation_names_its_row_and_keeps_the_chunks_before(db: &Databas
 }
 
 fn a_chunk_that_is_written_in_parts_is_committed_whole(db: &Database) {
-    /// Each record makes that many rows, which all refer to the last of them.
+    type IsLate<'a> = &'a (dyn Fn(i64) -> bool + Sync);
+    /// The rows of a record all refer to the last of them.
     #[chunk(size = 1, skip(limit = 1))]
-    fn spread(db: &Database, is_late: &AtomicBool) -> Result<Counts> {
+    fn spread(db: &Database, is_late: IsLate) -> Result<Counts> {
         let text = "x".repeat(100_000);
         vec![(1, 2), (3, 300), (301, 302)]
             .flat_map(|(first, last)| (first..=last).map(move |id| (id, last)))
             .try_map(|(id, last)| {
-                if id == 250 && is_late.swap(false, SeqCst) {
+                if is_late(id) {
                     Err(anyhow!("not now")).transient()
                 } else {
                     Ok((id, last, &text))
@@ -81,7 +82,7 @@ fn a_chunk_that_is_written_in_parts_is_committed_whole(db: &Database) {
     }
     #[job]
     fn job(
-        #[param(from = (&unused(), &AtomicBool::new(false)))] with: (&Database, &AtomicBool),
+        #[param(from = (&unused(), &(|_| false) as IsLate))] with: (&Database, IsLate),
     ) -> Result<Counts> {
         spread(with.0, with.1)
     }
@@ -91,10 +92,9 @@ fn a_chunk_that_is_written_in_parts_is_committed_whole(db: &Database) {
          last BIGINT REFERENCES rows DEFERRABLE INITIALLY DEFERRED, text TEXT)",
     );
     let mut harness = Harness::new::<job>().checkpoint_interval(Duration::from_millis(1));
-    let is_late = AtomicBool::new(true);
-    let failed = harness.run(|| job((db, &is_late))).unwrap();
+    let failed = harness.run(|| job((db, &|id| id == 250))).unwrap();
     assert_eq!((ids(db), failed.steps[0].counts.written), (all(1..=2), 2));
-    let counts = harness.run(|| job((db, &is_late))).unwrap().returned.unwrap();
+    let counts = harness.run(|| job((db, &|_| false))).unwrap().returned.unwrap();
     assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (301, 1, 301));
     assert_eq!(ids(db), [all(1..=49), all(51..=302)].concat());
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::ops::Range;
 
 use anyhow::Result;
 use bytes::BytesMut;
@@ -99,6 +100,12 @@ impl Rows for Fetched {
 
     fn row_bytes(&self, row: usize) -> usize {
         self.rows[row].raw_size_bytes()
+    }
+
+    fn keep(&mut self, range: Range<usize>) -> Range<usize> {
+        self.rows.truncate(range.end);
+        self.rows.drain(..range.start);
+        0..self.rows.len()
     }
 
     fn names(&self) -> &[String] {

@@ -154,7 +154,7 @@ impl Pager {
         let limit = size + OVERLAP;
         let enough = |rows, bytes| rows == limit || (rows > OVERLAP && bytes >= most_bytes);
         let (start, until) = (after.or(range.from.as_ref()), range.until.as_ref());
-        let rows = self.fetch(start, until, last, (limit, &enough))?;
+        let mut rows = self.fetch(start, until, last, (limit, &enough))?;
         self.check_no_crash_since(last_crash)?;
 
         let mut first = 0;
@@ -176,7 +176,8 @@ impl Pager {
         }
         let is_last = !enough(rows.len(), rows.bytes());
         let end = if is_last { rows.len() } else { first + rows.len() - OVERLAP };
-        Ok(Page { unread: first..end, is_last, rows })
+        let unread = Arc::get_mut(&mut rows).map_or(first..end, |rows| rows.keep(first..end));
+        Ok(Page { unread, is_last, rows })
     }
 
     /// The first `limit` rows within the bounds, with a column that tells if a key equals `start`.
