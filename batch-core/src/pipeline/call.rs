@@ -113,7 +113,7 @@ where
                 if held.len() >= most {
                     let items = mem::take(&mut held);
                     lane.overflow(|lane| {
-                        self.send(items, block, lane, (&mut turn, false), &mut out)
+                        self.send(items, block, lane, (&mut turn, false), &mut out);
                     })?;
                 }
             }
