@@ -13,9 +13,9 @@ use batch_store::{Edit, Instance, Owner, Repository, ShareEnd, Status, Step, Tim
 use parking_lot::Mutex;
 use tracing::Level;
 
-use super::files::as_file_time;
+use super::evidence::files::as_file_time;
+use super::evidence::loads::close_loads;
 use super::journal::Journal;
-use super::loads::close_loads;
 use super::remote::{Mode, Role};
 use super::run::Shared;
 use super::{Frame, Halt, Resumption, Run, Settings};

@@ -9,9 +9,9 @@ use batch_store::{Kind, Load, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::files::RunFiles;
-use super::replay::{Expected, diverged};
-use super::step::is_finished;
+use super::body::step::is_finished;
+use super::evidence::files::RunFiles;
+use super::resume::replay::{Expected, diverged};
 use super::{Exit, Refusal};
 use crate::graph::{StepInfo, blank_keys};
 

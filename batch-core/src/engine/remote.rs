@@ -71,7 +71,7 @@ impl Assignment {
 
 /// How a strand treats the steps that it comes to.
 #[derive(Clone, Default)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     #[default]
     Live,
     /// It runs and records nothing. At the first unfinished step it halts, and raises the flag.

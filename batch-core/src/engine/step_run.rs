@@ -14,9 +14,9 @@ use batch_store::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::answers::Answers;
-use super::files::WRITTEN_ASIDE;
-use super::seen::Seen;
+use super::evidence::answers::Answers;
+use super::evidence::files::WRITTEN_ASIDE;
+use super::evidence::seen::Seen;
 use super::{Frame, Listeners, Refusal, Run, Settings, discard_outputs};
 use crate::graph::{StepInfo, StepOptions};
 use crate::value::fingerprint;

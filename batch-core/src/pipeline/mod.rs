@@ -5,53 +5,36 @@
 //! behind a [`Turnstile`]. A block never changes threads, so memory is one block per worker.
 //! One that yields more items than can be held takes its turns early, and streams them.
 //!
-//! [`Intake`]: intake::Intake
-//! [`Outlet`]: outlet::Outlet
-//! [`Turnstile`]: turnstile::Turnstile
+//! [`Intake`]: workers::intake::Intake
+//! [`Outlet`]: workers::outlet::Outlet
+//! [`Turnstile`]: workers::turnstile::Turnstile
 
-mod basis;
-mod call;
-mod checkpoint;
-mod crew;
-mod each;
+pub(crate) mod ends;
 mod error;
-mod group;
-mod intake;
-mod join;
-pub(crate) mod lane;
-mod loads;
-mod ordered;
-mod outlet;
 pub(crate) mod parts;
 mod policy;
-mod pull;
-mod reader;
-mod rejects;
+mod recovery;
 mod run;
-mod scan;
-mod sent;
-mod tee;
-mod turnstile;
-pub(crate) mod vec;
-mod writer;
+mod stages;
+pub(crate) mod workers;
 
 use anyhow::{Context, Result};
 use batch_store::Counts;
 
-pub use self::call::Call;
-use self::each::{Each, Filter, FlatMap, Map, TryMap};
+pub use self::ends::join::{Joined, MergeJoin};
+pub use self::ends::pull::Items;
+pub use self::ends::reader::Reader;
+pub use self::ends::tee::{adapt, route, tee};
+pub use self::ends::writer::{Chunk, Writer};
 pub use self::error::BadRecord;
 pub(crate) use self::error::Unskippable;
-pub use self::group::{Group, GroupBy};
-pub use self::join::{Joined, MergeJoin};
-pub(crate) use self::lane::Lane;
 pub use self::parts::{Destination, Source};
 use self::parts::{Feed, Flow, Opening};
-pub use self::pull::Items;
-pub use self::reader::Reader;
-pub use self::scan::Scan;
-pub use self::tee::{adapt, route, tee};
-pub use self::writer::{Chunk, Writer};
+pub use self::stages::call::Call;
+use self::stages::each::{Each, Filter, FlatMap, Map, TryMap};
+pub use self::stages::group::{Group, GroupBy};
+pub use self::stages::scan::Scan;
+pub(crate) use self::workers::lane::Lane;
 use crate::value::{self, Storable};
 
 /// A source of items and the stages after it. Nothing runs until [`write`](Self::write) or
@@ -250,7 +233,7 @@ pub trait Pipeline: Sized {
             add(state, item);
             Ok([()])
         });
-        let (_, states) = run::run(folding.allow_skips(), scan::Discard)?;
+        let (_, states) = run::run(folding.allow_skips(), stages::scan::Discard)?;
         value::decode(states.last().context("the checkpoint has no state to return")?)
     }
 }

@@ -13,9 +13,9 @@ use batch_store::{Counts, Extent, Phase, Progress, Slot, StepFile, Value, Wrappi
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Lane;
-use super::lane::{Fault, Origin};
 pub use super::policy::Policy;
-use super::sent::Sent;
+use super::recovery::sent::Sent;
+use super::workers::lane::{Fault, Origin};
 use crate::engine::{Refusal, StepRun};
 use crate::value::{self, Storable};
 

@@ -6,13 +6,13 @@ use anyhow::{Result, bail, ensure};
 use batch_store::{Counts, Value};
 
 use super::Pipeline;
-use super::basis::{Basis, Midway};
-use super::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
-use super::crew::Crew;
-use super::loads::Loading;
-use super::outlet::Outlet;
 use super::parts::{Destination, Feed, Opening, Policy, Recovery, Target, Transaction};
-use super::sent::Sent;
+use super::recovery::basis::{Basis, Midway};
+use super::recovery::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
+use super::recovery::loads::Loading;
+use super::recovery::sent::Sent;
+use super::workers::crew::Crew;
+use super::workers::outlet::Outlet;
 use crate::engine::{Additions, Refusal, StepRun, require_step};
 use crate::work::Ambient;
 

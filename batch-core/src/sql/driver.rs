@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::cell::{Cell, expected};
 use crate::engine::Transient;
-use crate::engine::setback::Setback;
+use crate::engine::failure::setback::Setback;
 use crate::text::{TextError, find_name, list};
 
 /// It displays as the database's place, for messages.

@@ -17,7 +17,7 @@ use super::driver::Connection;
 use super::pool::{Lease, Pool};
 use super::tx::{Tx, decode_all};
 use super::unlogged::Watch;
-use crate::engine::setback::Setback;
+use crate::engine::failure::setback::Setback;
 use crate::engine::{Frame, Refusal, StepRun, has_cause, require_step};
 use crate::pipeline::parts::{Transaction, restore};
 use crate::value::{self, Storable};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::driver::{Connection, Driver};
 use crate::engine::Frame;
-use crate::engine::setback::{expect_setbacks, persevere};
+use crate::engine::failure::setback::{expect_setbacks, persevere};
 
 const MOST_IDLE: usize = 8;
 

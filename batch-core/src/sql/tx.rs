@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::cell::{Cell, parameters};
 use super::decode::Decoder;
 use super::driver::{Connection, Rows, setback};
+use crate::engine::failure::setback::Setback;
 use crate::engine::has_cause;
-use crate::engine::setback::Setback;
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{count, quoted};
 

@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 use super::cell::{Cell, parameters};
 use super::driver::{Connection, Unlogged};
 use super::tx::decode_all;
-use crate::engine::setback::Setback;
+use crate::engine::failure::setback::Setback;
 use crate::engine::{Frame, Refusal, StepRun, has_cause};
 use crate::value;
 use crate::work::Ambient;

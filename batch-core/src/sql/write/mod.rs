@@ -17,9 +17,9 @@ use super::driver::{Connection, Failure};
 use super::ledger::{Ledger, Writes};
 use super::pool::Pool;
 use super::tx::Tx;
-use crate::pipeline::lane::Origin;
+use crate::pipeline::ends::vec::{Keep, Kept};
 use crate::pipeline::parts::{Destination, Opening, Part, Recovery};
-use crate::pipeline::vec::{Keep, Kept};
+use crate::pipeline::workers::lane::Origin;
 
 /// A [`Destination`] that writes each item to a database exactly once.
 ///

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Error, Result};
 use batch_store::Phase;
 
-use crate::engine::setback::Setback;
+use crate::engine::failure::setback::Setback;
 use crate::engine::{Tally, has_cause, is_fatal, with_retries};
 use crate::pipeline::BadRecord;
-use crate::pipeline::lane::Origin;
 use crate::pipeline::parts::{Delivery, Target};
+use crate::pipeline::workers::lane::Origin;
 use crate::sql::driver::{Connection, Failure};
 use crate::sql::ledger::Ledger;
 

@@ -1,0 +1,5 @@
+//! Errors, and trying again after them.
+
+pub(super) mod error;
+pub(super) mod retry;
+pub(crate) mod setback;

@@ -1,0 +1,274 @@
+//! Two sorted readers as one.
+
+use std::cell::Cell;
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+
+use anyhow::{Context, Result, anyhow};
+use batch_store::{Progress, Value};
+use serde::{Deserialize, Serialize};
+
+use super::pull::Pull;
+use crate::pipeline::parts::{ChunkLimit, Feed, Files, Flow, Opening, Records, Source};
+use crate::pipeline::{Lane, Pipeline};
+use crate::value::{self, Storable};
+
+/// What [`Pipeline::merge_join`] finds for a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Joined<L, R> {
+    /// An item of the first reader with no partner.
+    Left(L),
+    /// An item of the first reader with its partner.
+    Both(L, R),
+    /// An item of the second reader that nothing matched.
+    Right(R),
+}
+
+/// The source that [`Pipeline::merge_join`] makes.
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
+pub struct MergeJoin<L, R, LeftKey, RightKey> {
+    pub(crate) left: (L, LeftKey),
+    pub(crate) right: (R, RightKey),
+}
+
+/// Each side's position and the key before it, and whether the next item on the right has matched.
+type Position<K> = ((Option<Value>, Option<K>), (Option<Value>, Option<K>), bool);
+
+impl<L, R, K, LeftKey, RightKey> Pipeline for MergeJoin<L, R, LeftKey, RightKey>
+where
+    L: Source<Item: Send, Feed: Feed<Block: Send>>,
+    R: Source<Item: Clone + Send, Feed: Feed<Block: Send>>,
+    K: Ord + Storable + Send,
+    LeftKey: Fn(&L::Item) -> K + Send,
+    RightKey: Fn(&R::Item) -> K + Send,
+{
+    type Item = Joined<L::Item, R::Item>;
+    type Feed = JoinFeed<L, R, K, LeftKey, RightKey>;
+    type Flow = JoinFlow<Self::Item>;
+
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+        let (left, right, matched): Position<K> = opening.position()?.unwrap_or_default();
+        let (left, right) =
+            (Side::open(self.left, left, opening)?, Side::open(self.right, right, opening)?);
+        Ok((JoinFeed { left, right, matched }, JoinFlow(PhantomData)))
+    }
+}
+
+struct Side<S: Source, K, KeyOf> {
+    pull: Pull<S>,
+    key_of: KeyOf,
+    ahead: Option<(K, S::Item)>,
+    behind: Option<K>,
+    /// Of the item that was passed last.
+    marks: Marks,
+    /// Of that item's record.
+    bytes: usize,
+}
+
+/// What the id of a record's items is made from.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    identity: Option<u128>,
+    text: Option<u128>,
+}
+
+impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
+    fn open(
+        (source, key_of): (S, KeyOf),
+        (position, behind): (Option<Value>, Option<K>),
+        opening: &mut Opening,
+    ) -> Result<Self> {
+        Ok(Self {
+            pull: Pull::open(source, position, opening)?,
+            key_of,
+            ahead: None,
+            behind,
+            marks: Marks::default(),
+            bytes: 0,
+        })
+    }
+
+    fn peek(&mut self, unique: bool) -> Result<Option<&K>> {
+        if self.ahead.is_none()
+            && let Some(item) = self.pull.take()?
+        {
+            let key = (self.key_of)(&item);
+            if let Some(behind) =
+                self.behind.as_ref().filter(|&behind| *behind > key || (unique && *behind == key))
+            {
+                let rule = if *behind == key {
+                    "the second reader of `merge_join` needs unique keys"
+                } else {
+                    "sort the input"
+                };
+                let problem = anyhow!(
+                    "the key {} comes after {}; {rule}",
+                    value::show(&key),
+                    value::show(behind)
+                );
+                return Err(problem.context(self.pull.place()));
+            }
+            self.ahead = Some((key, item));
+        }
+        Ok(self.ahead.as_ref().map(|(key, _)| key))
+    }
+
+    fn advance(&mut self) -> Option<S::Item> {
+        let (key, item) = self.ahead.take()?;
+        let identity = self.pull.identity();
+        let text = identity.is_none().then(|| self.pull.text_digest()).flatten();
+        (self.marks, self.bytes) = (Marks { identity, text }, self.pull.bytes());
+        self.pull.pass();
+        self.behind = Some(key);
+        Some(item)
+    }
+}
+
+pub struct JoinFeed<L: Source, R: Source, K, LeftKey, RightKey> {
+    left: Side<L, K, LeftKey>,
+    right: Side<R, K, RightKey>,
+    matched: bool,
+}
+
+impl<L, R, K, LeftKey, RightKey> JoinFeed<L, R, K, LeftKey, RightKey>
+where
+    L: Source,
+    R: Source<Item: Clone>,
+    K: Ord + Storable,
+    LeftKey: Fn(&L::Item) -> K,
+    RightKey: Fn(&R::Item) -> K,
+{
+    fn next(&mut self) -> Result<Option<Joined<L::Item, R::Item>>> {
+        loop {
+            let order = match (self.left.peek(false)?, self.right.peek(true)?) {
+                (Some(left), Some(right)) => left.cmp(right),
+                (None, Some(_)) => Ordering::Greater,
+                (_, None) => Ordering::Less,
+            };
+            return Ok(match order {
+                Ordering::Less => self.left.advance().map(Joined::Left),
+                Ordering::Equal => {
+                    self.matched = true;
+                    self.left
+                        .advance()
+                        .zip(self.right.ahead.as_ref())
+                        .map(|(left, (_, right))| Joined::Both(left, right.clone()))
+                }
+                Ordering::Greater => match self.right.advance() {
+                    _ if std::mem::take(&mut self.matched) => continue,
+                    right => right.map(Joined::Right),
+                },
+            });
+        }
+    }
+}
+
+pub struct JoinBlock<T> {
+    items: Vec<Cell<Option<T>>>,
+    marks: Vec<Marks>,
+    /// Of the input that its items were made from.
+    bytes: usize,
+    chunk_ends: Vec<(Value, Option<Progress>, Files)>,
+}
+
+impl<T> Default for JoinBlock<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), marks: Vec::new(), bytes: 0, chunk_ends: Vec::new() }
+    }
+}
+
+impl<T> Records for JoinBlock<T> {
+    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
+        Ok((self.chunk_ends[chunk].0.clone(), self.chunk_ends[chunk].1))
+    }
+
+    fn identity(&self, record: usize) -> Option<u128> {
+        self.marks.get(record)?.identity
+    }
+
+    fn text_digest(&self, record: usize) -> Option<u128> {
+        self.marks.get(record)?.text
+    }
+
+    fn files_read(&self, chunk: usize, files: &mut Files) {
+        files.extend_from_slice(&self.chunk_ends[chunk].2);
+    }
+}
+
+impl<L, R, K, LeftKey, RightKey> Feed for JoinFeed<L, R, K, LeftKey, RightKey>
+where
+    L: Source<Item: Send, Feed: Feed<Block: Send>>,
+    R: Source<Item: Clone + Send, Feed: Feed<Block: Send>>,
+    K: Ord + Storable + Send,
+    LeftKey: Fn(&L::Item) -> K + Send,
+    RightKey: Fn(&R::Item) -> K + Send,
+{
+    type Block = JoinBlock<Joined<L::Item, R::Item>>;
+
+    fn begin(&mut self, block: &mut Self::Block) {
+        block.items.clear();
+        block.marks.clear();
+        block.bytes = 0;
+        block.chunk_ends.clear();
+    }
+
+    fn read_chunk(
+        &mut self,
+        block: &mut Self::Block,
+        limit: &ChunkLimit,
+        retries: &mut u64,
+    ) -> Result<usize> {
+        let (first, bytes_before) = (block.items.len(), block.bytes);
+        while block.items.len() - first < limit.records
+            && block.bytes - bytes_before < limit.bytes
+            && let Some(joined) = self.next()?
+        {
+            block.bytes += match joined {
+                Joined::Left(_) => self.left.bytes,
+                Joined::Both(..) => self.left.bytes + self.right.pull.bytes(),
+                Joined::Right(_) => self.right.bytes,
+            };
+            block.marks.push(match joined {
+                // Inverted, since both sides may have the same keys.
+                Joined::Right(_) => Marks {
+                    identity: self.right.marks.identity.map(|identity| !identity),
+                    ..self.right.marks
+                },
+                _ => self.left.marks,
+            });
+            block.items.push(Some(joined).into());
+        }
+        let (left, right) = (&mut self.left, &mut self.right);
+        let ((left_at, progress), (right_at, _)) = (left.pull.position()?, right.pull.position()?);
+        let position =
+            value::encode(&((left_at, &left.behind), (right_at, &right.behind), self.matched))?;
+        block.chunk_ends.push((
+            position,
+            progress,
+            left.pull.files_read.drain(..).chain(right.pull.files_read.drain(..)).collect(),
+        ));
+        *retries +=
+            std::mem::take(&mut left.pull.retries) + std::mem::take(&mut right.pull.retries);
+        Ok(block.items.len() - first)
+    }
+
+    fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
+        block.bytes >= bytes
+    }
+}
+
+pub struct JoinFlow<T>(PhantomData<fn() -> T>);
+
+impl<T> Flow for JoinFlow<T> {
+    type Block = JoinBlock<T>;
+    type Item = T;
+
+    fn run(
+        &self,
+        block: &JoinBlock<T>,
+        lane: &mut Lane,
+        out: impl FnMut(T, &mut Lane) -> Result<()>,
+    ) {
+        lane.read_each(|record| block.items[record].take().context("the item has been taken"), out);
+    }
+}

@@ -1,0 +1,263 @@
+//! What a pipeline resumes from, and making it durable: sync the files, commit the
+//! destination's transaction if it has one, then commit to the store.
+
+use std::mem;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use batch_store::{Counts, FileRead, Progress, Reject, Value, Wrapping};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::basis::Basis;
+use super::loads::Loading;
+use super::rejects::Rejects;
+use super::sent::Sent;
+use crate::engine::{Additions, Refusal, StepRun};
+use crate::pipeline::parts::{Syncer, Transaction, restore};
+use crate::value;
+use crate::work::Interrupted;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Milestone {
+    #[default]
+    Reading,
+    /// Every item is written.
+    Drained,
+    /// The output is whole and durable, under its temporary name.
+    Sealed,
+    Published,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Checkpoint {
+    pub milestone: Milestone,
+    /// How many records of the input are behind it.
+    pub records: u64,
+    pub source: Option<Value>,
+    pub states: Vec<Value>,
+    pub target: Option<Value>,
+    /// The length of the next chunk, which a writer that cannot rewind may already have had.
+    pub next_chunk: Option<usize>,
+    /// The chunk size at which that write failed, if it did.
+    pub failed_at_size: Option<usize>,
+    /// How many times the destination's transaction has been committed.
+    pub serial: u64,
+    /// The files in which the items so far were looked up.
+    pub lookups: Vec<FileRead>,
+    /// What else they rely on. Format 1 has none.
+    pub basis: Option<Basis>,
+}
+
+/// A checkpoint with everything else that is committed along with it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub checkpoint: Checkpoint,
+    pub counts: Counts,
+    pub progress: Option<Progress>,
+    pub wrappings: Vec<Wrapping>,
+}
+
+impl Commit {
+    /// The last one that the store has.
+    pub fn recorded(step: &StepRun) -> Result<Self> {
+        step.edit(|record| {
+            Ok(Self {
+                checkpoint: restore(record.checkpoint.as_ref(), "form")?.unwrap_or_default(),
+                counts: record.counts.clone(),
+                progress: record.progress,
+                wrappings: record.wrappings.clone(),
+            })
+        })
+    }
+
+    /// The last one that `transaction` has, which is the authority. The store has only a copy,
+    /// which a crash may have left one behind.
+    pub fn reconcile(self, step: &StepRun, transaction: &dyn Transaction) -> Result<Self> {
+        let (mut commit, additions): (Self, Additions) =
+            restore(transaction.open(step)?.as_ref(), "form")?.unwrap_or_default();
+        // Rejects reach the store first, so a mere crash leaves none missing.
+        let stored = commit.counts.skipped - additions.rejects.len() as u64;
+        let lacks_rejects = stored > self.counts.skipped && !step.has_reject(stored - 1)?;
+        match commit.checkpoint.serial.checked_sub(self.checkpoint.serial) {
+            Some(0) => return Ok(self),
+            None => bail!(Refusal::new(
+                "the database has lost commits of this step, so it is another one or was restored. \
+                 Connect to the right one; or remove the rows that it still has, and add `--again` \
+                 to `run`"
+            )),
+            Some(ahead) if (ahead > 1 || lacks_rejects) && !step.settings().force => {
+                bail!(Refusal::forceable(
+                    "the database has later commits of this step than the store knows of, so the store \
+                 was restored and may lack some rejects and files"
+                ))
+            }
+            Some(_) => {}
+        }
+        commit.counts.retries = commit.counts.retries.max(self.counts.retries);
+        commit.counts.rollbacks = commit.counts.rollbacks.max(self.counts.rollbacks);
+        commit.clone().record(step, &additions).map(|()| commit)
+    }
+
+    fn record(self, step: &StepRun, additions: &Additions) -> Result<()> {
+        let checkpoint = value::encode(&self.checkpoint)?;
+        // Its states may be large, and the store makes further copies.
+        drop(self.checkpoint);
+        step.save_with(additions, |record| {
+            record.checkpoint = Some(checkpoint);
+            (record.counts, record.progress) = (self.counts, self.progress);
+            record.wrappings = self.wrappings;
+        })
+    }
+}
+
+/// Holds the newest commit until it is due. Any thread may flush it.
+pub(crate) struct Checkpointer<'a> {
+    step: &'a StepRun,
+    sync: Syncer,
+    transaction: Option<Arc<dyn Transaction>>,
+    loading: Option<Loading>,
+    sent: Arc<Sent>,
+    rejects: Mutex<Rejects<'a>>,
+    pending: Mutex<Option<(Commit, Additions)>>,
+    /// Locked while flushing.
+    gate: Mutex<Gate>,
+}
+
+struct Gate {
+    /// After a failed write or sync, bytes may be missing that a later sync would not report, so
+    /// nothing more is committed.
+    failed: bool,
+    /// Whether the transaction holds just what the pending commit says, and may be committed.
+    level: bool,
+    /// Whether a flush has been put off because it did not.
+    overdue: bool,
+    serial: u64,
+    /// Whether the transaction may have committed any rows.
+    has_rows: bool,
+}
+
+impl<'a> Checkpointer<'a> {
+    pub fn new(
+        step: &'a StepRun,
+        sync: Syncer,
+        (transaction, loading): (Option<Arc<dyn Transaction>>, Option<Loading>),
+        sent: Arc<Sent>,
+        from: &Commit,
+    ) -> Self {
+        let (serial, has_rows) = (from.checkpoint.serial, from.counts.written > 0);
+        let gate =
+            Mutex::new(Gate { failed: false, level: true, overdue: false, serial, has_rows });
+        let rejects = Mutex::new(Rejects::after(step, from.counts.skipped));
+        Self { step, sync, transaction, loading, sent, rejects, pending: Mutex::default(), gate }
+    }
+
+    /// Takes the next reject, which is valid once a commit counts it.
+    pub fn keep(&self, reject: Reject) -> Result<()> {
+        self.rejects.lock().push(reject)
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    /// Keeps a transaction from being committed while more is written to it, until the next offer.
+    /// Returns whether it was level.
+    pub fn hold(&self) -> Result<bool> {
+        if !self.is_transactional() {
+            return Ok(true);
+        }
+        let mut gate = self.gate.lock();
+        ensure!(!gate.failed, Interrupted);
+        Ok(mem::replace(&mut gate.level, false))
+    }
+
+    pub fn set_level(&self, level: bool) {
+        if self.is_transactional() {
+            self.gate.lock().level = level;
+        }
+    }
+
+    /// Replaces the pending commit. `additions` are those since the last offer.
+    pub fn offer(&self, commit: Commit, additions: &mut Additions) {
+        let (whole, progress) = (commit.checkpoint.milestone >= Milestone::Sealed, commit.progress);
+        let mut pending = self.pending.lock();
+        let mut unsaved = pending.take().map(|(_, unsaved)| unsaved).unwrap_or_default();
+        unsaved.files.append(&mut additions.files);
+        unsaved.extents.append(&mut additions.extents);
+        *pending = Some((commit, unsaved));
+        drop(pending);
+        // What cannot be resumed had better not be half there.
+        let atomic = |transaction: &Arc<dyn Transaction>| {
+            transaction.is_atomic() || !self.step.is_recorded()
+        };
+        if whole || !self.transaction.as_ref().is_some_and(atomic) {
+            self.set_level(true);
+        } else if let Some(progress) = progress {
+            self.step.set_progress(progress);
+        }
+    }
+
+    pub fn give_up(&self) {
+        self.gate.lock().failed = true;
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.unless_failed(|gate| {
+            gate.overdue = !gate.level;
+            let pending = self.pending.lock().take_if(|_| gate.level);
+            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions, gate))
+        })
+    }
+
+    /// Does the flush that was put off, if any.
+    pub fn catch_up(&self) -> Result<()> {
+        if self.is_transactional() && self.gate.lock().overdue { self.flush() } else { Ok(()) }
+    }
+
+    /// Keeps the disk busy between checkpoints, so that little is left to wait for at the end.
+    pub fn sync_ahead(&self) -> Result<()> {
+        self.unless_failed(|_| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
+    }
+
+    fn unless_failed(&self, act: impl FnOnce(&mut Gate) -> Result<()>) -> Result<()> {
+        let mut gate = self.gate.lock();
+        // Whoever met the failure reports it.
+        ensure!(!gate.failed, Interrupted);
+        act(&mut gate).inspect_err(|_| gate.failed = true)
+    }
+
+    fn save(&self, mut commit: Commit, additions: &Additions, gate: &mut Gate) -> Result<()> {
+        let milestone = commit.checkpoint.milestone;
+        // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
+        let is_needed = milestone == Milestone::Sealed
+            || (self.step.is_recorded() && milestone < Milestone::Sealed);
+        let transaction = self.transaction.as_ref().filter(|_| is_needed);
+        gate.serial += u64::from(transaction.is_some());
+        commit.checkpoint.serial = gate.serial;
+        if is_needed {
+            (self.sync)()?;
+        }
+        if let Some(transaction) = transaction {
+            let state = value::encode(&(&commit, additions))?;
+            let note_load = |is_first| {
+                let loading = self.loading.iter().filter(|_| commit.counts.written > 0);
+                loading.for_each(|loading| loading.note(self.step, &additions.extents, is_first));
+            };
+            // A crash must not leave rows of which the store knows nothing at all.
+            if commit.counts.written > 0 && !mem::replace(&mut gate.has_rows, true) {
+                note_load(true);
+                self.step.save(|record| record.has_transactions = true)?;
+            }
+            self.rejects.lock().save()?;
+            transaction.commit(&state, milestone == Milestone::Sealed)?;
+            note_load(false);
+        }
+        let records = commit.checkpoint.records;
+        self.rejects.lock().stage();
+        commit.record(self.step, additions)?;
+        self.sent.forget_before(records);
+        Ok(())
+    }
+}

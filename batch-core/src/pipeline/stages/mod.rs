@@ -1,0 +1,7 @@
+//! What happens to items between the two ends.
+
+pub(super) mod call;
+pub(super) mod each;
+pub(super) mod group;
+pub(super) mod ordered;
+pub(super) mod scan;

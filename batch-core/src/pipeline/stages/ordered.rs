@@ -1,0 +1,173 @@
+//! Stages that see items in order and have a state. Only the stage itself is serial: what comes
+//! before and after it still runs on all workers.
+
+use anyhow::{Context, Result};
+
+use crate::pipeline::parts::{Flow, Opening};
+use crate::pipeline::workers::lane::Origin;
+use crate::pipeline::workers::turnstile::{Turn, Turnstile};
+use crate::pipeline::{Lane, Pipeline};
+use crate::value::{self, Storable};
+
+/// The logic of an ordered stage over items of type `T`.
+pub trait Machine<T>: Send {
+    type State: Storable + Send;
+    type Out;
+    /// Whether its output sums up earlier items rather than follows from the one at hand.
+    const SUMMARISES: bool;
+
+    fn step(
+        &mut self,
+        state: &mut Self::State,
+        item: T,
+        out: impl FnMut(Self::Out) -> Result<()>,
+    ) -> Result<()>;
+
+    fn end(
+        &mut self,
+        state: &mut Self::State,
+        out: impl FnMut(Self::Out) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Why a record must not be skipped ahead of this stage.
+    fn objection_to_skips(&self) -> Option<&'static str>;
+}
+
+pub struct Ordered<P: Flow, M: Machine<P::Item>> {
+    before: P,
+    machine: Turnstile<(M, M::State)>,
+}
+
+impl<P: Flow, M: Machine<P::Item>> Ordered<P, M> {
+    pub(crate) fn assemble<B: Pipeline<Flow = P>>(
+        before: B,
+        (machine, initial): (M, M::State),
+        opening: &mut Opening,
+    ) -> Result<(B::Feed, Self)> {
+        let (feed, before) = before.assemble(opening)?;
+        let state = opening.next_state()?.unwrap_or(initial);
+        Ok((feed, Self { before, machine: Turnstile::new((machine, state)) }))
+    }
+}
+
+impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
+    type Block = P::Block;
+    type Item = M::Out;
+
+    fn run(
+        &self,
+        block: &P::Block,
+        lane: &mut Lane,
+        out: impl FnMut(M::Out, &mut Lane) -> Result<()>,
+    ) {
+        let most = lane.most_held();
+        let mut visit = Visit {
+            machine: &self.machine,
+            turn: None,
+            inputs: Vec::with_capacity(lane.records()),
+            outputs: Outputs { held: Vec::new(), most, out },
+            chunk: 0,
+            later_skips: 0,
+        };
+        self.before.run(block, lane, |item, lane| {
+            visit.inputs.push((lane.at, item));
+            if visit.inputs.len() < most {
+                return Ok(());
+            }
+            lane.overflow(|lane| visit.step_through(Some(lane.at.chunk), lane))
+        });
+        visit.step_through(None, lane);
+        let Some(turn) = visit.turn else { return };
+        turn.pass(lane);
+        visit.outputs.release(lane);
+    }
+}
+
+/// One block at an ordered stage. Its items are held back on both sides, to keep its turn short.
+struct Visit<'a, T, M: Machine<T>, Out> {
+    machine: &'a Turnstile<(M, M::State)>,
+    turn: Option<Turn<'a, (M, M::State)>>,
+    inputs: Vec<(Origin, T)>,
+    outputs: Outputs<M::Out, Out>,
+    /// The first chunk that the machine has not finished.
+    chunk: usize,
+    /// How many of its skips are from later stages.
+    later_skips: usize,
+}
+
+impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Lane) -> Result<()>> Visit<'_, T, M, Out> {
+    /// Puts the inputs through the machine. The chunk that is `open` has more to come.
+    fn step_through(&mut self, open: Option<usize>, lane: &mut Lane) {
+        self.turn = self.turn.take().or_else(|| self.machine.enter(lane));
+        let Some((machine, state)) = self.turn.as_deref_mut() else { return };
+        let (mut inputs, outputs) = (self.inputs.drain(..).peekable(), &mut self.outputs);
+        let rehearses = lane.policy.rehearses;
+        lane.drive(self.chunk..open.map_or(usize::MAX, |open| open + 1), |lane| {
+            if let Some(objection) = machine.objection_to_skips()
+                && lane.marker().skips.len() > self.later_skips
+            {
+                let skip = lane.marker().skips.swap_remove(self.later_skips);
+                lane.at = skip.origin.unwrap_or(lane.at);
+                return Err(skip.error.context(objection));
+            }
+            lane.replay(&mut inputs, |item, lane| {
+                let origin = Origin { summary: lane.at.summary || M::SUMMARISES, ..lane.at };
+                machine.step(state, item, outputs.collect(origin, lane))?;
+                if rehearses && (lane.first_record + origin.record as u64 + 1).is_power_of_two() {
+                    *state =
+                        value::decode(&value::store(state).context("in the state of a stage")?)?;
+                }
+                Ok(())
+            })?;
+            let chunk = lane.at.chunk;
+            if open == Some(chunk) {
+                self.later_skips = lane.marker().skips.len();
+                return Ok(());
+            }
+            if lane.is_end_of_input(chunk) {
+                lane.at.summary = true;
+                machine.end(state, outputs.collect(lane.at, lane))?;
+            }
+            if lane.wants_snapshot(chunk) {
+                lane.marker().states.push(value::store(state).context("in the state of a stage")?);
+            } else if has_input_doubled(lane) {
+                value::check_size(state).context("in the state of a stage")?;
+            }
+            (self.chunk, self.later_skips) = (chunk + 1, 0);
+            Ok(())
+        });
+    }
+}
+
+/// Whether the chunk at hand takes the count of records past a power of two. A large state is seldom
+/// saved, and could outgrow the memory in between.
+fn has_input_doubled(lane: &mut Lane) -> bool {
+    let records = lane.marker().records.clone();
+    let magnitude = |record: usize| (lane.first_record + record as u64).checked_ilog2();
+    magnitude(records.start) != magnitude(records.end)
+}
+
+struct Outputs<U, Out> {
+    held: Vec<(Origin, U)>,
+    most: usize,
+    out: Out,
+}
+
+impl<U, Out: FnMut(U, &mut Lane) -> Result<()>> Outputs<U, Out> {
+    /// Takes the items that the stage makes at `origin`.
+    fn collect(&mut self, origin: Origin, lane: &mut Lane) -> impl FnMut(U) -> Result<()> {
+        let mut made = 0;
+        move |output| {
+            self.held.push((origin.offshoot(made), output));
+            made += 1;
+            if self.held.len() < self.most {
+                return Ok(());
+            }
+            lane.overflow(|lane| self.release(lane))
+        }
+    }
+
+    fn release(&mut self, lane: &mut Lane) {
+        lane.release(&mut self.held, &mut self.out);
+    }
+}

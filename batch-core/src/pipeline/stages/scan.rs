@@ -1,0 +1,128 @@
+use anyhow::Result;
+use batch_store::Value;
+
+use super::ordered::{Machine, Ordered};
+use crate::pipeline::parts::{Delivery, Destination, Encoder, Opening, Recovery, Target};
+use crate::pipeline::{Lane, Pipeline};
+use crate::value::Storable;
+
+/// The stage that [`Pipeline::scan`] adds.
+#[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
+pub struct Scan<'a, P, S, U, F> {
+    before: P,
+    initial: S,
+    scanner: Scanner<'a, S, U, F>,
+}
+
+type EndHook<'a, S, U> =
+    Box<dyn FnOnce(&mut S, &mut dyn FnMut(U) -> Result<()>) -> Result<()> + Send + 'a>;
+
+pub struct Scanner<'a, S, U, F> {
+    step: F,
+    end: Option<EndHook<'a, S, U>>,
+    allow_skips: bool,
+}
+
+impl<'a, P, S, U, F> Scan<'a, P, S, U, F> {
+    pub(crate) fn new(before: P, initial: S, step: F) -> Self {
+        Self { before, initial, scanner: Scanner { step, end: None, allow_skips: false } }
+    }
+
+    /// Lets the step skip bad records ahead of this stage, although the state then lacks them.
+    pub fn allow_skips(mut self) -> Self {
+        self.scanner.allow_skips = true;
+        self
+    }
+
+    /// Runs `end` after the last item of the whole input, to check the state or yield more items.
+    pub fn at_end<I: IntoIterator<Item = U>>(
+        mut self,
+        end: impl FnOnce(&mut S) -> Result<I> + Send + 'a,
+    ) -> Self {
+        self.scanner.end = Some(Box::new(|state, out| end(state)?.into_iter().try_for_each(out)));
+        self
+    }
+}
+
+impl<'a, P, S, I, F> Pipeline for Scan<'a, P, S, I::Item, F>
+where
+    P: Pipeline,
+    S: Storable + Send,
+    I: IntoIterator,
+    F: FnMut(&mut S, P::Item) -> Result<I> + Send,
+{
+    type Item = I::Item;
+    type Feed = P::Feed;
+    type Flow = Ordered<P::Flow, Scanner<'a, S, I::Item, F>>;
+
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+        Ordered::assemble(self.before, (self.scanner, self.initial), opening)
+    }
+}
+
+impl<T, S, I, F> Machine<T> for Scanner<'_, S, I::Item, F>
+where
+    S: Storable + Send,
+    I: IntoIterator,
+    F: FnMut(&mut S, T) -> Result<I> + Send,
+{
+    type State = S;
+    type Out = I::Item;
+    const SUMMARISES: bool = false;
+
+    fn step(
+        &mut self,
+        state: &mut S,
+        item: T,
+        out: impl FnMut(I::Item) -> Result<()>,
+    ) -> Result<()> {
+        (self.step)(state, item)?.into_iter().try_for_each(out)
+    }
+
+    fn end(&mut self, state: &mut S, mut out: impl FnMut(I::Item) -> Result<()>) -> Result<()> {
+        self.end.take().map_or(Ok(()), |end| end(state, &mut out))
+    }
+
+    fn objection_to_skips(&self) -> Option<&'static str> {
+        (!self.allow_skips).then_some(
+            "not skipped, as the state of `scan` would lack it (`.allow_skips()` on `scan` accepts that)",
+        )
+    }
+}
+
+/// The destination of a fold, which is a scan that keeps only its state.
+pub(crate) struct Discard;
+
+impl Destination<()> for Discard {
+    type Encoder = Self;
+    type Target = Self;
+    const RECOVERY: Recovery = Recovery::Rewinds;
+
+    fn prepare(self, _: &mut Opening, _: Option<&Value>) -> Result<(Self, Self)> {
+        Ok((Self, Self))
+    }
+}
+
+impl Encoder<()> for Discard {
+    type Batch = ();
+
+    fn clear(&self, (): &mut ()) {}
+
+    fn bytes(&self, (): &()) -> usize {
+        0
+    }
+
+    fn undo(&self, (): &mut ()) {}
+
+    fn put(&self, (): &mut (), (): (), _: &Lane) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Target for Discard {
+    type Batch = ();
+
+    fn write(&mut self, (): &mut (), _: &mut Delivery) -> Result<()> {
+        Ok(())
+    }
+}
