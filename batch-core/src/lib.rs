@@ -83,7 +83,9 @@ pub use crate::value::Storable;
 
 /// The places where runs can be recorded, for [`Operator::with_store`].
 pub mod store {
-    pub use batch_store::{Access, Error, MemoryStore, RedbStore, Store};
+    pub use batch_store::{
+        Access, Change, Error, Guard, Letter, Lock, MemoryStore, Order, RedbStore, Request, Store,
+    };
 }
 
 /// Everything that a file of jobs and steps usually needs.
