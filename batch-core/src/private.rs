@@ -6,15 +6,16 @@ use anyhow::{Error, Result, bail};
 use serde::Serialize;
 
 pub use crate::cli::main;
+use crate::engine;
 pub use crate::engine::{
     Arguments, JobArguments, Keys, KeysProbe, Listeners, ProbeBorrowed, ProbeOwned,
     ProbeTwiceBorrowed, branch, filled, handler, label, once, partition, split, stop,
 };
 use crate::engine::{Collector, Copier};
 use crate::graph::{Node, StepInfo, same_name};
+use crate::job::JobDefinition;
 pub use crate::job::{Parameter, ParameterSpec, default_value};
 use crate::value::{self, Storable, Value};
-use crate::{JobDefinition, engine};
 
 /// A step or a job.
 pub trait Callee {

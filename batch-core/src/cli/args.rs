@@ -10,11 +10,11 @@ use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 
 use super::worker;
-use crate::job::{Kind, ParameterSpec, flag_name};
+use crate::job::{JobDefinition, Kind, ParameterSpec, Params, flag_name};
 use crate::operator::words::{plain, summary};
 use crate::operator::{RunOptions, STOP};
 use crate::text::{Field, Leaf};
-use crate::{JobDefinition, Params, value};
+use crate::value;
 
 const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 refused";
 

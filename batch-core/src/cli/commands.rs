@@ -9,10 +9,10 @@ use serde_json::json;
 use super::console::printable;
 use super::{Cli, args, tables};
 use crate::graph::Format;
+use crate::job::JobDefinition;
 use crate::launcher::WORKER;
-use crate::operator::{Amendment, Redo, RejectReport, Retention, RunQuery};
+use crate::operator::{Amendment, Operator, Redo, RejectReport, Retention, RunQuery};
 use crate::text::count;
-use crate::{JobDefinition, Operator};
 
 impl Cli<'_> {
     /// Returns the exit code.

@@ -25,10 +25,10 @@ use etcetera::BaseStrategy;
 use serde::Serialize;
 
 use self::console::Console;
-use crate::operator::OperatorError;
+use crate::job::JobDefinition;
+use crate::operator::{Operator, OperatorError};
 use crate::secret::describe;
 use crate::text::shell_word;
-use crate::{JobDefinition, Operator};
 
 /// One call of the program.
 struct Cli<'a> {
@@ -79,7 +79,7 @@ impl Cli<'_> {
         let (mut operator, spelling) = match path.to_str().filter(|text| text.contains("://")) {
             #[cfg(feature = "postgres")]
             Some(url) => {
-                let operator = Operator::connect(&crate::Secret::url(url), self.jobs)?;
+                let operator = Operator::connect(&crate::secret::Secret::url(url), self.jobs)?;
                 let spelling = if crate::secret::password_in(url).is_some() {
                     operator.location()
                 } else {

@@ -11,8 +11,7 @@ use clap::ArgMatches;
 
 use super::console::Bars;
 use super::{Cli, args, signals, tables};
-use crate::Operator;
-use crate::operator::{OperatorError, RunHandle, RunReport};
+use crate::operator::{Operator, OperatorError, RunHandle, RunReport};
 use crate::text::count;
 
 const REDRAW: Duration = Duration::from_millis(100);

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::args::{age, option};
 use super::{Cli, signals};
-use crate::Secret;
 use crate::daemon::{Daemon, Limits};
 use crate::operator::OperatorError;
+use crate::secret::Secret;
 use crate::value::random_id;
 
 const TOKEN: &str = "BATCH_TOKEN";

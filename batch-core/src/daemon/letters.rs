@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Daemon;
 use super::attempt::{refuse, report_end};
-use crate::Params;
+use crate::job::Params;
 use crate::operator::{OperatorError, RunOptions};
 use crate::secret::{describe, mask};
 

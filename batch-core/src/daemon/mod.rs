@@ -16,8 +16,8 @@ use anyhow::Result;
 use batch_store::RequestState;
 use parking_lot::{Condvar, Mutex};
 
-use crate::operator::RunHandle;
-use crate::{Operator, Secret};
+use crate::operator::{Operator, RunHandle};
+use crate::secret::Secret;
 
 pub(crate) struct Limits {
     /// How many requests this daemon carries out at a time.

@@ -11,8 +11,8 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use serde::Serialize;
 
 use crate::job::schedule::ticks_after;
-use crate::operator::{Missed, OperatorError, RunOptions, Schedule, timestamp};
-use crate::{JobDefinition, Operator, Params};
+use crate::job::{JobDefinition, Params};
+use crate::operator::{Missed, Operator, OperatorError, RunOptions, Schedule, timestamp};
 
 type Result<T> = std::result::Result<T, OperatorError>;
 

@@ -8,9 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Commands, run, tally};
-use crate::Secret;
 use crate::engine::remote::Sighting;
-use crate::secret::{self, password_in};
+use crate::secret::{self, Secret, password_in};
 
 const RETRIES_PER_WORKER: u32 = 3;
 const IN_PLAIN_TEXT: &str = "it has a secret in plain text; use `secretKeyRef`";

@@ -16,9 +16,8 @@ use batch_store::{Cluster, Dispatch, Share};
 
 use self::kubernetes::Kubernetes;
 use self::slurm::Slurm;
-use crate::Secret;
 use crate::engine::remote::{self, Sighting};
-use crate::secret::describe;
+use crate::secret::{Secret, describe};
 use crate::text::list;
 
 /// The hidden command that a worker is started with.

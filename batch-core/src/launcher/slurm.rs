@@ -7,8 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{Commands, run, tally};
-use crate::Secret;
 use crate::engine::remote::Sighting;
+use crate::secret::Secret;
 use crate::text::shell_word;
 
 /// The states that a task does not leave.

@@ -12,12 +12,11 @@ use super::{Operator, OperatorError, Result};
 use crate::engine::remote::{Assignment, Role, is_any_working};
 use crate::engine::{Execution, Resumption, Run, Settings};
 use crate::graph::{blank_keys, matches_step};
-use crate::job::{Launch, Resolved};
+use crate::job::{JobDefinition, Launch, Params, Resolved};
 use crate::launcher::{self, sameness};
 use crate::secret::{describe, mask, password_in};
 use crate::value::to_json;
 use crate::work::catch;
-use crate::{JobDefinition, Params};
 
 /// A worker waits this long for its predecessor's lock, which a dead host keeps for half a minute.
 const WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(90);

@@ -4,8 +4,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::Schedule;
-use crate::JobDefinition;
-use crate::job::{Kind, ParameterSpec};
+use crate::job::{JobDefinition, Kind, ParameterSpec};
 use crate::text::Leaf;
 use crate::value::to_json;
 

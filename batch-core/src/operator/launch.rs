@@ -9,11 +9,10 @@ use super::standing::{Standing, files_under};
 use super::{Launcher, Operator, OperatorError, Result, RunHandle};
 use crate::engine::remote::Role;
 use crate::engine::{Execution, Resumption, Settings};
-use crate::job::{Launch, Resolved, check_secrets};
+use crate::job::{JobDefinition, Launch, Params, Resolved, check_secrets};
 use crate::secret::describe;
 use crate::value::random_id;
 use crate::work::catch;
-use crate::{JobDefinition, Params};
 
 /// How to run, beyond the job's own parameters. These are the flags of `run` and `resume`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -56,10 +56,11 @@ pub use self::report::{ExecutionReport, InterventionReport, RejectReport, RunRep
 pub use self::requests::RequestReport;
 pub(crate) use self::requests::STOP;
 use crate::engine::Settings;
+use crate::job::JobDefinition;
 pub use crate::job::{Missed, Schedule};
+use crate::secret::Secret;
 use crate::text::quoted;
 use crate::work::Clock;
-use crate::{JobDefinition, Secret};
 
 type Result<T> = std::result::Result<T, OperatorError>;
 

@@ -9,8 +9,7 @@ use serde_json::Value as Json;
 
 use super::report::{json_map, timestamp};
 use super::{Operator, OperatorError, Result, RunOptions};
-use crate::Params;
-use crate::job::Resolved;
+use crate::job::{Params, Resolved};
 use crate::secret::describe;
 use crate::work::catch;
 

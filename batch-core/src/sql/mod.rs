@@ -60,7 +60,7 @@ pub use self::read::{KeyRange, Query, SqlReader};
 pub use self::tx::Tx;
 pub use self::write::SqlWriter;
 use self::write::{EachItem, IntoTable};
-use crate::Storable;
+use crate::value::Storable;
 
 /// A database. It connects when it is first used, and clones share their idle connections.
 ///
@@ -73,7 +73,7 @@ impl Database {
     /// The server at a `postgres://` URL, which may have libpq's `sslmode`, `sslrootcert`,
     /// `sslcert` and `sslkey`.
     #[cfg(feature = "postgres")]
-    pub fn postgres(url: &crate::Secret) -> Result<Self> {
+    pub fn postgres(url: &crate::secret::Secret) -> Result<Self> {
         Ok(Self(Pool::new(postgres::Server::new(url)?)))
     }
 

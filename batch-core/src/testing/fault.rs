@@ -10,10 +10,9 @@ use anyhow::{Result, bail};
 use batch_store::{Change, Counts, Error, Guard, Lock, Order, Status, Store};
 use parking_lot::Mutex;
 
-use crate::engine::Frame;
+use crate::engine::{Frame, Listener, Outcome};
 use crate::graph::matches_step;
 use crate::work::Ambient;
-use crate::{Listener, Outcome};
 
 /// A moment in a run. A step is named by its path, or by any name or label in that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,12 +9,11 @@ use batch_store::{MemoryStore, Store};
 
 use super::fault::{Fault, Mortal, Trap};
 use super::{Disk, Point};
-use crate::engine::{Execution, Settings};
-use crate::job::Resolved;
-use crate::operator::{OperatorError, RunOptions, RunQuery, RunReport};
+use crate::engine::{Execution, Listener, Settings};
+use crate::job::{Job, JobDefinition, Resolved};
+use crate::operator::{Operator, OperatorError, RunOptions, RunQuery, RunReport};
 use crate::value::{self, Storable};
 use crate::work::Clock;
-use crate::{Job, JobDefinition, Listener, Operator};
 
 /// Runs one instance of a job again and again, as an operator would after each failure.
 ///

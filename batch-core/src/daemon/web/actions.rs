@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use super::Answer;
 use crate::daemon::Daemon;
 use crate::daemon::ticks::{Standing, standing};
+use crate::job::{JobDefinition, Params};
 use crate::operator::{Amendment, JobReport, Redo, RequestReport, RunOptions, RunQuery, RunReport};
-use crate::{JobDefinition, Params};
 
 const PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;

@@ -17,9 +17,9 @@ use serde_json::value::RawValue;
 
 use super::actions::{self, Amend, Listing, Options};
 use super::{Answer, App, Problem, openapi};
-use crate::Params;
 use crate::daemon::Daemon;
 use crate::graph::Format;
+use crate::job::Params;
 use crate::operator::Retention;
 
 pub struct Endpoint {

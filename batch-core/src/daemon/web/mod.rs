@@ -20,8 +20,8 @@ use axum::{Router, middleware};
 use tokio::sync::watch;
 
 use super::Daemon;
-use crate::Secret;
 use crate::operator::OperatorError;
+use crate::secret::Secret;
 
 const LARGEST_BODY: usize = 64 << 10;
 

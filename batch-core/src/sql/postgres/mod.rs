@@ -29,8 +29,8 @@ use super::driver::{
     setback,
 };
 use super::tx::decode_all;
-use crate::Secret;
 use crate::pipeline::{BadRecord, Unskippable};
+use crate::secret::Secret;
 use crate::text::count;
 
 const MOST_PREPARED: usize = 256;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::IntoTable;
 use super::narrow::Statements;
-use crate::StepContext;
+use crate::engine::StepContext;
 use crate::pipeline::parts::Encoder;
 use crate::pipeline::workers::lane::Origin;
 use crate::pipeline::{BadRecord, Lane, Unskippable};

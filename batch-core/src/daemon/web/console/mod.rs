@@ -24,8 +24,8 @@ use serde::de::value::MapDeserializer;
 use self::parts::{Section, error_box, page};
 use super::actions::{self, Amend, Listing, Options, given};
 use super::{Answer, App, Problem};
-use crate::Params;
 use crate::daemon::Daemon;
+use crate::job::Params;
 use crate::operator::{OperatorError, RequestReport};
 use crate::text::Field;
 
