@@ -10,6 +10,7 @@ use syn::{
 
 use crate::errors::Errors;
 use crate::options::{Attribute, Options};
+use crate::tokens::mentions;
 
 pub struct Function {
     pub attribute: Attribute,
@@ -154,20 +155,4 @@ pub fn listeners(options: &Options) -> TokenStream {
     let added =
         options.listeners.iter().map(|listener| quote_spanned!(listener.span()=> .with(#listener)));
     quote!(::batch_core::__private::Listeners::default() #(#added)*)
-}
-
-pub fn option(value: Option<impl ToTokens>) -> TokenStream {
-    match value {
-        Some(value) => quote!(::core::option::Option::Some(#value)),
-        None => quote!(::core::option::Option::None),
-    }
-}
-
-/// Whether any identifier in `tokens` is `wanted`.
-pub fn mentions(tokens: TokenStream, wanted: &dyn Fn(&str) -> bool) -> bool {
-    tokens.into_iter().any(|token| match token {
-        proc_macro2::TokenTree::Ident(ident) => wanted(&ident.to_string()),
-        proc_macro2::TokenTree::Group(group) => mentions(group.stream(), wanted),
-        _ => false,
-    })
 }

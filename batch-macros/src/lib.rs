@@ -11,6 +11,7 @@ mod job;
 mod options;
 mod schedule;
 mod step;
+mod tokens;
 
 use proc_macro::TokenStream;
 

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::{Error, Ident, LitStr, Result};
 
 use crate::errors::Errors;
-use crate::function::option;
+use crate::tokens::option;
 
 #[derive(Default)]
 pub struct Schedule {

@@ -6,8 +6,9 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Ident, Type};
 
-use crate::function::{Argument, Function, listeners, option};
+use crate::function::{Argument, Function, listeners};
 use crate::options::{Attribute, Options, Retry, Skip};
+use crate::tokens::option;
 
 pub fn expand(mut function: Function, options: &Options) -> TokenStream {
     if is_retried(&function, options) || function.attribute == Attribute::Chunk {

@@ -319,6 +319,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// Whether it has an outcome to replay: it completed, or its failure stands.
+    pub fn is_finished(&self) -> bool {
+        self.status == Status::Completed || (self.status == Status::Failed && !self.reopened)
+    }
+
     /// Whether a worker ran its last attempt.
     pub fn is_remote(&self) -> bool {
         self.executions.last().is_some_and(|last| last.host.is_some())

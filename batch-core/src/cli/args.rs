@@ -6,9 +6,9 @@ use batch_store::{Flags, Status, Tuning};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
-use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 
+use super::flag::{age, flag, option};
 use super::worker;
 use crate::job::{JobDefinition, Kind, ParameterSpec, Params, flag_name};
 use crate::operator::words::{plain, summary};
@@ -145,14 +145,6 @@ fn also(job: Command, flag: Arg) -> Command {
     job.args((!is_taken).then_some(flag))
 }
 
-fn flag(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
-}
-
-pub fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).value_name(value).help(help)
-}
-
 fn tuning() -> [Arg; 4] {
     [
         option("chunk-size", "N", "Records in a chunk, for every chunk step")
@@ -167,14 +159,6 @@ fn tuning() -> [Arg; 4] {
 
 fn status(text: &str) -> Result<Status, String> {
     Status::deserialize(Field::plain(text)).map_err(|error| error.to_string())
-}
-
-pub fn age(text: &str) -> Result<std::time::Duration, String> {
-    let duration =
-        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration
-        .and_then(TryInto::try_into)
-        .map_err(|_| "expected weeks, days, hours, minutes or seconds, such as 30d or 12h".into())
 }
 
 fn job_command(job: &JobDefinition) -> Command {

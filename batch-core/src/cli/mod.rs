@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod console;
+mod flag;
 mod queue;
 mod run;
 #[cfg(feature = "serve")]

@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, ArgMatches, Command};
 use serde_json::json;
 
-use super::args::{age, option};
+use super::flag::{age, option};
 use super::{Cli, signals};
 use crate::daemon::{Daemon, Limits};
 use crate::operator::OperatorError;

@@ -8,7 +8,7 @@ use batch_store::{Access, Share, ShareEnd};
 use clap::builder::RangedU64ValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::args::{age, option};
+use super::flag::{age, option};
 use super::{Cli, signals};
 use crate::engine::host_name;
 use crate::launcher::WORKER;

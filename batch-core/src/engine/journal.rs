@@ -9,7 +9,6 @@ use batch_store::{Kind, Load, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::body::step::is_finished;
 use super::evidence::files::RunFiles;
 use super::resume::replay::{Expected, diverged};
 use super::{Exit, Refusal};
@@ -114,7 +113,7 @@ impl Journal {
             return Err(diverged(missed, "now ends"));
         }
         let unvisited = self.unvisited.lock();
-        let is_half_done = |step: &&Step| step.kind == Kind::Step && !is_finished(step);
+        let is_half_done = |step: &&Step| step.kind == Kind::Step && !step.is_finished();
         let Some(step) = unvisited.values().filter(is_half_done).min_by_key(|step| &step.place)
         else {
             return Ok(());

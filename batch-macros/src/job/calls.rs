@@ -4,7 +4,7 @@ use quote::ToTokens;
 use syn::{Expr, Ident, Path};
 
 use crate::errors::Errors;
-use crate::function::mentions;
+use crate::tokens::mentions;
 
 const IMPURE_FUNCTIONS: [&str; 13] = [
     "now",

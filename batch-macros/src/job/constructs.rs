@@ -18,7 +18,7 @@ use super::calls;
 use super::model::{Node, recorded};
 use super::results::Sources;
 use super::syntax::{macro_name, overwritten, text};
-use crate::function::option;
+use crate::tokens::option;
 
 type Arguments = Punctuated<Expr, Token![,]>;
 

@@ -10,7 +10,7 @@ use super::body::{Place, Walker, scoped};
 use super::model::{Node, recorded};
 use super::results::{Value, Way};
 use super::syntax::{leaves, text};
-use crate::function::mentions;
+use crate::tokens::mentions;
 
 /// What a decision looks at.
 #[derive(Default)]

@@ -7,8 +7,9 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprLit, Ident, Lit, LitStr, Type};
 
 use crate::errors::Errors;
-use crate::function::{Argument, doc, option};
+use crate::function::{Argument, doc};
 use crate::options::{Names, flag, value};
+use crate::tokens::option;
 
 /// The flags that `run` takes beside a job's own.
 const BUILT_IN: [&str; 14] = [
@@ -191,7 +192,7 @@ impl Param {
                     ),
                 );
             }
-            None if crate::function::mentions(
+            None if crate::tokens::mentions(
                 quote::ToTokens::to_token_stream(&self.ty),
                 &|word| ["impl", "dyn", "mut"].contains(&word),
             ) =>

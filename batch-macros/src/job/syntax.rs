@@ -5,7 +5,7 @@ use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Block, Expr, Macro, Stmt};
 
-use crate::function::mentions;
+use crate::tokens::mentions;
 
 /// Source text for a graph's labels.
 pub fn text(tokens: impl ToTokens) -> String {

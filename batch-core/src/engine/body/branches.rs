@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
-use super::frame::{Position, Strand};
+use super::frame::{PartitionHooks, Position, Strand};
 use crate::engine::failure::error::{find_cause, messages};
 use crate::engine::remote::{Coordinator, Mode, Role};
-use crate::engine::{Frame, Halt, Keys, Listeners, StepError};
+use crate::engine::{Frame, Halt, Keys, StepError};
 use crate::text::list;
 use crate::work::{Ambient, catch, fan_out};
 
@@ -208,24 +208,5 @@ fn gravest(mut halts: Vec<(usize, Halt)>) -> Option<Halt> {
         halts.into_iter().next().map(|(_, halt)| halt)
     } else {
         Some(Halt::Stopped { reason: list(reasons), held: true })
-    }
-}
-
-/// Tells listeners of a partition only when it starts a step, so that a finished one stays silent.
-pub(crate) struct PartitionHooks {
-    key: String,
-    listeners: Listeners,
-    announced: Mutex<bool>,
-    outer: Option<Arc<Self>>,
-}
-
-impl PartitionHooks {
-    pub fn announce(&self) -> Result<()> {
-        self.outer.iter().try_for_each(|outer| outer.announce())?;
-        let mut announced = self.announced.lock();
-        if std::mem::replace(&mut *announced, true) {
-            return Ok(());
-        }
-        self.listeners.tell(|listener| listener.before_partition(&self.key))
     }
 }

@@ -4,7 +4,6 @@ use anyhow::{Error, Result, anyhow};
 use batch_store::{Counts, Edit, Kind, Status, Step};
 use parking_lot::Mutex;
 
-use super::branches::PartitionHooks;
 use crate::engine::failure::error::{find_cause, messages};
 use crate::engine::listener::is_telling;
 use crate::engine::remote::Mode;
@@ -241,4 +240,23 @@ pub fn handler() -> Entered {
         strand.handlers_entered += 1;
         frame.handler = strand.handlers_entered;
     })
+}
+
+/// Tells listeners of a partition only when it starts a step, so that a finished one stays silent.
+pub(crate) struct PartitionHooks {
+    pub key: String,
+    pub listeners: Listeners,
+    pub announced: Mutex<bool>,
+    pub outer: Option<Arc<Self>>,
+}
+
+impl PartitionHooks {
+    pub fn announce(&self) -> Result<()> {
+        self.outer.iter().try_for_each(|outer| outer.announce())?;
+        let mut announced = self.announced.lock();
+        if std::mem::replace(&mut *announced, true) {
+            return Ok(());
+        }
+        self.listeners.tell(|listener| listener.before_partition(&self.key))
+    }
 }

@@ -52,10 +52,6 @@ pub fn step<T: Storable>(
     })
 }
 
-pub(crate) fn is_finished(record: &Step) -> bool {
-    record.status == Status::Completed || (record.status == Status::Failed && !record.reopened)
-}
-
 type Body<'a> = &'a mut dyn FnMut() -> Result<Value>;
 
 struct Call {
@@ -85,7 +81,7 @@ impl Call {
             .insist(journal.visit(path))?
             .unwrap_or_else(|| Step { path: path.clone(), ..Step::default() });
         let always_run = self.info.options.always_run && matches!(frame.mode, Mode::Live);
-        let finished = is_finished(&record);
+        let finished = record.is_finished();
         let settings = &frame.run.shared.settings;
         if finished && always_run {
             self.check_start_limit(&record)?;
@@ -127,7 +123,7 @@ impl Call {
         };
         match journal
             .peek(&self.path, Kind::Step)
-            .filter(|record| is_finished(record) && (!must_be_new || is_new(record)))
+            .filter(|record| record.is_finished() && (!must_be_new || is_new(record)))
         {
             Some(record) => {
                 self.check_arguments(&record, arguments).and_then(|()| self.replay(record))

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use batch_store::{Instance, Kind, Step};
 
-use crate::engine::body::step::is_finished;
 use crate::engine::{Followers, Refusal, Settings};
 use crate::graph::{StepInfo, blank_keys};
 
@@ -32,7 +31,7 @@ impl Expected {
         // A loop's record does not say when it was made.
         let ran_in = |step: &Step| step.executions.last().map_or(1, |last| last.execution);
         let will_run = |step: &Step| {
-            !is_finished(step)
+            !step.is_finished()
                 || graph.get(&blank_keys(&step.path)).is_some_and(|info| info.options.always_run)
         };
         let mut expected = BTreeMap::new();

@@ -7,7 +7,7 @@ use batch_store::{Progress, Value};
 
 use crate::engine::StepRun;
 use crate::pipeline::parts::{ChunkLimit, Feed, Files, Opening, Policy, Records, Source};
-use crate::pipeline::workers::intake::BLOCK_BYTES;
+use crate::pipeline::workers::pace::BLOCK_BYTES;
 
 const RECORDS_PER_BLOCK: usize = 256;
 

@@ -10,9 +10,10 @@ use anyhow::{Error, Result};
 use batch_store::Phase;
 use parking_lot::Mutex;
 
-use super::intake::{Intake, Pace};
+use super::intake::Intake;
 use super::lane::{Fault, Snapshots};
 use super::outlet::Outlet;
+use super::pace::Pace;
 use super::turnstile::{Turn, Turnstile};
 use crate::engine::has_cause;
 use crate::pipeline::Lane;

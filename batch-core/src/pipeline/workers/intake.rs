@@ -1,26 +1,17 @@
 //! Cutting the input into blocks of chunks, one worker at a time.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use batch_store::Phase;
 
 use super::lane::{Fault, Marker, Snapshots};
+use super::pace::BLOCK_TIME;
 use crate::engine::Tally;
 use crate::pipeline::Lane;
 use crate::pipeline::parts::{ChunkLimit, Feed};
 use crate::work::catch;
 
-/// Blocks grow while they take less than this, and shrink at several times as much: long enough
-/// to make turn-taking free, short enough to spread slow work over the workers.
-const BLOCK_TIME: Duration = Duration::from_millis(2);
-/// The same for a database, where each block costs some round trips.
-const DATABASE_BLOCK_TIME: Duration = Duration::from_millis(25);
-/// Small enough that a block and its output stay in a core's cache.
-pub(crate) const BLOCK_BYTES: usize = 256 << 10;
-/// PostgreSQL takes about a millisecond to set up each `COPY`.
-const DATABASE_BLOCK_BYTES: usize = 768 << 10;
 /// A chunk of wide records ends early, at this much input.
 const CHUNK_BYTES: usize = 2 << 20;
 /// A checkpoint gives the next chunk its full length until a shorter one is about to be written. So
@@ -31,43 +22,6 @@ const MOST_RECORDS: usize = 16_384;
 const SMALL_STATE_BYTES: usize = 256;
 /// A larger one waits this long per byte, which keeps saving it to about a tenth of the time.
 const STATE_WAIT_PER_BYTE: Duration = Duration::from_nanos(400);
-
-/// What the workers learn about how to cut the next blocks.
-#[derive(Default)]
-pub struct Pace {
-    block_time: Duration,
-    block_bytes: usize,
-    chunks: AtomicUsize,
-    fewest_chunks: AtomicUsize,
-    state_bytes: AtomicUsize,
-}
-
-impl Pace {
-    pub(crate) fn new(to_database: bool) -> Self {
-        let (block_time, block_bytes) = match to_database {
-            true => (DATABASE_BLOCK_TIME, DATABASE_BLOCK_BYTES),
-            false => (BLOCK_TIME, BLOCK_BYTES),
-        };
-        Self { block_time, block_bytes, ..Self::default() }
-    }
-
-    /// A block that `overflowed` has kept the others waiting.
-    pub(crate) fn took(&self, chunks: usize, time: Duration, overflowed: bool) {
-        if overflowed || time > self.block_time * 4 {
-            self.chunks.store(chunks / 2, Relaxed);
-        } else if time < self.block_time {
-            self.chunks.store(chunks * 2, Relaxed);
-        }
-    }
-
-    pub(crate) fn need_chunks(&self, chunks: usize) {
-        self.fewest_chunks.store(chunks, Relaxed);
-    }
-
-    pub(crate) fn saw_state(&self, bytes: usize) {
-        self.state_bytes.store(bytes, Relaxed);
-    }
-}
 
 pub(crate) struct Intake<F> {
     pub feed: F,

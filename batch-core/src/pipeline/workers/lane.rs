@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use batch_store::{Counts, Phase, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::intake::Pace;
+use super::pace::Pace;
 use crate::engine::Tally;
 use crate::pipeline::error::Overgrown;
 use crate::pipeline::parts::{Policy, Records};

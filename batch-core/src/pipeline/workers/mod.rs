@@ -4,4 +4,5 @@ pub(super) mod crew;
 pub(super) mod intake;
 pub(crate) mod lane;
 pub(super) mod outlet;
+pub(super) mod pace;
 pub(super) mod turnstile;
