@@ -84,7 +84,7 @@ pub use crate::value::Storable;
 /// The places where runs can be recorded, for [`Operator::with_store`].
 pub mod store {
     pub use batch_store::{
-        Access, Change, Error, Guard, Letter, Lock, MemoryStore, Order, RedbStore, Request, Store,
+        Access, Change, Error, Guard, InboxRow, Lock, MemoryStore, Order, RedbStore, Request, Store,
     };
 }
 

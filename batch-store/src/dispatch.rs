@@ -13,7 +13,7 @@ use crate::{Change, Guard, Owner, Repository, Result, keys};
 
 /// Where a run's partitions go, as the operator asks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launcher {
+pub struct LaunchSettings {
     /// The kind of cluster.
     pub cluster: Cluster,
     /// More arguments for its command.

@@ -23,7 +23,7 @@ mod store;
 mod upgrade;
 
 pub use counts::{Counts, Progress};
-pub use dispatch::{Cluster, Dispatch, Launcher, Share, ShareEnd};
+pub use dispatch::{Cluster, Dispatch, LaunchSettings, Share, ShareEnd};
 pub use error::{Error, Result};
 pub use files::{
     Fate, FileName, FileRead, FileStamp, FileWritten, Listing, Publication, SentRecord, Slot,
@@ -32,7 +32,7 @@ pub use files::{
 pub use loads::{Extent, Load};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
-pub use queue::{Flags, Letter, Request, RequestState, Source, Ticks};
+pub use queue::{Flags, InboxRow, Request, RequestState, Submitter, Ticks};
 pub use record::{
     Argument, Execution, Hazard, Instance, Intervention, Kind, Phase, Reject, Status, Step,
     StepExecution, Time, Tuning, Value, Wrapping,

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{encode, is_default};
 use crate::repository::guard;
-use crate::{Change, Guard, Launcher, Lock, Order, Repository, Result, Time, Tuning, Value, keys};
+use crate::{
+    Change, Guard, LaunchSettings, Lock, Order, Repository, Result, Time, Tuning, Value, keys,
+};
 
 /// Where a request stands.
 #[derive(
@@ -70,9 +72,9 @@ pub struct Request {
     /// The tick of the schedule that made it.
     #[serde(skip_serializing_if = "is_default")]
     pub tick: Option<Time>,
-    /// The id of the letter that it was made of.
+    /// The id of the inbox row that it was made of.
     #[serde(skip_serializing_if = "is_default")]
-    pub letter: Option<i64>,
+    pub row: Option<i64>,
     /// Where it stands.
     pub state: RequestState,
     /// The instance that it ran, or that it was refused because of.
@@ -105,12 +107,12 @@ pub struct Flags {
     /// The overrides of chunk steps.
     pub tuning: Tuning,
     /// Where the partitions go.
-    pub launcher: Option<Launcher>,
+    pub launcher: Option<LaunchSettings>,
 }
 
 /// A request as another system has left it in the store, unchecked.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Letter {
+pub struct InboxRow {
     /// Its id in the sender's table.
     pub id: i64,
     /// The job's name.
@@ -123,7 +125,7 @@ pub struct Letter {
     pub submitted: Time,
 }
 
-impl Letter {
+impl InboxRow {
     /// In bytes.
     pub const LONGEST_PARAMS: usize = 64 << 10;
 }
@@ -148,8 +150,8 @@ pub struct Ticks {
 
 /// What a submission is committed together with.
 #[derive(Clone, Copy, Debug)]
-pub enum Source<'a> {
-    /// Nothing but the reply to its letter, if it has one.
+pub enum Submitter<'a> {
+    /// Nothing but the reply to its inbox row, if it has one.
     Caller,
     /// The job's schedule, going from the first state to the second.
     Schedule(&'a Ticks, &'a Ticks),
@@ -158,14 +160,14 @@ pub enum Source<'a> {
 impl Repository {
     /// Stores `request` and gives it a number. Returns false, and does neither, if another process
     /// has dealt with its source.
-    pub fn submit(&self, request: &mut Request, source: Source) -> Result<bool> {
+    pub fn submit(&self, request: &mut Request, source: Submitter) -> Result<bool> {
         loop {
             let next = self.get(keys::NEXT_REQUEST)?;
             request.number = next.unwrap_or(1);
             let mut guards = vec![guard(keys::NEXT_REQUEST, next)];
             let mut changes = request_changes(request);
             changes.push(Change::Put(keys::NEXT_REQUEST.into(), encode(&(request.number + 1))));
-            if let Source::Schedule(before, after) = source {
+            if let Submitter::Schedule(before, after) = source {
                 let after = Ticks { request: Some(request.number), ..after.clone() };
                 guards.push(ticks_guard(&request.job, Some(before)));
                 changes.push(Change::Put(keys::ticks(&request.job), encode(&after)));
@@ -195,14 +197,14 @@ impl Repository {
         self.list(keys::OPEN_REQUESTS, &keys::open_request(from), limit)
     }
 
-    /// Whether a request or a letter may have come since this was last asked.
+    /// Whether a request or an inbox row may have come since this was last asked.
     pub fn has_news(&self) -> bool {
         self.store.has_news()
     }
 
-    /// The oldest letters that have not been made requests yet.
-    pub fn letters(&self, limit: usize) -> Result<Vec<Letter>> {
-        self.store.letters(limit)
+    /// The oldest inbox rows that have not been made requests yet.
+    pub fn inbox(&self, limit: usize) -> Result<Vec<InboxRow>> {
+        self.store.inbox(limit)
     }
 
     /// The number that the next request will get.
@@ -259,6 +261,6 @@ fn request_changes(request: &Request) -> Vec<Change> {
             false => Change::Delete(open),
         },
     ];
-    changes.extend(request.letter.map(|_| Change::Reply(Box::new(request.clone()))));
+    changes.extend(request.row.map(|_| Change::Reply(Box::new(request.clone()))));
     changes
 }

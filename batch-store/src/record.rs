@@ -172,7 +172,7 @@ pub struct Execution {
     pub tuning: Tuning,
     /// Where its partitions go.
     #[serde(skip_serializing_if = "is_default")]
-    pub launcher: Option<crate::Launcher>,
+    pub launcher: Option<crate::LaunchSettings>,
     /// Why it failed or stopped.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,

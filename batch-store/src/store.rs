@@ -1,7 +1,7 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use crate::{Letter, Request, Result};
+use crate::{InboxRow, Request, Result};
 
 /// The primitives that a back end provides.
 pub trait Store: Debug + Send + Sync {
@@ -31,13 +31,13 @@ pub trait Store: Debug + Send + Sync {
         false
     }
 
-    /// Whether a request or a letter may have come since this was last asked.
+    /// Whether a request or an inbox row may have come since this was last asked.
     fn has_news(&self) -> bool {
         true
     }
 
-    /// The oldest letters that no [`Change::Reply`] has answered yet.
-    fn letters(&self, _limit: usize) -> Result<Vec<Letter>> {
+    /// The oldest inbox rows that no [`Change::Reply`] has answered yet.
+    fn inbox(&self, _limit: usize) -> Result<Vec<InboxRow>> {
         Ok(Vec::new())
     }
 
@@ -87,8 +87,8 @@ pub enum Change {
     Delete(String),
     /// Removes every key in a range.
     DeleteRange(Range<String>),
-    /// Shows a request's state to the sender of its letter. If the request is new, this is also a
-    /// guard: that no other request has been made of the letter.
+    /// Shows a request's state to the sender of its inbox row. If the request is new, this is also a
+    /// guard: that no other request has been made of the inbox row.
     Reply(Box<Request>),
 }
 

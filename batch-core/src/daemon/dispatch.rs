@@ -9,7 +9,7 @@ use anyhow::Result;
 use batch_store::{Lock, Request, RequestState};
 
 use super::attempt::{Parting, carry_out, crashes, end};
-use super::{Daemon, letters, ticks};
+use super::{Daemon, inbox, ticks};
 use crate::operator::STOP;
 use crate::secret::describe;
 use crate::value::fingerprint;
@@ -27,7 +27,7 @@ struct Dispatcher<'a> {
     open: BTreeMap<u64, Open>,
     /// The lowest number that has not been looked for.
     unseen: u64,
-    /// Whether there may be requests or letters that have not been looked for.
+    /// Whether there may be requests or inbox rows that have not been looked for.
     is_behind: bool,
     clock: ticks::Clock,
     suspect: Option<u64>,
@@ -98,7 +98,7 @@ impl<'a> Dispatcher<'a> {
         if !self.is_behind {
             return Ok(());
         }
-        let more = letters::take_up(self.daemon);
+        let more = inbox::take_up(self.daemon);
         for number in repository.open_requests(self.unseen, usize::MAX)? {
             let open =
                 |request| (number, Open { request, due: Instant::now(), is_elsewhere: false });

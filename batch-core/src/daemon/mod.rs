@@ -2,7 +2,7 @@
 
 mod attempt;
 mod dispatch;
-mod letters;
+mod inbox;
 mod ticks;
 mod web;
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use batch_store::{Request, Source, Ticks, Time};
+use batch_store::{Request, Submitter, Ticks, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use serde::Serialize;
@@ -202,7 +202,7 @@ fn follow(
     let is_ours = if is_wanted {
         let mut request =
             Request { tick: Some(after.through), ..draft(operator, job, schedule, &tick)? };
-        repository.submit(&mut request, Source::Schedule(&before, &after))?
+        repository.submit(&mut request, Submitter::Schedule(&before, &after))?
     } else {
         repository.update_ticks(name, Some(&before), &after)?
     };

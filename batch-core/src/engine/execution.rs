@@ -101,7 +101,8 @@ impl Execution {
     /// Runs `body` as a worker, and says how that has ended, unless it was interrupted.
     pub fn work(self, body: impl FnOnce() -> Result<()>) -> batch_store::Result<Option<ShareEnd>> {
         let is_early = Arc::new(AtomicBool::new(false));
-        let (_, result) = self.watched(Mode::Peek(is_early.clone()), WORKER_WATCH_INTERVAL, body);
+        let (_, result) =
+            self.watched(Mode::ReplayOnly(is_early.clone()), WORKER_WATCH_INTERVAL, body);
         let is_done =
             matches!(&self.run.shared.settings.role, Role::Worker(work) if work.done.load(Relaxed));
         Ok(match self.run.halt.get().cloned() {

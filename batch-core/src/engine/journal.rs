@@ -100,7 +100,7 @@ impl Journal {
             .map_or(Ok(()), |missed| Err(diverged(missed, &format!("now comes to {step}"))))
     }
 
-    /// As [`check_path`](Self::check_path), for a peek, which leaves the records where they are.
+    /// As [`check_path`](Self::check_path), for replay only, which leaves the records where they are.
     pub fn check_place(&self, place: &[u32], step: &str) -> Result<(), (Refusal, String)> {
         let expected = self.expected.lock();
         let other = expected.at(place).filter(|recorded| *recorded != step);

@@ -36,7 +36,7 @@ const REVIVALS: usize = 3;
 pub(crate) enum Role {
     #[default]
     Alone,
-    Coordinator(Arc<dyn Launcher>),
+    Coordinator(Arc<dyn Launch>),
     Worker(Arc<Assignment>),
 }
 
@@ -75,13 +75,13 @@ pub(crate) enum Mode {
     #[default]
     Live,
     /// It runs and records nothing. At the first unfinished step it halts, and raises the flag.
-    Peek(Arc<AtomicBool>),
+    ReplayOnly(Arc<AtomicBool>),
     /// Workers have just done them, so not even an `always_run` step runs again.
     Settled,
 }
 
 /// Has workers started somewhere.
-pub(crate) trait Launcher: Send + Sync {
+pub(crate) trait Launch: Send + Sync {
     fn most_workers(&self) -> usize;
 
     /// How long to wait while no worker runs.
@@ -119,7 +119,7 @@ pub(crate) struct Sighting {
 pub(super) struct Coordinator<'a> {
     pub frame: &'a Frame,
     pub journal: &'a Journal,
-    pub launcher: &'a dyn Launcher,
+    pub launcher: &'a dyn Launch,
     pub partition: &'a str,
     pub limit: Option<usize>,
 }
@@ -335,13 +335,13 @@ pub(crate) fn is_any_working(
 
 impl Frame {
     /// Whether this strand runs and records nothing.
-    pub(super) fn is_peeking(&self) -> bool {
-        matches!(self.mode, Mode::Peek(_))
+    pub(super) fn is_replay_only(&self) -> bool {
+        matches!(self.mode, Mode::ReplayOnly(_))
     }
 
     /// Ends a strand that has come to something that is not its own to do.
     pub(super) fn halt_unfinished(&self) -> anyhow::Error {
-        if let Mode::Peek(unfinished) = &self.mode {
+        if let Mode::ReplayOnly(unfinished) = &self.mode {
             unfinished.store(true, Relaxed);
         }
         self.halt(Halt::Stopped { reason: "the rest is another process's".into(), held: false })

@@ -101,11 +101,11 @@ pub trait Tabular: LineFormat {}
 /// Finds where records end. This is the only serial work on a file, so it does no more.
 pub trait Framer: Storable + Send + Sync {
     /// The frame at the start of `bytes`, which is not empty; `None` if it needs more bytes.
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>>;
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>>;
 }
 
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct Bounds {
     /// Its length without the terminator, and with it.
     pub content: usize,
     pub len: usize,
@@ -321,13 +321,13 @@ pub fn count_line_breaks(bytes: &[u8]) -> u64 {
 
 /// The line at the start of `bytes`; `None` if it needs more bytes.
 #[inline]
-pub fn frame_line(bytes: &[u8], at_end: bool) -> Option<Frame> {
+pub fn frame_line(bytes: &[u8], at_end: bool) -> Option<Bounds> {
     end_line(bytes, memchr::memchr2(b'\n', b'\r', bytes), at_end)
 }
 
 /// The frame that ends with the line break at `found`, or with the file if there is none.
 #[inline]
-pub fn end_line(bytes: &[u8], found: Option<usize>, at_end: bool) -> Option<Frame> {
+pub fn end_line(bytes: &[u8], found: Option<usize>, at_end: bool) -> Option<Bounds> {
     let content = found.unwrap_or(bytes.len());
     let terminator = match bytes[content..] {
         [b'\r', b'\n', ..] => 2,
@@ -335,7 +335,7 @@ pub fn end_line(bytes: &[u8], found: Option<usize>, at_end: bool) -> Option<Fram
         [] => 0,
         _ => 1,
     };
-    Some(Frame {
+    Some(Bounds {
         content,
         len: content + terminator,
         line_breaks: terminator.min(1) as u64,

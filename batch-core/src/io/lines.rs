@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::charset::encode_tail;
 use super::format::{
-    Decoder, Envelope, Frame, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed, Style,
-    WriteFormat, frame_line,
+    Bounds, Decoder, Envelope, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed,
+    Style, WriteFormat, frame_line,
 };
 use super::{FileReader, FileWriter};
 use crate::pipeline::BadRecord;
@@ -60,7 +60,7 @@ impl ReadFormat<String> for Lines {
 
 impl Framer for Lines {
     #[inline]
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         Ok(frame_line(bytes, at_end))
     }
 }

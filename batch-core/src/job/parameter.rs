@@ -22,7 +22,7 @@ pub struct ParameterSpec {
     pub constant_default: bool,
     /// The variable that a secret comes from.
     pub env: &'static str,
-    pub source: Source,
+    pub source: Supply,
 }
 
 impl ParameterSpec {
@@ -37,7 +37,7 @@ impl ParameterSpec {
 }
 
 /// Where a parameter's value comes from.
-pub struct Source(pub(crate) Kind);
+pub struct Supply(pub(crate) Kind);
 
 pub(crate) enum Kind {
     Given {
@@ -61,7 +61,7 @@ pub struct Launch(pub(crate) BTreeMap<String, Value>);
     note = "for a client or a pool, say how to build it: `#[param(from = Client::connect()?)]`"
 )]
 pub trait Parameter<Via>: Sized {
-    fn source() -> Source;
+    fn source() -> Supply;
 
     fn get(launch: &Launch, name: &str, env: &str) -> Result<Self>;
 }
@@ -70,9 +70,9 @@ pub struct Stored;
 
 #[diagnostic::do_not_recommend]
 impl<T: Storable> Parameter<Stored> for T {
-    fn source() -> Source {
+    fn source() -> Supply {
         let fingerprint = |stored: &Value| Ok(value::fingerprint(&value::decode::<T>(stored)?));
-        Source(Kind::Given { shape: Shape::of::<T>(), parse: parse::<T>, fingerprint })
+        Supply(Kind::Given { shape: Shape::of::<T>(), parse: parse::<T>, fingerprint })
     }
 
     fn get(launch: &Launch, name: &str, _: &str) -> Result<Self> {
@@ -84,8 +84,8 @@ impl<T: Storable> Parameter<Stored> for T {
 
 #[diagnostic::do_not_recommend]
 impl Parameter<Secret> for Secret {
-    fn source() -> Source {
-        Source(Kind::Secret { optional: false })
+    fn source() -> Supply {
+        Supply(Kind::Secret { optional: false })
     }
 
     fn get(_: &Launch, _: &str, env: &str) -> Result<Self> {
@@ -95,8 +95,8 @@ impl Parameter<Secret> for Secret {
 
 #[diagnostic::do_not_recommend]
 impl Parameter<Secret> for Option<Secret> {
-    fn source() -> Source {
-        Source(Kind::Secret { optional: true })
+    fn source() -> Supply {
+        Supply(Kind::Secret { optional: true })
     }
 
     fn get(_: &Launch, _: &str, env: &str) -> Result<Self> {

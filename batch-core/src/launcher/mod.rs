@@ -41,17 +41,17 @@ trait Commands: Send + Sync {
     }
 }
 
-pub(crate) struct Launcher {
+pub(crate) struct ClusterClient {
     commands: Box<dyn Commands>,
-    asked: batch_store::Launcher,
+    asked: batch_store::LaunchSettings,
     /// The job's path parameters.
     paths: Vec<PathBuf>,
 }
 
-impl Launcher {
+impl ClusterClient {
     /// `store` is the URL that workers are to use, if it is known.
     pub fn new(
-        asked: batch_store::Launcher,
+        asked: batch_store::LaunchSettings,
         store: Option<Secret>,
         paths: Vec<PathBuf>,
     ) -> Result<Self> {
@@ -64,7 +64,7 @@ impl Launcher {
     }
 }
 
-impl remote::Launcher for Launcher {
+impl remote::Launch for ClusterClient {
     fn most_workers(&self) -> usize {
         self.asked.workers
     }

@@ -32,7 +32,7 @@ const WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(90);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Launcher(pub(crate) batch_store::Launcher);
+pub struct Launcher(pub(crate) batch_store::LaunchSettings);
 
 impl Launcher {
     /// A Slurm job array for each `partition!`.
@@ -47,7 +47,12 @@ impl Launcher {
     }
 
     fn of(cluster: Cluster) -> Self {
-        Self(batch_store::Launcher { cluster, options: Vec::new(), workers: 50, patience: 3600 })
+        Self(batch_store::LaunchSettings {
+            cluster,
+            options: Vec::new(),
+            workers: 50,
+            patience: 3600,
+        })
     }
 
     /// Adds an argument for `sbatch` or `kubectl`.
@@ -73,7 +78,7 @@ impl Operator {
     pub(super) fn check_launcher(
         &self,
         job: &JobDefinition,
-        launcher: &batch_store::Launcher,
+        launcher: &batch_store::LaunchSettings,
         until: Option<&str>,
     ) -> Result<()> {
         // Those that this process has are recognised from now on.
@@ -108,7 +113,7 @@ impl Operator {
         &self,
         job: &JobDefinition,
         params: &Resolved,
-        asked: batch_store::Launcher,
+        asked: batch_store::LaunchSettings,
     ) -> Result<Role> {
         let parameters =
             job.report().parameters.into_iter().filter(|parameter| parameter.kind == "path");
@@ -117,7 +122,7 @@ impl Operator {
         let values =
             values.flat_map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value]));
         let paths = values.filter_map(|value| value.as_str().map(PathBuf::from)).collect();
-        let launcher = launcher::Launcher::new(asked, self.store_url.clone(), paths);
+        let launcher = launcher::ClusterClient::new(asked, self.store_url.clone(), paths);
         Ok(Role::Coordinator(Arc::new(
             launcher.map_err(|error| OperatorError::Invalid(describe(&error)))?,
         )))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use batch_store::{Request, RequestState, Source};
+use batch_store::{Request, RequestState, Submitter};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -143,7 +143,7 @@ impl Operator {
         if request.job != STOP && self.is_queue_full()? {
             return Err(OperatorError::QueueFull(LONGEST_QUEUE));
         }
-        self.repository.submit(&mut request, Source::Caller)?;
+        self.repository.submit(&mut request, Submitter::Caller)?;
         Ok(request.into())
     }
 

@@ -69,7 +69,7 @@ pub trait Connection: Send {
     /// Inserts, or upserts by a `key` that indexes the shape's columns.
     fn write(
         &mut self,
-        into: &Shape,
+        into: &TableColumns,
         key: Option<&[usize]>,
         rows: Tuples,
     ) -> Result<Written, Failure>;
@@ -181,13 +181,13 @@ pub struct Written {
 }
 
 /// A table and some of its columns, all quoted.
-pub struct Shape {
+pub struct TableColumns {
     pub table: String,
     pub columns: Vec<String>,
     pub habits: Arc<Habits>,
 }
 
-impl Shape {
+impl TableColumns {
     pub fn sequence_of(&self, column: usize) -> Option<&Sequence> {
         self.habits.sequences.iter().find(|found| quote(&found.column) == self.columns[column])
     }

@@ -47,13 +47,13 @@ struct Entry {
 }
 
 /// A step's hold on its row.
-struct Claim {
+struct HeldRow {
     row: Vec<Cell<'static>>,
     sequence: u64,
     watch: Watch,
 }
 
-impl Claim {
+impl HeldRow {
     /// Returns it with the state that the step has committed, if any.
     fn take(
         connection: &mut dyn Connection,
@@ -203,7 +203,7 @@ pub enum Writes {
 #[derive(Default)]
 struct State {
     /// There is none if the pipeline is not recorded.
-    claim: Option<Claim>,
+    claim: Option<HeldRow>,
     /// The connection of the open transaction.
     open: Option<Lease>,
 }
@@ -224,7 +224,7 @@ impl Ledger {
 
     fn claim(&self, step: &StepRun, instance: &Instance) -> Result<Option<Value>> {
         let (claim, state) =
-            self.pool.with(|connection| Claim::take(connection, (step, instance), &step.path))?;
+            self.pool.with(|connection| HeldRow::take(connection, (step, instance), &step.path))?;
         self.state.lock().claim = Some(claim);
         Ok(state)
     }
@@ -314,7 +314,7 @@ pub fn once<T: Storable>(
     };
     let name = format!("{} (once)", step.path);
     let value = pool.with(|connection| {
-        let (mut claim, done) = Claim::take(connection, (step, instance), &name)?;
+        let (mut claim, done) = HeldRow::take(connection, (step, instance), &name)?;
         if let Some(value) = restore(done.as_ref(), "value")? {
             return Ok(value);
         }

@@ -75,10 +75,10 @@ fn write_value<T: Serialize + ?Sized>(
     } else {
         CellKind::Unknown
     };
-    value.serialize(Cell { sink, name, kind })
+    value.serialize(CellSerializer { sink, name, kind })
 }
 
-struct Cell<'a, S> {
+struct CellSerializer<'a, S> {
     sink: &'a mut S,
     name: Name<'a>,
     /// What a string stands for: a `Decimal` writes itself as one.
@@ -90,7 +90,7 @@ struct Compound<'a, S> {
     key: String,
 }
 
-impl<'a, S: CellSink> Cell<'a, S> {
+impl<'a, S: CellSink> CellSerializer<'a, S> {
     #[inline]
     fn compound(self, variant: Option<&'static str>) -> Result<Compound<'a, S>, TextError> {
         if let Some(name) = self.name.as_str() {
@@ -114,7 +114,7 @@ macro_rules! numbers {
     )*};
 }
 
-impl<'a, S: CellSink> Serializer for Cell<'a, S> {
+impl<'a, S: CellSink> Serializer for CellSerializer<'a, S> {
     type Ok = ();
     type Error = TextError;
     type SerializeSeq = Compound<'a, S>;
@@ -160,7 +160,7 @@ impl<'a, S: CellSink> Serializer for Cell<'a, S> {
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), TextError> {
         if known::is_text::<T>() {
-            return value.serialize(Cell { kind: CellKind::SomeText, ..self });
+            return value.serialize(CellSerializer { kind: CellKind::SomeText, ..self });
         }
         write_value(value, self.sink, self.name)
     }

@@ -10,7 +10,7 @@ use postgres::types::FromSqlOwned;
 
 use super::session::{Parameters, Receipt, Session};
 use super::{Connector, Failure};
-use crate::{Change, Error, Guard, Letter, Lock, Order, Result, Store, keys};
+use crate::{Change, Error, Guard, InboxRow, Lock, Order, Result, Store, keys};
 
 /// How soon a process that holds locks finds out that its connection has ended.
 const WATCH: Duration = Duration::from_millis(250);
@@ -167,7 +167,7 @@ impl Store for PostgresStore {
                 &values,
                 &ends,
                 &announce,
-                &reply.and_then(|request| request.letter),
+                &reply.and_then(|request| request.row),
                 &reply.map(|request| request.state.to_string()),
                 &reply.and_then(|request| request.exit_code).map(i32::from),
                 &reply.and_then(|request| Some(request.reason.as_ref()?.replace('\0', "\\0"))),
@@ -215,11 +215,11 @@ impl Store for PostgresStore {
         std::mem::take(&mut session.has_news)
     }
 
-    fn letters(&self, limit: usize) -> Result<Vec<Letter>> {
+    fn inbox(&self, limit: usize) -> Result<Vec<InboxRow>> {
         let sql = "SELECT id, coalesce(left(job, 200), ''), coalesce(left(params, $2), ''), again, submitted \
                    FROM batch_requests WHERE request IS NULL ORDER BY id LIMIT $1";
-        self.rows(sql, &[&(limit as i64), &(Letter::LONGEST_PARAMS as i32 + 1)], |row| {
-            Ok(Letter {
+        self.rows(sql, &[&(limit as i64), &(InboxRow::LONGEST_PARAMS as i32 + 1)], |row| {
+            Ok(InboxRow {
                 id: row.try_get(0)?,
                 job: row.try_get(1)?,
                 params: row.try_get(2)?,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
-use super::frame::{PartitionHooks, Position, Strand};
+use super::frame::{BodyPosition, PartitionHooks, Strand};
 use crate::engine::failure::error::{find_cause, messages};
 use crate::engine::remote::{Coordinator, Mode, Role};
 use crate::engine::{Frame, Halt, Keys, StepError};
@@ -74,7 +74,7 @@ fn share_out(
         (Role::Coordinator(launcher), Mode::Live) => {
             let is_unfinished = |index: &usize| {
                 let unfinished = Arc::new(AtomicBool::new(false));
-                try_key(Mode::Peek(unfinished.clone()), *index);
+                try_key(Mode::ReplayOnly(unfinished.clone()), *index);
                 unfinished.load(Relaxed)
             };
             let coordinator =
@@ -86,7 +86,7 @@ fn share_out(
             })?;
             Ok(true)
         }
-        (Role::Worker(work), Mode::Peek(_)) if work.dispatch.partition == partition => {
+        (Role::Worker(work), Mode::ReplayOnly(_)) if work.dispatch.partition == partition => {
             work.keys().filter(|index| *index < count).for_each(|index| try_key(Mode::Live, index));
             work.done.store(true, Relaxed);
             Err(parent.halt_unfinished())
@@ -95,7 +95,7 @@ fn share_out(
     }
 }
 
-fn branch_frame(parent: &Frame, position: &Position, index: usize) -> Frame {
+fn branch_frame(parent: &Frame, position: &BodyPosition, index: usize) -> Frame {
     let mut origin = position.clone();
     origin.place.push(index as u32);
     let strand = Arc::new(Mutex::new(Strand { origin, ..Strand::default() }));
@@ -110,7 +110,7 @@ struct Ends {
 }
 
 fn run_branches(
-    (parent, position): (&Frame, Position),
+    (parent, position): (&Frame, BodyPosition),
     limit: Option<usize>,
     count: usize,
     keys: Option<&[String]>,

@@ -64,7 +64,7 @@ impl Called {
         };
         let mut refusal = None;
         let mut record = match earlier.filter(stands) {
-            Some(record) if record.status == Status::Completed || frame.is_peeking() => record,
+            Some(record) if record.status == Status::Completed || frame.is_replay_only() => record,
             Some(record) => match claim(settings.force)? {
                 Claim::Granted => record,
                 _ => {
@@ -74,7 +74,7 @@ impl Called {
                     )));
                 }
             },
-            None if frame.is_peeking() => return Err(frame.halt_unfinished()),
+            None if frame.is_replay_only() => return Err(frame.halt_unfinished()),
             None => {
                 let (identity, params) = (call.identity.clone(), call.params.clone());
                 let record = Step {

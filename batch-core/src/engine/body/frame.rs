@@ -35,7 +35,7 @@ pub(crate) struct Frame {
 #[derive(Default)]
 pub(crate) struct Strand {
     /// That of the branch.
-    pub origin: Position,
+    pub origin: BodyPosition,
     pub next_position: u32,
     pub halt: Option<Halt>,
     pub handlers_entered: u32,
@@ -47,13 +47,13 @@ pub(crate) struct Strand {
 
 /// Where the body has come to.
 #[derive(Clone, Default)]
-pub(crate) struct Position {
+pub(crate) struct BodyPosition {
     pub place: Vec<u32>,
     /// The failed steps that it is reacting to.
     pub handles: Vec<String>,
 }
 
-impl Position {
+impl BodyPosition {
     /// Returns whether that has changed `record`.
     pub fn mark(self, record: &mut Step) -> bool {
         let moved = (&record.place, &record.handles) != (&self.place, &self.handles);
@@ -143,7 +143,7 @@ impl Frame {
     }
 
     /// Takes the next place on this strand, unless the job may not go on.
-    pub(crate) fn advance(&self) -> Result<Position> {
+    pub(crate) fn advance(&self) -> Result<BodyPosition> {
         self.check_going()?;
         let strand = &mut *self.strand.lock();
         // To go on outside a failure's handlers is to have dealt with it.
@@ -154,13 +154,16 @@ impl Frame {
         let place = strand.origin.place.iter().copied().chain([strand.next_position]).collect();
         // The failures of one fan-out run again together, so the first stands for all.
         let open = strand.open.iter().filter_map(|failure| failure.causes.first());
-        Ok(Position { place, handles: strand.origin.handles.iter().chain(open).cloned().collect() })
+        Ok(BodyPosition {
+            place,
+            handles: strand.origin.handles.iter().chain(open).cloned().collect(),
+        })
     }
 
-    /// The record of a loop or a `stop!` under any of `paths`. A peek ends here if there is none.
+    /// The record of a loop or a `stop!` under any of `paths`. Replay-only ends here if there is none.
     pub(crate) fn recall(&self, paths: &[String], kind: Kind) -> Result<Option<Step>> {
         let Some(journal) = &self.run.journal else { return Ok(None) };
-        if !self.is_peeking() {
+        if !self.is_replay_only() {
             return Ok(paths.iter().find_map(|path| journal.take(path, kind)));
         }
         paths
@@ -172,7 +175,7 @@ impl Frame {
 
     /// Has the next commit save such a record.
     pub(crate) fn note(&self, record: &Step) {
-        self.run.stage((!self.is_peeking()).then_some(Edit::Step(record)));
+        self.run.stage((!self.is_replay_only()).then_some(Edit::Step(record)));
     }
 
     /// Notes a failure that the body is about to see, and gives it its stored form.

@@ -5,7 +5,7 @@ use batch_store::{Kind, Status, Step};
 use serde::{Deserialize, Serialize};
 
 use super::called::Called;
-use super::frame::Position;
+use super::frame::BodyPosition;
 use crate::engine::remote::Mode;
 use crate::engine::{Frame, Halt, JobArguments, Listeners};
 use crate::secret::mask;
@@ -102,7 +102,7 @@ pub fn job<T: Storable + 'static>(
 /// `stop!`. Its identity is the text of its reason before formatting.
 pub fn stop(identity: &str, reason: &str) -> Result<()> {
     let (frame, _) = Frame::for_call();
-    let Position { place, handles } = frame.advance()?;
+    let BodyPosition { place, handles } = frame.advance()?;
     let path = frame.scope.path_of(&format!("stop!({identity})"));
     let earlier = frame.recall(std::slice::from_ref(&path), Kind::Stop)?;
     let status = earlier.map_or(Status::Stopped, |record| record.status);

@@ -174,7 +174,7 @@ fn plan<K: Storable>(steps: &[&str], given: Vec<K>) -> Result<Keys<K>> {
     })?;
     let texts = distinct_texts(&value::to_json(&stored));
     let given_order = is_replay.then(|| order_among(&given, &keys)).flatten();
-    if is_replay && given_order.is_none() && !frame.is_peeking() {
+    if is_replay && given_order.is_none() && !frame.is_replay_only() {
         if let Some(journal) = &frame.run.journal {
             journal.ignored_keys.lock().insert(fingerprint(&given), record.path.clone());
         }

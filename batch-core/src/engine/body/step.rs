@@ -71,11 +71,11 @@ impl Call {
         let Some(journal) = &frame.run.journal else {
             return self.execute(Step { path: path.clone(), ..Step::default() }, body);
         };
-        if frame.is_peeking() {
+        if frame.is_replay_only() {
             journal
                 .check_place(&position.place, path)
                 .map_err(|(refusal, step)| frame.run.refuse(&refusal, &step))?;
-            return self.peek(journal, arguments);
+            return self.replay_only(journal, arguments);
         }
         let mut record = frame
             .insist(journal.visit(path))?
@@ -114,7 +114,7 @@ impl Call {
         Ok(value)
     }
 
-    fn peek(&self, journal: &Journal, arguments: &Arguments) -> Result<Value> {
+    fn replay_only(&self, journal: &Journal, arguments: &Arguments) -> Result<Value> {
         // A coordinator has such a step run anew in each execution.
         let must_be_new = self.info.options.always_run
             && matches!(self.frame.run.shared.settings.role, Role::Coordinator(_));

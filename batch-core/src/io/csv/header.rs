@@ -7,7 +7,7 @@ use super::split::{Syntax, check_cell_count};
 use super::titles::Top;
 use super::{Csv, is_tsv};
 use crate::io::charset::not_in;
-use crate::io::format::{Frame, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
+use crate::io::format::{Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
 use crate::text::{Leaf, Shape, count, find_name, quoted};
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
@@ -25,7 +25,7 @@ pub struct Dialect {
 
 impl Framer for Dialect {
     #[inline]
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         self.syntax.frame(bytes, at_end)
     }
 }

@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 use memchr::{memchr, memchr3};
 use serde::{Deserialize, Serialize};
 
-use crate::io::format::{Frame, end_line};
+use crate::io::format::{Bounds, end_line};
 use crate::io::scan::Marks;
 use crate::pipeline::BadRecord;
 
@@ -55,7 +55,7 @@ impl Syntax {
     }
 
     #[inline]
-    pub fn frame(self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+    pub fn frame(self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         let frame = match memchr3(b'\n', b'\r', self.quote, bytes) {
             Some(at) if !matches!(bytes[at], b'\n' | b'\r') => {
                 self.frame_with_quotes(bytes, at, at_end)?
@@ -64,10 +64,10 @@ impl Syntax {
         };
         let is_filler = |&byte: &u8| byte == self.separator || byte.is_ascii_whitespace();
         Ok(frame
-            .map(|frame| Frame { blank: bytes[..frame.content].iter().all(is_filler), ..frame }))
+            .map(|frame| Bounds { blank: bytes[..frame.content].iter().all(is_filler), ..frame }))
     }
 
-    fn frame_with_quotes(self, bytes: &[u8], first: usize, at_end: bool) -> Result<Option<Frame>> {
+    fn frame_with_quotes(self, bytes: &[u8], first: usize, at_end: bool) -> Result<Option<Bounds>> {
         let mut marks = Marks::new(bytes, first, |byte| {
             (byte == self.quote) | (byte == b'\n') | (byte == b'\r')
         });
@@ -108,7 +108,7 @@ impl Syntax {
             }
         };
         Ok(end_line(bytes, end, at_end)
-            .map(|frame| Frame { line_breaks: frame.line_breaks + inner_breaks, ..frame }))
+            .map(|frame| Bounds { line_breaks: frame.line_breaks + inner_breaks, ..frame }))
     }
 
     /// `from` is an earlier point at which a character starts.

@@ -6,7 +6,7 @@ use anyhow::{Error, Result, bail};
 use encoding_rs::UTF_8;
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::layout::{Column, Shape};
+use super::layout::{Column, RecordLayout};
 use super::{FixedWidth, STAND_IN};
 use crate::io::format::{Decoder, Record, bad_field};
 use crate::pipeline::{BadRecord, Unskippable};
@@ -37,7 +37,7 @@ impl FixedDecoder {
         spelling: Spelling,
         optional: &[String],
     ) -> Result<Self> {
-        let unfilled = |shape: &Shape| {
+        let unfilled = |shape: &RecordLayout| {
             let names: Vec<_> = shape.fields.iter().filter_map(Column::name).collect();
             refuse_flatten::<T>(shape.variant.as_deref())?;
             Ok(Unfilled::find::<T>(shape.variant.as_deref(), &names, optional))
@@ -90,7 +90,7 @@ impl FixedDecoder {
     }
 
     #[cold]
-    fn check_length(&self, record: Record, units: &[u8], shape: &Shape) -> Result<()> {
+    fn check_length(&self, record: Record, units: &[u8], shape: &RecordLayout) -> Result<()> {
         let FixedWidth { ragged, in_characters, .. } = self.format;
         let (len, width) = (units.len(), shape.width);
         let could_be_spaces = |column: &Column| {
@@ -126,7 +126,7 @@ struct Reading<'a> {
     record: Record<'a>,
     /// Where each character starts and the last ends; empty if a unit of width is a byte.
     starts: &'a [usize],
-    shape: &'a Shape,
+    shape: &'a RecordLayout,
     spelling: &'a Spelling,
     read: usize,
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use encoding_rs::UTF_8;
 use serde::Serialize;
 
-use super::layout::{Column, Content, Layout, Shape};
+use super::layout::{Column, Content, Layout, RecordLayout};
 use super::{FixedWidth, NOT_BYTES, STAND_IN};
 use crate::io::charset;
 use crate::io::format::{Envelope, Output, Style, WriteFormat, unwritable};
@@ -71,7 +71,7 @@ struct RecordWriter<'a> {
     out: &'a mut Vec<u8>,
     /// Where the record is in `out`.
     start: usize,
-    shape: Option<&'a Shape>,
+    shape: Option<&'a RecordLayout>,
     cells: usize,
     bad: Option<BadRecord>,
     in_characters: bool,

@@ -87,11 +87,11 @@ impl Column {
 /// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
-pub struct Layout(pub(super) Vec<Shape>);
+pub struct Layout(pub(super) Vec<RecordLayout>);
 
 /// One kind of record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Shape {
+pub(super) struct RecordLayout {
     pub variant: Option<String>,
     /// Those that hold fields, and then the others.
     pub fields: Vec<Column>,
@@ -99,7 +99,7 @@ pub(super) struct Shape {
     pub width: usize,
 }
 
-impl Shape {
+impl RecordLayout {
     fn new(variant: Option<String>, columns: impl IntoIterator<Item = Column>) -> Self {
         let mut width = 0usize;
         let placed = columns.into_iter().map(|column| {
@@ -122,7 +122,7 @@ impl Shape {
 impl Layout {
     /// Records that all have these columns.
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
-        Self(vec![Shape::new(None, columns)])
+        Self(vec![RecordLayout::new(None, columns)])
     }
 
     /// The columns of the enum's variant `name`, for the records that have their [tags](Column::tag).
@@ -136,7 +136,7 @@ impl Layout {
         name: impl Into<String>,
         columns: impl IntoIterator<Item = Column>,
     ) -> Self {
-        self.0.push(Shape::new(Some(name.into()), columns));
+        self.0.push(RecordLayout::new(Some(name.into()), columns));
         self
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::decode::FixedDecoder;
 pub use self::layout::{Column, Layout};
 use super::format::{
-    Frame, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
+    Bounds, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
 };
 use super::{FileReader, FileWriter};
 use crate::text::Spelling;
@@ -161,9 +161,9 @@ fn without_ending(bytes: &[u8]) -> &[u8] {
 
 impl Framer for Dialect {
     #[inline]
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         let Some(layout) = &self.0 else {
-            return Ok(frame_line(bytes, at_end).map(|line| Frame {
+            return Ok(frame_line(bytes, at_end).map(|line| Bounds {
                 blank: matches!(bytes[..line.content], [] | [END_OF_FILE]),
                 ..line
             }));
@@ -173,7 +173,7 @@ impl Framer for Dialect {
         if !at_end && text.len() < layout.widest() {
             return Ok(None);
         } else if text.is_empty() {
-            return Ok(Some(Frame { content: 0, len: bytes.len(), line_breaks: 0, blank: true }));
+            return Ok(Some(Bounds { content: 0, len: bytes.len(), line_breaks: 0, blank: true }));
         }
         let Some(len) = layout.width_of(text) else {
             anyhow::bail!("no layout has this record's tag, so where it ends is unknown")
@@ -187,6 +187,6 @@ impl Framer for Dialect {
             memchr::memchr2(b'\n', b'\r', &text[..len]).is_none(),
             "this record has a line break, and those before it had none"
         );
-        Ok(Some(Frame { content: len, len, line_breaks: 0, blank: false }))
+        Ok(Some(Bounds { content: len, len, line_breaks: 0, blank: false }))
     }
 }

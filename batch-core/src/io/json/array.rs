@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::JsonDecoder;
 use crate::io::format::{
-    Columns, Envelope, Frame, Framer, Head, Named, Output, ReadFormat, Sniffed, Style, WriteFormat,
-    count_line_breaks,
+    Bounds, Columns, Envelope, Framer, Head, Named, Output, ReadFormat, Sniffed, Style,
+    WriteFormat, count_line_breaks,
 };
 use crate::io::scan::Marks;
 use crate::io::{FileReader, FileWriter};
@@ -72,7 +72,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for Json {
 impl Framer for Json {
     /// A frame runs up to the next element or to the end of the file, so it needs no state to know
     /// that the array is whole.
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         let needs_more = || if at_end { bail!(CUT_OFF) } else { Ok(None) };
         let Some(end) = element_end(bytes) else { return needs_more() };
         let (content, after) = (
@@ -89,7 +89,7 @@ impl Framer for Json {
             _ => bail!("a `}}` in this element closes nothing"),
         }
         let len = bytes.len() - after.len();
-        Ok(Some(Frame {
+        Ok(Some(Bounds {
             content,
             len,
             line_breaks: count_line_breaks(&bytes[..len]),

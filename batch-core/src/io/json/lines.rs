@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::JsonDecoder;
 use crate::io::charset::encode_tail;
 use crate::io::format::{
-    Envelope, Frame, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
+    Bounds, Envelope, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, frame_line,
 };
 use crate::io::{FileReader, FileWriter};
@@ -72,8 +72,8 @@ impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
 
 impl Framer for JsonLines {
     #[inline]
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Frame>> {
-        Ok(frame_line(bytes, at_end).map(|line| Frame {
+    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
+        Ok(frame_line(bytes, at_end).map(|line| Bounds {
             blank: bytes[..line.content].trim_ascii_start().is_empty(),
             ..line
         }))

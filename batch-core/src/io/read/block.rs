@@ -18,7 +18,7 @@ use crate::pipeline::parts::{Files, Flow, Records};
 use crate::value;
 
 /// The number of the next file to read from and, once that is open, where in it.
-pub type Position<D> = (u32, Option<(Offset, Findings<D>)>);
+pub type FilePosition<D> = (u32, Option<(Offset, Findings<D>)>);
 
 pub struct Span {
     pub bytes: Range<usize>,

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use batch_store::{Extent, FileRead, Progress, StepFile};
 
 use super::FileReader;
-use super::block::{ChunkEnd, FileBlock, Finished, Position, Span};
+use super::block::{ChunkEnd, FileBlock, FilePosition, Finished, Span};
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
-use crate::io::format::{Frame, Framer, ReadFormat, frame_line};
+use crate::io::format::{Bounds, Framer, ReadFormat, frame_line};
 use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
 use crate::text::{count, quoted};
 use crate::work::Ambient;
@@ -37,7 +37,7 @@ pub struct FileFeed<T, F: ReadFormat<T>> {
 
 /// What lies at the start of the unframed bytes.
 enum Next {
-    Frame(Frame),
+    Bounds(Bounds),
     /// The lines of the trailer, and the end of the file.
     Trailer(Vec<String>),
     End,
@@ -53,7 +53,7 @@ struct Room {
 impl<T, F: ReadFormat<T>> FileFeed<T, F> {
     pub fn open(reader: FileReader<T, F>, opening: &mut Opening) -> Result<Self> {
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
-        let (mut file_number, mut within): Position<F::Dialect> =
+        let (mut file_number, mut within): FilePosition<F::Dialect> =
             opening.position()?.unwrap_or_default();
         let paths = reader.list(part, file_number, opening)?;
         while let Some(None) = paths.get(file_number as usize) {
@@ -101,7 +101,7 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
                 Err(error) => return Err(error.context(place())),
             };
             match next {
-                Next::Frame(Frame { content, len, line_breaks, blank }) => {
+                Next::Bounds(Bounds { content, len, line_breaks, blank }) => {
                     let offset = &mut current.offset;
                     room.bytes = room.bytes.saturating_sub(len);
                     if blank {
@@ -151,11 +151,11 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
                 .findings
                 .dialect
                 .frame(rest, current.at_end)?
-                .map_or(Next::NeedsBytes, Next::Frame),
+                .map_or(Next::NeedsBytes, Next::Bounds),
         };
         let limit = self.reader.max_record_bytes;
         match next {
-            Next::Frame(frame) if frame.content <= limit => Ok(next),
+            Next::Bounds(frame) if frame.content <= limit => Ok(next),
             // The frame may be whole but for its terminator.
             Next::NeedsBytes | Next::Trailer(_) if rest.len() <= limit.saturating_add(2) => {
                 Ok(next)
@@ -250,7 +250,7 @@ fn trailer_at<T, F: ReadFormat<T>>(
     }
     let (mut expected, mut lines) = (current.file.trailer.iter(), Vec::new());
     while !rest.is_empty() {
-        let Some(Frame { content, len, .. }) = frame_line(rest, current.at_end) else {
+        let Some(Bounds { content, len, .. }) = frame_line(rest, current.at_end) else {
             return Some(Next::NeedsBytes);
         };
         if rest[..content].iter().any(|byte| !b" \t,;|".contains(byte)) {

@@ -32,7 +32,7 @@ pub struct MergeJoin<L, R, LeftKey, RightKey> {
 }
 
 /// Each side's position and the key before it, and whether the next item on the right has matched.
-type Position<K> = ((Option<Value>, Option<K>), (Option<Value>, Option<K>), bool);
+type JoinPosition<K> = ((Option<Value>, Option<K>), (Option<Value>, Option<K>), bool);
 
 impl<L, R, K, LeftKey, RightKey> Pipeline for MergeJoin<L, R, LeftKey, RightKey>
 where
@@ -47,7 +47,7 @@ where
     type Flow = JoinFlow<Self::Item>;
 
     fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        let (left, right, matched): Position<K> = opening.position()?.unwrap_or_default();
+        let (left, right, matched): JoinPosition<K> = opening.position()?.unwrap_or_default();
         let (left, right) =
             (Side::open(self.left, left, opening)?, Side::open(self.right, right, opening)?);
         Ok((JoinFeed { left, right, matched }, JoinFlow(PhantomData)))

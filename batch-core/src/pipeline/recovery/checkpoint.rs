@@ -122,15 +122,15 @@ pub(crate) struct Checkpointer<'a> {
     rejects: Mutex<Rejects<'a>>,
     pending: Mutex<Option<(Commit, Additions)>>,
     /// Locked while flushing.
-    gate: Mutex<Gate>,
+    flush_state: Mutex<FlushState>,
 }
 
-struct Gate {
+struct FlushState {
     /// After a failed write or sync, bytes may be missing that a later sync would not report, so
     /// nothing more is committed.
     failed: bool,
     /// Whether the transaction holds just what the pending commit says, and may be committed.
-    level: bool,
+    committable: bool,
     /// Whether a flush has been put off because it did not.
     overdue: bool,
     serial: u64,
@@ -147,10 +147,24 @@ impl<'a> Checkpointer<'a> {
         from: &Commit,
     ) -> Self {
         let (serial, has_rows) = (from.checkpoint.serial, from.counts.written > 0);
-        let gate =
-            Mutex::new(Gate { failed: false, level: true, overdue: false, serial, has_rows });
+        let flush_state = Mutex::new(FlushState {
+            failed: false,
+            committable: true,
+            overdue: false,
+            serial,
+            has_rows,
+        });
         let rejects = Mutex::new(Rejects::after(step, from.counts.skipped));
-        Self { step, sync, transaction, loading, sent, rejects, pending: Mutex::default(), gate }
+        Self {
+            step,
+            sync,
+            transaction,
+            loading,
+            sent,
+            rejects,
+            pending: Mutex::default(),
+            flush_state,
+        }
     }
 
     /// Takes the next reject, which is valid once a commit counts it.
@@ -163,19 +177,19 @@ impl<'a> Checkpointer<'a> {
     }
 
     /// Keeps a transaction from being committed while more is written to it, until the next offer.
-    /// Returns whether it was level.
+    /// Returns whether it was committable.
     pub fn hold(&self) -> Result<bool> {
         if !self.is_transactional() {
             return Ok(true);
         }
-        let mut gate = self.gate.lock();
-        ensure!(!gate.failed, Interrupted);
-        Ok(mem::replace(&mut gate.level, false))
+        let mut flush_state = self.flush_state.lock();
+        ensure!(!flush_state.failed, Interrupted);
+        Ok(mem::replace(&mut flush_state.committable, false))
     }
 
-    pub fn set_level(&self, level: bool) {
+    pub fn set_committable(&self, committable: bool) {
         if self.is_transactional() {
-            self.gate.lock().level = level;
+            self.flush_state.lock().committable = committable;
         }
     }
 
@@ -193,27 +207,31 @@ impl<'a> Checkpointer<'a> {
             transaction.is_atomic() || !self.step.is_recorded()
         };
         if whole || !self.transaction.as_ref().is_some_and(atomic) {
-            self.set_level(true);
+            self.set_committable(true);
         } else if let Some(progress) = progress {
             self.step.set_progress(progress);
         }
     }
 
     pub fn give_up(&self) {
-        self.gate.lock().failed = true;
+        self.flush_state.lock().failed = true;
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.unless_failed(|gate| {
-            gate.overdue = !gate.level;
-            let pending = self.pending.lock().take_if(|_| gate.level);
-            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions, gate))
+        self.unless_failed(|flush_state| {
+            flush_state.overdue = !flush_state.committable;
+            let pending = self.pending.lock().take_if(|_| flush_state.committable);
+            pending.map_or(Ok(()), |(commit, additions)| self.save(commit, &additions, flush_state))
         })
     }
 
     /// Does the flush that was put off, if any.
     pub fn catch_up(&self) -> Result<()> {
-        if self.is_transactional() && self.gate.lock().overdue { self.flush() } else { Ok(()) }
+        if self.is_transactional() && self.flush_state.lock().overdue {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Keeps the disk busy between checkpoints, so that little is left to wait for at the end.
@@ -221,21 +239,26 @@ impl<'a> Checkpointer<'a> {
         self.unless_failed(|_| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
     }
 
-    fn unless_failed(&self, act: impl FnOnce(&mut Gate) -> Result<()>) -> Result<()> {
-        let mut gate = self.gate.lock();
+    fn unless_failed(&self, act: impl FnOnce(&mut FlushState) -> Result<()>) -> Result<()> {
+        let mut flush_state = self.flush_state.lock();
         // Whoever met the failure reports it.
-        ensure!(!gate.failed, Interrupted);
-        act(&mut gate).inspect_err(|_| gate.failed = true)
+        ensure!(!flush_state.failed, Interrupted);
+        act(&mut flush_state).inspect_err(|_| flush_state.failed = true)
     }
 
-    fn save(&self, mut commit: Commit, additions: &Additions, gate: &mut Gate) -> Result<()> {
+    fn save(
+        &self,
+        mut commit: Commit,
+        additions: &Additions,
+        flush_state: &mut FlushState,
+    ) -> Result<()> {
         let milestone = commit.checkpoint.milestone;
         // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
         let is_needed = milestone == Milestone::Sealed
             || (self.step.is_recorded() && milestone < Milestone::Sealed);
         let transaction = self.transaction.as_ref().filter(|_| is_needed);
-        gate.serial += u64::from(transaction.is_some());
-        commit.checkpoint.serial = gate.serial;
+        flush_state.serial += u64::from(transaction.is_some());
+        commit.checkpoint.serial = flush_state.serial;
         if is_needed {
             (self.sync)()?;
         }
@@ -246,7 +269,7 @@ impl<'a> Checkpointer<'a> {
                 loading.for_each(|loading| loading.note(self.step, &additions.extents, is_first));
             };
             // A crash must not leave rows of which the store knows nothing at all.
-            if commit.counts.written > 0 && !mem::replace(&mut gate.has_rows, true) {
+            if commit.counts.written > 0 && !mem::replace(&mut flush_state.has_rows, true) {
                 note_load(true);
                 self.step.save(|record| record.has_transactions = true)?;
             }

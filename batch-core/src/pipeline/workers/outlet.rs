@@ -154,14 +154,14 @@ impl<T: Target> Outlet<'_, T> {
             step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
         }
         delivery.lane.at.chunk = last;
-        let (was_level, mut counted) = (self.checkpointer.hold()?, Counts::default());
+        let (was_committable, mut counted) = (self.checkpointer.hold()?, Counts::default());
         let write = || catch(|| self.target.write(batch, delivery));
         if let Err(error) = Tally::collect(&mut counted.counters, write) {
             let attempt = delivery.lane.markers.get(last).map(|marker| marker.counts.clone());
             return Err(self.fail_write(error, &attempt.unwrap_or_default()));
         }
         let Some(last) = delivery.chunks.clone().last() else {
-            self.checkpointer.set_level(was_level);
+            self.checkpointer.set_committable(was_committable);
             return Ok(());
         };
         delivery.lane.markers[last].counts += &counted;

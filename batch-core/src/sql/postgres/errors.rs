@@ -6,7 +6,7 @@ use postgres::error::{DbError, SqlState};
 
 use super::Session;
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::sql::driver::{Sequence, Shape, quote, setback};
+use crate::sql::driver::{Sequence, TableColumns, quote, setback};
 
 /// The classes of PostgreSQL's Appendix A that are about the statement, the session or the server.
 /// Those that it does not list are users' own.
@@ -43,7 +43,7 @@ impl Session {
     }
 
     /// A value that a sequence has supplied is not the item's fault.
-    pub(super) fn classify_write(&mut self, into: &Shape, error: &postgres::Error) -> Error {
+    pub(super) fn classify_write(&mut self, into: &TableColumns, error: &postgres::Error) -> Error {
         let supplies = |sequence: &&Sequence| !into.columns.contains(&quote(&sequence.column));
         let mut sequences = into.habits.sequences.iter().filter(supplies);
         match sequences.find_map(|sequence| fault_of(sequence, error.as_db_error()?)) {

@@ -25,8 +25,8 @@ use serde::de::DeserializeOwned;
 use self::values::{Bound, Fetched};
 use super::cell::{Cell, parameters};
 use super::driver::{
-    Column, Connection, Driver, Enough, Failure, Habits, Rows, Shape, Tuples, Unlogged, Written,
-    setback,
+    Column, Connection, Driver, Enough, Failure, Habits, Rows, TableColumns, Tuples, Unlogged,
+    Written, setback,
 };
 use super::tx::decode_all;
 use crate::pipeline::{BadRecord, Unskippable};
@@ -240,7 +240,7 @@ impl Connection for Session {
 
     fn write(
         &mut self,
-        into: &Shape,
+        into: &TableColumns,
         key: Option<&[usize]>,
         rows: Tuples,
     ) -> Result<Written, Failure> {

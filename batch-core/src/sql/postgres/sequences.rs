@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::Session;
 use crate::pipeline::Unskippable;
-use crate::sql::driver::{Connection, Sequence, Shape, Tuples};
+use crate::sql::driver::{Connection, Sequence, TableColumns, Tuples};
 
 impl Session {
     pub(super) fn sequences_of(&mut self, table: &str) -> Result<Vec<Sequence>> {
@@ -24,7 +24,7 @@ impl Session {
     }
 
     /// Moves the table's sequences past `rows`, some of which have been added.
-    pub(super) fn advance_sequences(&mut self, into: &Shape, rows: Tuples) -> Result<()> {
+    pub(super) fn advance_sequences(&mut self, into: &TableColumns, rows: Tuples) -> Result<()> {
         for column in 0..into.columns.len() {
             let Some(sequence) = into.sequence_of(column) else { continue };
             let Some(value) = furthest(sequence, column, rows) else { continue };

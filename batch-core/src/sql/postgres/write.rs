@@ -10,7 +10,7 @@ use postgres::fallible_iterator::FallibleIterator;
 use super::Session;
 use super::values::Bound;
 use crate::pipeline::BadRecord;
-use crate::sql::driver::{Entry, Failure, Shape, Tuples, Written, placeholders};
+use crate::sql::driver::{Entry, Failure, TableColumns, Tuples, Written, placeholders};
 
 /// Of one statement.
 const MOST_ROWS: usize = 256;
@@ -32,7 +32,7 @@ impl Session {
     }
 
     /// Returns how many rows the server has taken.
-    pub(super) fn add(&mut self, into: &Shape, rows: Tuples) -> Result<u64, Failure> {
+    pub(super) fn add(&mut self, into: &TableColumns, rows: Tuples) -> Result<u64, Failure> {
         // COPY passes rules by, and refuses views and row security.
         let most = match into.habits.entry {
             Entry::Direct => return self.copy(into, rows),
@@ -55,7 +55,7 @@ impl Session {
         Ok(taken)
     }
 
-    fn copy(&mut self, into: &Shape, rows: Tuples) -> Result<u64, Failure> {
+    fn copy(&mut self, into: &TableColumns, rows: Tuples) -> Result<u64, Failure> {
         let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
         self.send(&statement, rows).map_err(|error| Failure {
             row: guilty_row(&error),
@@ -74,7 +74,12 @@ impl Session {
         copy.finish()
     }
 
-    pub(super) fn merge(&mut self, into: &Shape, key: &[usize], rows: Tuples) -> Result<Written> {
+    pub(super) fn merge(
+        &mut self,
+        into: &TableColumns,
+        key: &[usize],
+        rows: Tuples,
+    ) -> Result<Written> {
         let (cells, width, mut written) = (cells_of(rows), into.columns.len(), Written::default());
         let conflict = Conflict::new(into, key);
         let mut rest = &cells[..];
@@ -110,7 +115,7 @@ struct Conflict {
 }
 
 impl Conflict {
-    fn new(into: &Shape, key: &[usize]) -> Self {
+    fn new(into: &TableColumns, key: &[usize]) -> Self {
         let is_fixed = |index: &usize| into.sequence_of(*index).is_some_and(|found| found.always);
         let (fixed, others): (Vec<_>, Vec<_>) =
             (0..into.columns.len()).filter(|index| !key.contains(index)).partition(is_fixed);
@@ -168,7 +173,7 @@ fn split_off<'a, 'b>(cells: &mut &'a Cells<'b>, width: usize, most: usize) -> &'
 }
 
 /// As with COPY, an item's own value goes into an identity column.
-fn insert(into: &Shape, cells: &Cells) -> String {
+fn insert(into: &TableColumns, cells: &Cells) -> String {
     let width = into.columns.len();
     let row = |row| format!("({})", placeholders(row * width + 1..=(row + 1) * width));
     format!(

@@ -28,7 +28,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const MOST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
 
 /// The key's columns, the key to end with, and the key of the last row that is done.
-type Position = (Vec<String>, Option<Key>, Option<Key>);
+type QueryPosition = (Vec<String>, Option<Key>, Option<Key>);
 
 struct Shared {
     pager: Pager,
@@ -92,12 +92,12 @@ impl RowFeed {
     ) -> Result<Self> {
         opening.databases.push(pager.pool.with(|connection| connection.identity())?);
         // Until a row has had an effect, the greatest key may as well be that of today's data.
-        let (names, last, after): Position = match opening.position()?.filter(|_| opening.is_midway)
-        {
-            Some(position) => position,
-            None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
-            None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
-        };
+        let (names, last, after): QueryPosition =
+            match opening.position()?.filter(|_| opening.is_midway) {
+                Some(position) => position,
+                None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
+                None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
+            };
         ensure!(
             names == pager.key_names(),
             Refusal::new(format!("the query was being read by the key {}", names.join(", ")))

@@ -15,13 +15,13 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::{CachedStatement, ErrorCode, OpenFlags};
 
 use self::decimals::is_ordered_bare;
-use self::turn::Turn;
+use self::turn::WriteTurn;
 use self::values::Fetched;
 use super::cell::Cell;
 use super::decode::misfit;
 use super::driver::{
-    Column, Connection, Driver, Enough, Entry, Failure, Habits, Rows, Shape, Tuples, Written,
-    placeholders, setback,
+    Column, Connection, Driver, Enough, Entry, Failure, Habits, Rows, TableColumns, Tuples,
+    Written, placeholders, setback,
 };
 use super::tx::first_word;
 use crate::disk::{Disk, RealDisk};
@@ -97,7 +97,7 @@ struct Session {
     updates: Arc<AtomicU64>,
     has_journal: bool,
     /// Dropped after the database, whose closing ends the transaction.
-    turn: Option<Turn>,
+    turn: Option<WriteTurn>,
 }
 
 fn classify(error: rusqlite::Error) -> Error {
@@ -159,7 +159,7 @@ impl Session {
     fn fetch_until(&self, sql: &str, cells: &[Cell], enough: Enough) -> Result<Fetched> {
         let mut statement = self.prepare(sql)?;
         let needs_turn = self.turn.is_none() && !statement.readonly();
-        let _turn = needs_turn.then(|| Turn::wait(&self.path)).transpose()?;
+        let _turn = needs_turn.then(|| WriteTurn::wait(&self.path)).transpose()?;
         // To SQLite, `$2` is a name, and gets the next free index.
         let number =
             |index| statement.parameter_name(index).and_then(|name| name[1..].parse().ok());
@@ -213,7 +213,7 @@ impl Connection for Session {
     }
 
     fn begin(&mut self) -> Result<()> {
-        self.turn = Some(Turn::wait(&self.path)?);
+        self.turn = Some(WriteTurn::wait(&self.path)?);
         self.script("BEGIN IMMEDIATE")
     }
 
@@ -226,7 +226,7 @@ impl Connection for Session {
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
-        let _turn = self.turn.is_none().then(|| Turn::wait(&self.path)).transpose()?;
+        let _turn = self.turn.is_none().then(|| WriteTurn::wait(&self.path)).transpose()?;
         self.database.execute_batch(sql).map_err(classify)
     }
 
@@ -273,7 +273,7 @@ impl Connection for Session {
 
     fn write(
         &mut self,
-        into: &Shape,
+        into: &TableColumns,
         key: Option<&[usize]>,
         mut rows: Tuples,
     ) -> Result<Written, Failure> {

@@ -19,9 +19,9 @@ static LINE: Mutex<Vec<(u64, PathBuf)>> = Mutex::new(Vec::new());
 static MOVED: Condvar = Condvar::new();
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
-pub struct Turn(u64);
+pub struct WriteTurn(u64);
 
-impl Turn {
+impl WriteTurn {
     pub fn wait(file: &Path) -> Result<Self> {
         let (turn, mut began) = (Self(NEXT.fetch_add(1, Relaxed)), Some(Instant::now()));
         let mut line = LINE.lock();
@@ -44,7 +44,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for WriteTurn {
     fn drop(&mut self) {
         LINE.lock().retain(|(number, _)| *number != self.0);
         MOVED.notify_all();

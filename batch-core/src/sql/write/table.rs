@@ -15,7 +15,8 @@ use crate::pipeline::{BadRecord, Lane, Unskippable};
 use crate::sql::cell::{for_each_field, short_type_name};
 use crate::sql::decode::misfit;
 use crate::sql::driver::{
-    Column, Connection, Failure, Habits, Shape, Tuples, find_column, put_cell, quote, quote_table,
+    Column, Connection, Failure, Habits, TableColumns, Tuples, find_column, put_cell, quote,
+    quote_table,
 };
 use crate::sql::pool::Pool;
 use crate::text::{Name, Problem, TextError, count};
@@ -35,7 +36,7 @@ struct Table {
 struct Layout {
     /// Each field's name, if it has one, and the index of its column.
     fields: Vec<(Option<String>, usize)>,
-    shape: Shape,
+    shape: TableColumns,
     /// Of an upsert, as indexes into `fields`.
     key: Option<Vec<usize>>,
 }
@@ -99,7 +100,8 @@ impl Table {
         };
         let key = self.key.as_ref().map(|key| key.iter().map(field_of).collect()).transpose()?;
         let columns = fields.iter().map(|(_, index)| quote(&self.columns[*index].name)).collect();
-        let shape = Shape { table: self.quoted.clone(), columns, habits: self.habits.clone() };
+        let shape =
+            TableColumns { table: self.quoted.clone(), columns, habits: self.habits.clone() };
         Ok(Layout { fields, shape, key })
     }
 

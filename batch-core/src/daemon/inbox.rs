@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use batch_store::{Flags, Letter, Request, Source};
+use batch_store::{Flags, InboxRow, Request, Submitter};
 use serde_json::value::RawValue;
 
 use super::Daemon;
@@ -17,36 +17,35 @@ const AT_ONCE: usize = 50;
 /// Returns whether more may be waiting.
 pub fn take_up(daemon: &Daemon) -> Result<bool> {
     let (operator, repository) = (&daemon.operator, &daemon.operator.repository);
-    let letters = repository.letters(AT_ONCE)?;
-    for letter in &letters {
+    let inbox = repository.inbox(AT_ONCE)?;
+    for row in &inbox {
         if operator.is_queue_full()? {
             return Ok(true);
         }
         let options =
-            RunOptions { flags: Flags { again: letter.again, ..Flags::default() }, request: None };
-        let params = params(letter).map_err(|error| OperatorError::Invalid(describe(&error)));
-        let draft = params.and_then(|params| operator.draft(&letter.job, &params, &options));
+            RunOptions { flags: Flags { again: row.again, ..Flags::default() }, request: None };
+        let params = params(row).map_err(|error| OperatorError::Invalid(describe(&error)));
+        let draft = params.and_then(|params| operator.draft(&row.job, &params, &options));
         let draft = draft.unwrap_or_else(|error| {
             let ended = Some(operator.clock.now().into());
-            let mut refused =
-                Request { job: mask(&letter.job).into(), ended, ..Request::default() };
+            let mut refused = Request { job: mask(&row.job).into(), ended, ..Request::default() };
             refuse(&mut refused, &error);
             refused
         });
-        let mut request = Request { letter: Some(letter.id), submitted: letter.submitted, ..draft };
-        if repository.submit(&mut request, Source::Caller)? && !request.state.is_open() {
+        let mut request = Request { row: Some(row.id), submitted: row.submitted, ..draft };
+        if repository.submit(&mut request, Submitter::Caller)? && !request.state.is_open() {
             report_end(daemon, &request);
         }
     }
-    Ok(letters.len() == AT_ONCE)
+    Ok(inbox.len() == AT_ONCE)
 }
 
-fn params(Letter { params, .. }: &Letter) -> Result<Params> {
+fn params(InboxRow { params, .. }: &InboxRow) -> Result<Params> {
     const ADVICE: &str = r#"`params` must be a JSON object, such as {"day": "2027-01-31"}"#;
     ensure!(
-        params.len() <= Letter::LONGEST_PARAMS,
+        params.len() <= InboxRow::LONGEST_PARAMS,
         "`params` is longer than {} bytes",
-        Letter::LONGEST_PARAMS
+        InboxRow::LONGEST_PARAMS
     );
     if params.trim().is_empty() {
         return Ok(Params::new());
