@@ -363,6 +363,8 @@ pub enum Published {
 /// Some consecutive chunks of a block, on their way to a target.
 pub struct Delivery<'a, 'lane> {
     pub chunks: Range<usize>,
+    /// Whether a part of the first one has been written.
+    pub is_continued: bool,
     /// Whether more items of the last one may follow.
     pub is_partial: bool,
     pub lane: &'a mut Lane<'lane>,

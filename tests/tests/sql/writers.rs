@@ -19,6 +19,7 @@ on_each_database!(
     a_wrong_statement_is_never_skipped,
     a_required_column_without_a_field_is_never_skipped,
     a_chunk_that_is_written_in_parts_is_committed_whole,
+    a_deferred_violation_in_an_early_part_is_blamed_on_no_other_row,
     upserts_apply_rows_in_order,
     atomic_writes_all_or_nothing,
     names_are_quoted_and_values_bound,
@@ -97,6 +98,35 @@ fn a_chunk_that_is_written_in_parts_is_committed_whole(db: &Database) {
     let counts = harness.run(|| job((db, &|_| false))).unwrap().returned.unwrap();
     assert_eq!((counts.written, counts.write_skips, counts.counter("inserted")), (301, 1, 301));
     assert_eq!(ids(db), [all(1..=49), all(51..=302)].concat());
+}
+
+fn a_deferred_violation_in_an_early_part_is_blamed_on_no_other_row(db: &Database) {
+    /// Only row 1 refers to another. That comes from a closure, so that a resume may change it.
+    #[chunk(size = 1, skip(limit = 1000))]
+    fn spread(db: &Database, parent: &dyn Fn() -> i64) -> Result<Counts> {
+        let (parent, text) = (parent(), "x".repeat(100_000));
+        vec![300]
+            .flat_map(|last| 1..=last)
+            .map(|id| (id, (id == 1).then_some(parent), &text))
+            .write(db.insert("rows"))
+    }
+    #[job]
+    fn job(#[param(from = &unused())] db: &Database, parent: i64) -> Result<Counts> {
+        spread(db, &|| parent)
+    }
+    run(
+        db,
+        "CREATE TABLE rows (id BIGINT PRIMARY KEY CHECK (id <> 299), \
+         parent BIGINT REFERENCES rows DEFERRABLE INITIALLY DEFERRED, text TEXT)",
+    );
+    let mut harness = Harness::new::<job>();
+    let failed = harness.run(|| job(db, 999)).unwrap();
+    assert_mentions(failed.error.as_ref().unwrap().to_lowercase(), &["foreign key"]);
+    assert_eq!((ids(db), failed.steps[0].counts.skipped), (vec![], 0));
+
+    let counts = harness.run(|| job(db, 300)).unwrap().returned.unwrap();
+    assert_eq!((counts.written, counts.write_skips), (299, 1));
+    assert_eq!(ids(db), [all(1..=298), vec![300]].concat());
 }
 
 fn a_required_column_without_a_field_is_never_skipped(db: &Database) {

@@ -193,8 +193,7 @@ where
         let (items, records) = (lane.marker().counts.written as usize, lane.marker().records.len());
         Ok(match self.recovery {
             _ if items == 0 => true,
-            // A database checks deferred constraints only at the end of a chunk, and can skip a row
-            // for them only in the part that it then has.
+            // A database can skip a row for a deferred constraint only in a chunk that it has whole.
             Recovery::Rewinds if self.checkpointer.is_transactional() && items <= records => false,
             Recovery::Rewinds => bytes >= 2 * BATCH_BYTES,
             Recovery::Repeats => lane.check_growth(items).map(|()| false)?,

@@ -97,6 +97,7 @@ impl<T: Target> Outlet<'_, T> {
                     batch,
                     &mut Delivery {
                         chunks,
+                        is_continued: self.next.1,
                         is_partial,
                         lane,
                         records,

@@ -1,5 +1,6 @@
 //! Writing a block under savepoints, and narrowing a failure to the guilty items.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -75,7 +76,14 @@ struct Block<'a, 'b, 'lane, S: Statements> {
 impl<S: Statements> Block<'_, '_, '_, S> {
     /// All at once if that works. Otherwise by chunks, so as to end between two of them.
     fn write(mut self) -> Result<()> {
-        let chunks = self.delivery.chunks.clone();
+        let mut chunks = self.delivery.chunks.clone();
+        if self.delivery.is_continued && !self.check.is_empty() {
+            if let Err(error) = self.write_last_part(chunks.start)? {
+                self.delivery.stop_at(chunks.start, error);
+                return Ok(());
+            }
+            chunks.start += 1;
+        }
         let all = self.items_of(&chunks);
         if all.is_empty() || self.attempt(all)?.is_ok() {
             return Ok(());
@@ -88,6 +96,27 @@ impl<S: Statements> Block<'_, '_, '_, S> {
             }
         }
         Ok(())
+    }
+
+    /// The check also covers the chunk's earlier parts, so its failure is blamed on no item here.
+    fn write_last_part(&mut self, chunk: usize) -> Undone<Error> {
+        let (check, mut is_written) = (mem::take(&mut self.check), false);
+        let items = self.items_of(&(chunk..chunk + 1));
+        let checked = self.savepoint(check, |block| {
+            block.narrow(items).inspect(|narrowed| is_written = narrowed.is_ok())
+        })?;
+        self.check = check;
+        let Delivery { lane, records, .. } = &*self.delivery;
+        let first =
+            Origin { chunk, record: lane.markers[chunk].records.start, ..Origin::default() };
+        Ok(checked.map_err(|error| match is_written {
+            false => error,
+            true => lane.policy.redact(error).context(format!(
+                "the chunk from {} breaks a deferred constraint, and has grown too large to find \
+                 the row in; fix that, or lower `--chunk-size`",
+                lane.position(*records, first)
+            )),
+        }))
     }
 
     fn items_of(&self, chunks: &Range<usize>) -> Range<usize> {
