@@ -65,7 +65,8 @@ pub fn write_shards(folder: &Path, files: u64, rows: u64, style: Style) -> Resul
 }
 
 fn write_rows(path: &Path, rng: &mut Rng, ids: Range<u64>, style: Style) -> Result<()> {
-    let mut writer = csv::Writer::from_path(path)?;
+    let mut writer = csv::WriterBuilder::new().has_headers(false).from_path(path)?;
+    writer.write_record(["id", "cents", "currency", "at", "payer", "payee", "status"])?;
     for number in ids {
         let payment = payment(rng, number, style);
         if style == Style::Bad || (style == Style::Dirty && number % 100 == 50) {
