@@ -41,6 +41,7 @@ mod daemon;
 mod disk;
 mod engine;
 mod executable;
+mod files;
 pub mod graph;
 pub mod io;
 mod job;

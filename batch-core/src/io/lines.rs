@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::charset::encode_tail;
-use super::format::{
+use super::{FileReader, FileWriter};
+use crate::files::charset::encode_tail;
+use crate::files::format::{
     Bounds, Decoder, Envelope, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed,
     Style, WriteFormat, frame_line,
 };
-use super::{FileReader, FileWriter};
 use crate::pipeline::BadRecord;
 use crate::text::Spelling;
 

@@ -4,20 +4,14 @@
 //! options. A reader resumes at its checkpoint, after making sure that nothing before that has
 //! changed. A writer works under a hidden name, and the file appears only when it is whole.
 
-mod charset;
-mod compression;
 mod csv;
 mod fixed;
-mod format;
 mod json;
 mod lines;
-mod read;
 mod scan;
-mod write;
 
 pub use self::csv::{Csv, CsvOutput, Row};
 pub use self::fixed::{Column, FixedWidth, Layout};
 pub use self::json::{Json, JsonLines};
 pub use self::lines::Lines;
-pub use self::read::FileReader;
-pub use self::write::{FileWriter, Totals};
+pub use crate::files::{FileReader, FileWriter, Totals};

@@ -11,7 +11,7 @@ use serde::de::{
 use super::header::Dialect;
 use super::split::{Cells, Syntax};
 use super::totals::is_totals;
-use crate::io::format::{Decoder, Record, bad_field, count_line_breaks};
+use crate::files::format::{Decoder, Record, bad_field, count_line_breaks};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{
     CellSource, DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Unfilled, Variant,

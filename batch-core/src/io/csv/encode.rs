@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::is_tsv;
 use super::split::Syntax;
-use crate::io::FileWriter;
-use crate::io::charset::encode_tail;
-use crate::io::format::{
+use crate::files::charset::encode_tail;
+use crate::files::format::{
     Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat, unwritable,
 };
+use crate::io::FileWriter;
 use crate::io::scan::Marks;
 use crate::text::{
     CellKind, CellSink, Name, Problem, Spelling, TextError, count, is_plain, quoted, write_cells,

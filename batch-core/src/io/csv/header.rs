@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::split::{Syntax, check_cell_count};
 use super::titles::Top;
 use super::{Csv, is_tsv};
-use crate::io::charset::not_in;
-use crate::io::format::{Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
+use crate::files::charset::not_in;
+use crate::files::format::{Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
 use crate::text::{Leaf, Shape, count, find_name, quoted};
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];

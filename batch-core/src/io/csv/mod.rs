@@ -18,9 +18,9 @@ use self::decode::CsvDecoder;
 pub use self::encode::CsvOutput;
 use self::header::Dialect;
 pub use self::row::Row;
-use super::compression::uncompressed_name;
-use super::format::{Head, LineFormat, Named, ReadFormat, Sniffed, Tabular};
 use super::{FileReader, FileWriter};
+use crate::files::compression::uncompressed_name;
+use crate::files::format::{Head, LineFormat, Named, ReadFormat, Sniffed, Tabular};
 use crate::text::{Leaf, Shape, Spelling};
 
 /// CSV files, in and out, through serde.

@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 use memchr::{memchr, memchr3};
 use serde::{Deserialize, Serialize};
 
-use crate::io::format::{Bounds, end_line};
+use crate::files::format::{Bounds, end_line};
 use crate::io::scan::Marks;
 use crate::pipeline::BadRecord;
 

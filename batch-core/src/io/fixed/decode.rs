@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqA
 
 use super::layout::{Column, RecordLayout};
 use super::{FixedWidth, STAND_IN};
-use crate::io::format::{Decoder, Record, bad_field};
+use crate::files::format::{Decoder, Record, bad_field};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{
     CellSource, Field, Problem, Spelling, TextError, Unfilled, Variant, refuse_flatten,

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::layout::{Column, Content, Layout, RecordLayout};
 use super::{FixedWidth, NOT_BYTES, STAND_IN};
-use crate::io::charset;
-use crate::io::format::{Envelope, Output, Style, WriteFormat, unwritable};
+use crate::files::charset;
+use crate::files::format::{Envelope, Output, Style, WriteFormat, unwritable};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::text::{CellKind, CellSink, Name, Problem, TextError, count, quoted, write_cells};
 

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use self::decode::FixedDecoder;
 pub use self::layout::{Column, Layout};
-use super::format::{
+use super::{FileReader, FileWriter};
+use crate::files::format::{
     Bounds, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
 };
-use super::{FileReader, FileWriter};
 use crate::text::Spelling;
 
 /// What DOS and some banks put at the very end of a file.

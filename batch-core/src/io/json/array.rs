@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::JsonDecoder;
-use crate::io::format::{
+use crate::files::format::{
     Bounds, Columns, Envelope, Framer, Head, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, count_line_breaks,
 };

@@ -5,8 +5,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::JsonDecoder;
-use crate::io::charset::encode_tail;
-use crate::io::format::{
+use crate::files::charset::encode_tail;
+use crate::files::format::{
     Bounds, Envelope, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, frame_line,
 };

@@ -12,7 +12,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use self::array::Json;
 pub use self::lines::JsonLines;
-use super::format::{Decoder, Record};
+use crate::files::format::{Decoder, Record};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::secret::mask;
 use crate::text::{Document, quoted, read_json};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::engine::StepRun;
-use crate::io::compression::uncompressed_name;
+use crate::files::compression::uncompressed_name;
 
 /// Leaves room for our additions within the usual limit of 255 bytes.
 const LONGEST_NAME: usize = 200;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::staged::Staged;
 use crate::disk::Disk;
-use crate::io::compression::{Compression, Digest};
+use crate::files::compression::{Compression, Digest};
 
 /// What a checkpoint knows of a member that is under way.
 #[derive(Clone, Copy, Serialize, Deserialize)]

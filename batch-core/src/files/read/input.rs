@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{DiskFile, checksum, extend_checksum};
 use crate::engine::{Refusal, StepRun, trusted_stamp};
-use crate::io::charset::Transcoder;
-use crate::io::compression::{Compression, Stream};
+use crate::files::charset::Transcoder;
+use crate::files::compression::{Compression, Stream};
 
 /// A point in the stream, with the evidence that it is still the same up to there.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

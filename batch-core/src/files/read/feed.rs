@@ -11,7 +11,7 @@ use super::block::{ChunkEnd, FileBlock, FilePosition, Finished, Span};
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
-use crate::io::format::{Bounds, Framer, ReadFormat, frame_line};
+use crate::files::format::{Bounds, Framer, ReadFormat, frame_line};
 use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
 use crate::text::{count, quoted};
 use crate::work::Ambient;

@@ -45,8 +45,8 @@ type Footer = Box<dyn Fn(&Totals) -> String + Send>;
 #[must_use = "nothing is written until it is given to a pipeline's `write`"]
 pub struct FileWriter<T, F> {
     path: PathBuf,
-    pub(super) format: F,
-    pub(super) style: Style,
+    pub(crate) format: F,
+    pub(crate) style: Style,
     text: TextOptions,
     items_per_file: Option<u64>,
     in_place: bool,
@@ -66,7 +66,7 @@ pub struct Totals {
 }
 
 impl<T, F> FileWriter<T, F> {
-    pub(super) fn new(path: &Path, format: F) -> Self {
+    pub(crate) fn new(path: &Path, format: F) -> Self {
         let (style, text, items_per_file, in_place, title, amounts, footer) = Default::default();
         Self {
             path: path.into(),

@@ -41,7 +41,7 @@ type TrailerCheck = Box<dyn Fn(&[String], u64) -> Result<()> + Send>;
 #[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct FileReader<T, F> {
     path: PathBuf,
-    pub(super) format: F,
+    pub(crate) format: F,
     glob: bool,
     text: TextOptions,
     optional: Vec<String>,
@@ -53,7 +53,7 @@ pub struct FileReader<T, F> {
 }
 
 impl<T, F> FileReader<T, F> {
-    pub(super) fn new(path: &Path, format: F) -> Self {
+    pub(crate) fn new(path: &Path, format: F) -> Self {
         let (text, title_rows, trailer, check_trailer) = Default::default();
         Self {
             path: path.into(),

@@ -5,8 +5,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Amount;
-use crate::io::compression::Compression;
-use crate::io::format::{Output, Style, WriteFormat};
+use crate::files::compression::Compression;
+use crate::files::format::{Output, Style, WriteFormat};
 use crate::pipeline::Lane;
 use crate::pipeline::parts::Encoder;
 

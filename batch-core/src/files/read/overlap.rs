@@ -8,7 +8,7 @@ use batch_store::Extent;
 use super::FileReader;
 use super::open::Current;
 use crate::engine::StepRun;
-use crate::io::format::ReadFormat;
+use crate::files::format::ReadFormat;
 
 /// Fewer records may be the same by chance, as a bank file's leading ones are.
 const FEWEST_SAMPLES: usize = 4;

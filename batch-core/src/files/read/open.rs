@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::FileReader;
 use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
-use crate::io::charset::{self, BYTE_ORDER_MARK, Charset};
-use crate::io::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::files::charset::{self, BYTE_ORDER_MARK, Charset};
+use crate::files::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
 use crate::text::DateFormat;
 
 const SAMPLES: usize = 16;

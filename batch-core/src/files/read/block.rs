@@ -12,7 +12,7 @@ use encoding_rs::UTF_8;
 
 use super::input::Offset;
 use super::open::{Findings, OpenFile};
-use crate::io::format::{Decoder, ReadFormat, Record};
+use crate::files::format::{Decoder, ReadFormat, Record};
 use crate::pipeline::Lane;
 use crate::pipeline::parts::{Files, Flow, Records};
 use crate::value;

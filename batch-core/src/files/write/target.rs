@@ -13,9 +13,9 @@ use super::names::Names;
 use super::staged::Staged;
 use super::{Footer, Totals};
 use crate::engine::Refusal;
-use crate::io::charset::{BYTE_ORDER_MARK, encode_tail};
-use crate::io::compression::Compression;
-use crate::io::format::{Columns, Envelope, Style};
+use crate::files::charset::{BYTE_ORDER_MARK, encode_tail};
+use crate::files::compression::Compression;
+use crate::files::format::{Columns, Envelope, Style};
 use crate::pipeline::parts::{Delivery, Files, Opening, Published, Syncer, Target, restore};
 use crate::value::{self, fingerprint};
 

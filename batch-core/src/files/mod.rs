@@ -1,0 +1,10 @@
+//! What makes any format exactly once: framing, encodings, compression, checksums and staging.
+
+pub mod charset;
+pub mod compression;
+pub mod format;
+mod read;
+mod write;
+
+pub use self::read::FileReader;
+pub use self::write::{FileWriter, Totals};
