@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use batch_store::Progress;
 
 use super::{Frame, Refusal, StepRun, require_step};
@@ -119,7 +119,7 @@ impl StepContext {
     /// Stores `state` durably, for the next attempt at this step to find.
     pub fn save<T: Storable>(&self, state: &T) -> Result<()> {
         require_step(&self.0, "`save`")?;
-        let (stored, Some(step)) = (value::store(state)?, self.step()) else { return Ok(()) };
+        let (stored, Some(step)) = (value::store_state(state)?, self.step()) else { return Ok(()) };
         step.save(|record| {
             record.saved = Some(stored);
             step.keep_counters(record);
@@ -130,6 +130,12 @@ impl StepContext {
     pub fn saved<T: Storable>(&self) -> Result<Option<T>> {
         require_step(&self.0, "`saved`")?;
         let stored = self.step().and_then(|step| step.edit(|record| record.saved.clone()));
+        let is_forced = self.step().is_some_and(|step| step.settings().force);
+        if stored.as_ref().is_some_and(value::is_partial) && !is_forced {
+            bail!(Refusal::forceable(
+                "the step's saved state has a `#[serde(skip)]` field, which would come back empty"
+            ));
+        }
         let unfit = |error| {
             Refusal::new(format!("the step's saved state no longer fits its type ({error})"))
         };

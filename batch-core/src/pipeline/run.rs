@@ -103,8 +103,14 @@ fn resume_from(commit: &mut Commit, opening: &mut Opening) -> Result<()> {
     opening.sent = Arc::new(Sent::recall(&step, checkpoint.records));
     opening.is_midway = checkpoint.records > 0 || opening.sent.has_had_effect();
     if checkpoint.milestone == Milestone::Reading && opening.is_midway {
-        if checkpoint.basis.as_ref().is_some_and(|basis| basis.calls_for_a_new_start(&step)) {
-            tracing::info!("starting over, since another build began this step");
+        if checkpoint
+            .basis
+            .as_ref()
+            .is_some_and(|basis| basis.calls_for_a_new_start(&step, &checkpoint.states))
+        {
+            tracing::info!(
+                "starting over, since another build began this step or serde skips a field of its state"
+            );
             step.start_over()?;
             (*commit, opening.is_midway) = (Commit::default(), false);
         } else if !step.settings().force {
@@ -119,7 +125,12 @@ fn resume_from(commit: &mut Commit, opening: &mut Opening) -> Result<()> {
 }
 
 fn midway<'a>(step: &'a StepRun, checkpoint: &'a Checkpoint) -> Midway<'a> {
-    Midway { step, records: checkpoint.records, basis: checkpoint.basis.as_ref() }
+    Midway {
+        step,
+        records: checkpoint.records,
+        basis: checkpoint.basis.as_ref(),
+        states: &checkpoint.states,
+    }
 }
 
 fn open_source<P: Pipeline>(

@@ -1,6 +1,7 @@
 //! The stored form of the job's own values.
 
 mod fingerprint;
+mod hidden;
 mod json;
 
 use std::any::type_name;
@@ -12,11 +13,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::fingerprint::{fingerprint, has_non_finite};
+use self::hidden::Inspected;
 pub(crate) use self::json::{to_brief_json, to_json};
 use crate::secret;
 
 /// The most that a user's value may take when encoded. Saving one needs several times as much memory.
 const LARGEST_MB: usize = 100;
+
+/// A CBOR tag of our own, ahead of a state of which serde skips a field.
+const PARTIAL: [u8; 5] = *b"\xdapart";
 
 /// A value that can be kept in the store: anything that serde can write and read back, up to 100 MB.
 #[diagnostic::on_unimplemented(
@@ -31,11 +36,35 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
 
 /// Encodes a user's value, or fails if it would not come back exactly.
 pub(crate) fn store<T: Storable>(value: &T) -> Result<Value> {
+    store_with(value, decode)
+}
+
+/// The same for a state, which lives on beside its stored form and may have more than that.
+pub(crate) fn store_state<T: Storable>(state: &T) -> Result<Value> {
+    let mut is_partial = false;
+    let mut stored = store_with(state, |stored| {
+        decode(stored).map(|Inspected(copy, found)| {
+            is_partial = found;
+            copy
+        })
+    })?;
+    if is_partial {
+        stored.0.splice(..0, PARTIAL);
+    }
+    Ok(stored)
+}
+
+/// Whether a state would come back without one of its fields.
+pub(crate) fn is_partial(state: &Value) -> bool {
+    state.0.starts_with(&PARTIAL)
+}
+
+fn store_with<T: Storable>(value: &T, read: impl FnOnce(&Value) -> Result<T>) -> Result<Value> {
     let checked = || {
         let stored = trimmed(encode_into(value, Limited::new(Vec::new()))?.out);
         ensure!(!secret::is_in_value(&stored.0), "it contains a secret");
         ensure!(
-            fingerprint(&decode::<T>(&stored)?) == fingerprint(value),
+            fingerprint(&read(&stored)?) == fingerprint(value),
             "it would come back changed (as `Some(None)` and `Some(())` do, or a value whose \
              `Serialize` and `Deserialize` disagree)"
         );
@@ -101,15 +130,14 @@ impl<W: Write> Write for Limited<W> {
 pub(crate) fn decode<T: DeserializeOwned>(stored: &Value) -> Result<T> {
     // Types that parse a borrowed string need all of it in the scratch buffer.
     let mut scratch = vec![0; stored.0.len().max(16)];
-    ciborium::from_reader_with_buffer(stored.0.as_slice(), &mut scratch).map_err(
-        |error| match error {
-            ciborium::de::Error::Semantic(_, message) => anyhow!(message),
-            ciborium::de::Error::RecursionLimitExceeded => {
-                anyhow!("it is nested over 256 levels deep")
-            }
-            other => anyhow!(other),
-        },
-    )
+    let bytes = stored.0.strip_prefix(&PARTIAL).unwrap_or(&stored.0);
+    ciborium::from_reader_with_buffer(bytes, &mut scratch).map_err(|error| match error {
+        ciborium::de::Error::Semantic(_, message) => anyhow!(message),
+        ciborium::de::Error::RecursionLimitExceeded => {
+            anyhow!("it is nested over 256 levels deep")
+        }
+        other => anyhow!(other),
+    })
 }
 
 /// A number that nothing else has, in any process. It comes from the system's generator, as the

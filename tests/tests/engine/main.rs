@@ -19,6 +19,7 @@ mod replay;
 mod results;
 mod scenario;
 mod sent;
+mod skipped_fields;
 mod stages;
 mod state;
 mod steps;

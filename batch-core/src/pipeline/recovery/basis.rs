@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use batch_store::FileRead;
+use batch_store::{FileRead, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Refusal, StepRun, has_changed};
 use crate::pipeline::parts::Opening;
 use crate::text::{count, list};
+use crate::value::is_partial;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Basis {
@@ -36,9 +37,11 @@ impl Basis {
         Self { build, answers, databases: opening.databases.clone(), repeatable }
     }
 
-    /// Whether another build began the pipeline, and this one can simply do it all again.
-    pub fn calls_for_a_new_start(&self, step: &StepRun) -> bool {
-        self.build != step.build() && self.repeatable && step.has_all_inputs()
+    /// Whether the pipeline cannot go on from `states`, but can simply do it all again.
+    pub fn calls_for_a_new_start(&self, step: &StepRun, states: &[Value]) -> bool {
+        (self.build != step.build() || states.iter().any(is_partial))
+            && self.repeatable
+            && step.has_all_inputs()
     }
 }
 
@@ -47,6 +50,7 @@ pub(crate) struct Midway<'a> {
     pub step: &'a StepRun,
     pub records: u64,
     pub basis: Option<&'a Basis>,
+    pub states: &'a [Value],
 }
 
 impl Midway<'_> {
@@ -58,6 +62,9 @@ impl Midway<'_> {
             }
             Some(basis) if basis.answers != self.step.digest_of_answers() => {
                 "with other rows from its queries than it has now"
+            }
+            _ if self.states.iter().any(is_partial) => {
+                "with a state that has a `#[serde(skip)]` field, which the rest would find empty"
             }
             _ => return self.check_tables(tables),
         };

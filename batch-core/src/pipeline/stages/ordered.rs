@@ -129,7 +129,9 @@ impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Lane) -> Result<()>> Visit<'_, T,
                 machine.end(state, outputs.collect(lane.at, lane))?;
             }
             if lane.wants_snapshot(chunk) {
-                lane.marker().states.push(value::store(state).context("in the state of a stage")?);
+                lane.marker()
+                    .states
+                    .push(value::store_state(state).context("in the state of a stage")?);
             } else if has_input_doubled(lane) {
                 value::check_size(state).context("in the state of a stage")?;
             }
