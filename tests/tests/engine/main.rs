@@ -1,6 +1,7 @@
 //! The engine in one process: the job language, restarts, pipelines and the operator.
 #![cfg(test)]
 
+mod arguments;
 mod builds;
 mod called;
 mod chunks;

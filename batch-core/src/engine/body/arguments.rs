@@ -1,5 +1,6 @@
 //! What the engine learns of a step's arguments, and how the body gets them for each attempt.
 
+use std::any::type_name;
 use std::collections::{BTreeMap, HashMap};
 use std::mem::needs_drop;
 
@@ -26,6 +27,8 @@ pub trait Collector {
 pub struct Arguments {
     /// Of all data arguments.
     pub(crate) digest: Option<u64>,
+    /// Of those that are `Serialize` even if no crate of the build turns on serde's feature `rc`.
+    unshared: u64,
     pub(crate) each: Vec<Argument>,
     /// Those of the journal, and the loop whose ignored keys are among the arguments.
     ignored_keys: HashMap<u64, String>,
@@ -37,7 +40,19 @@ pub struct Arguments {
 impl Collector for Arguments {
     fn add<T: Serialize + ?Sized>(&mut self, name: &'static str, argument: &T) {
         let Some(digest) = &mut self.digest else { return };
-        *digest = fingerprint(&(*digest, argument));
+        let has = |parts: &[&str]| parts.iter().any(|part| type_name::<T>().contains(part));
+        let is_shared = has(&["alloc::sync::", "alloc::rc::"]);
+        // What is shared so that it can change is a service, with that feature as without.
+        if is_shared && has(&["::Mutex<", "::RwLock<", "core::sync::atomic::", "core::cell::"]) {
+            return;
+        }
+        let before = *digest;
+        *digest = fingerprint(&(before, argument));
+        match (is_shared, self.unshared == before) {
+            (true, _) => {}
+            (false, true) => self.unshared = *digest,
+            (false, false) => self.unshared = fingerprint(&(self.unshared, argument)),
+        }
         if !self.ignored_keys.is_empty() {
             self.ignored_by =
                 self.ignored_keys.remove(&fingerprint(argument)).or(self.ignored_by.take());
@@ -76,6 +91,7 @@ impl Arguments {
             .and_then(|frame| frame.run.journal.as_ref());
         Self {
             digest: journal.map(|_| 0),
+            unshared: 0,
             each: Vec::new(),
             ignored_keys: journal
                 .map(|journal| journal.ignored_keys.lock().clone())
@@ -83,6 +99,11 @@ impl Arguments {
             ignored_by: None,
             repeatable: journal.is_some(),
         }
+    }
+
+    /// Whether they are what a step first had, perhaps in a build that could not see into an `Arc`.
+    pub(crate) fn are_as_in(&self, first: &Step) -> bool {
+        first.arguments.is_none_or(|first| Some(first) == self.digest || first == self.unshared)
     }
 
     /// In words, how they differ from those that a step first had.

@@ -141,9 +141,7 @@ impl Call {
 
     fn check_arguments(&self, record: &Step, arguments: &Arguments) -> Result<()> {
         let (run, path) = (&self.frame.run, &self.path);
-        if record.arguments.is_some_and(|first| Some(first) != arguments.digest)
-            && !run.shared.settings.force
-        {
+        if !arguments.are_as_in(record) && !run.shared.settings.force {
             let difference = arguments.difference_from(record);
             let cause =
                 format!("the step {path} has other arguments than when it first ran{difference}");
