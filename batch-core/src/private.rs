@@ -15,6 +15,7 @@ use crate::engine::{Collector, Copier};
 use crate::graph::{Node, StepInfo, same_name};
 use crate::job::JobDefinition;
 pub use crate::job::{Parameter, ParameterSpec, default_value};
+use crate::pipeline::Pipeline;
 use crate::value::{self, Storable, Value};
 
 /// A step or a job.
@@ -138,22 +139,29 @@ pub trait UniqueArgument<T> {
 
 impl<T> UniqueArgument<T> for Argument<'_, T> {}
 
+impl<T: Pipeline> Argument<'_, T> {
+    /// Takes a chunk step's token for good.
+    pub fn offer<Token>(&self, _: Token) {}
+}
+
+/// What method resolution falls back on for any other `write` or `fold`.
+pub trait NoPipeline {
+    fn offer(&self, _: &mut ()) {}
+}
+
+impl<T: ?Sized> NoPipeline for Argument<'_, T> {}
+
 #[diagnostic::on_unimplemented(
     message = "a restart would make this `{Self}` anew, and could not tell whether it is the same",
-    label = "a job's body runs again at every restart",
+    label = "this comes from a call in the job's body, which runs again at every restart",
     note = "if it is data, derive `Serialize` for it, or load it in a step",
     note = "if it is a service, make it a parameter: `#[param(from = ..)]`",
-    note = "if it depends on nothing but its arguments, wrap the expression in `pure!(..)`"
+    note = "if that call depends on nothing but its arguments, wrap it in `pure!(..)`"
 )]
 pub trait Compared {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize> Compared for T {}
-
-/// Its readers and writers see to that.
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-#[diagnostic::do_not_recommend]
-impl Compared for crate::sql::Database {}
 
 pub fn compared<T: Compared>(made_in_body: T) -> T {
     made_in_body

@@ -9,6 +9,7 @@ mod errors;
 mod function;
 mod job;
 mod options;
+mod pipelines;
 mod schedule;
 mod step;
 mod tokens;

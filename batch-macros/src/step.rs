@@ -8,12 +8,16 @@ use syn::{Ident, Type};
 
 use crate::function::{Argument, Function, listeners};
 use crate::options::{Attribute, Options, Retry, Skip};
+use crate::pipelines;
 use crate::tokens::option;
 
 pub fn expand(mut function: Function, options: &Options) -> TokenStream {
     if is_retried(&function, options) || function.attribute == Attribute::Chunk {
         // Each attempt changes a copy of its arguments.
         function.item.attrs.push(syn::parse_quote!(#[allow(unused_mut)]));
+    }
+    if function.attribute == Attribute::Chunk {
+        pipelines::allow_one(&mut function.item.block);
     }
     let Function { name, doc, item, .. } = &function;
     let ident = &item.sig.ident;

@@ -48,6 +48,8 @@ pub struct Place {
     /// Why no step can be here.
     pub no_steps: Option<(&'static str, &'static str)>,
     pub in_closure: bool,
+    /// In a closure that is a step's argument, and so runs in that step.
+    pub in_callback: bool,
     /// In a branch: its macro.
     pub branch: Option<&'static str>,
     /// What `break` and `continue` can reach without leaving the branch.
@@ -260,7 +262,7 @@ impl VisitMut for Walker<'_> {
             Expr::Assign(inner) => self.visit_assign(inner),
             Expr::Try(inner) => {
                 let result = self.evaluate(&mut inner.expr);
-                let value = self.results.pass_on(&result, self.errors);
+                let value = self.unwrap(&inner.expr, &result);
                 self.results.value.add(value);
             }
             Expr::Let(inner) => {
@@ -314,8 +316,6 @@ impl VisitMut for Walker<'_> {
         }
         if mem::take(&mut self.escaped) {
             *expr = parse_quote!(::core::unreachable!());
-        } else if calls::may_be_loaded(expr) {
-            *expr = syn::parse_quote_spanned!(syn::spanned::Spanned::span(expr)=> ::batch_core::__private::compared(#expr));
         }
     }
 }

@@ -1,10 +1,8 @@
 //! What a job's body may call. It runs again at every restart, and must take the same path.
 
-use quote::ToTokens;
-use syn::{Expr, Ident, Path};
+use syn::{ExprPath, Ident, Path};
 
 use crate::errors::Errors;
-use crate::tokens::mentions;
 
 const IMPURE_FUNCTIONS: [&str; 13] = [
     "now",
@@ -32,6 +30,8 @@ const IMPURE_TYPES: [&str; 9] = [
     "FixedWidth",
     "WorkManager",
 ];
+/// These only wrap their arguments, and a database's readers and writers check which one it is.
+const HARMLESS_TYPES: [&str; 5] = ["Arc", "Box", "Rc", "Secret", "Database"];
 const PRIMITIVES: [&str; 17] = [
     "bool", "char", "str", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16",
     "u32", "u64", "u128", "usize",
@@ -57,33 +57,15 @@ fn is_type(ident: &Ident) -> bool {
     ident.to_string().starts_with(char::is_uppercase) || PRIMITIVES.iter().any(|name| ident == name)
 }
 
-/// Whether `expr` is the value of a fallible constructor that reads something, such as a file of
-/// settings, to judge by its name or those of its arguments.
-pub fn may_be_loaded(expr: &Expr) -> bool {
-    let mut fallible = match expr {
-        Expr::Try(inner) => &*inner.expr,
-        Expr::MethodCall(call) if call.method == "unwrap" || call.method == "expect" => {
-            &call.receiver
-        }
-        _ => return false,
-    };
-    while let Expr::MethodCall(call) = fallible
-        && ["context", "with_context", "map_err"].iter().any(|name| call.method == name)
-    {
-        fallible = &call.receiver;
-    }
-    let Expr::Call(call) = fallible else { return false };
-    let Expr::Path(function) = &*call.func else { return false };
+/// Whether `function`, which is no step, could read anything. Enum variants and tuple structs run no code.
+pub fn may_read(function: &ExprPath) -> bool {
     let mut from_last = function.path.segments.iter().rev().map(|segment| &segment.ident);
-    let Some((name, owner)) = from_last.next().zip(from_last.next()) else { return false };
-    let loads = ["load", "read", "open", "fetch", "from_file", "from_path", "from_env"];
-    let is_path =
-        |word: &str| ["path", "file"].iter().any(|part| word.to_lowercase().contains(part));
-    is_type(owner)
-        && !IMPURE_TYPES.iter().any(|reported| owner == reported)
-        && !is_type(name)
-        && (loads.iter().any(|verb| name.to_string().starts_with(verb))
-            || mentions(call.args.to_token_stream(), &is_path))
+    let (name, owner) = (from_last.next(), from_last.next());
+    let is_known =
+        |owner: &Ident| HARMLESS_TYPES.iter().chain(&IMPURE_TYPES).any(|known| owner == known);
+    name.is_some_and(|name| !is_type(name) && !is_impure(name))
+        && (function.qself.is_some()
+            || owner.is_some_and(|owner| is_type(owner) && !is_known(owner)))
 }
 
 pub fn check_method(name: &Ident, errors: &mut Errors) {

@@ -26,26 +26,32 @@ struct Trace {
     depth: usize,
 }
 
-/// The results that an expression's value is made from.
+/// What an expression's value is made from.
 #[derive(Clone, Default)]
-pub struct Value(BTreeSet<Trace>);
+pub struct Value {
+    traces: BTreeSet<Trace>,
+    /// Whether some of it comes from a call that is no step, and may differ after a restart.
+    pub may_differ: bool,
+}
 
 impl Value {
     /// One that shows whether `sources` failed.
     pub fn showing(sources: &Sources) -> Self {
-        Self(sources.iter().map(|&source| Trace { source, has_error: false, depth: 0 }).collect())
+        let traces = sources.iter().map(|&source| Trace { source, has_error: false, depth: 0 });
+        Self { traces: traces.collect(), may_differ: false }
     }
 
     pub fn add(&mut self, other: Self) {
-        self.0.extend(other.0);
+        self.traces.extend(other.traces);
+        self.may_differ |= other.may_differ;
     }
 
     pub fn sources(&self) -> Sources {
-        self.0.iter().filter(|trace| trace.depth == 0).map(|trace| trace.source).collect()
+        self.traces.iter().filter(|trace| trace.depth == 0).map(|trace| trace.source).collect()
     }
 
     fn map(&self, change: impl Fn(Trace) -> Option<Trace>) -> Self {
-        Self(self.0.iter().copied().filter_map(change).collect())
+        Self { traces: self.traces.iter().copied().filter_map(change).collect(), ..*self }
     }
 
     pub fn without_errors(&self) -> Self {
@@ -122,7 +128,7 @@ impl Results {
         self.names.push(name);
         self.unused.insert(source);
         self.way.open.insert(source);
-        self.value.0.insert(Trace { source, has_error: true, depth: 0 });
+        self.value.traces.insert(Trace { source, has_error: true, depth: 0 });
         source
     }
 
@@ -134,13 +140,13 @@ impl Results {
     }
 
     pub fn look_at(&mut self, value: &Value) {
-        value.0.iter().for_each(|trace| _ = self.unused.remove(&trace.source));
+        value.traces.iter().for_each(|trace| _ = self.unused.remove(&trace.source));
     }
 
     /// Notes that an error in `value` is passed on, after which a restart runs its step again.
     /// Returns what is in the value if there is none.
     pub fn pass_on(&mut self, value: &Value, errors: &mut Errors) -> Value {
-        for trace in value.0.iter().filter(|trace| trace.depth == 0) {
+        for trace in value.traces.iter().filter(|trace| trace.depth == 0) {
             self.unused.remove(&trace.source);
             if let Some(path) = self.way.strays.get(&trace.source)
                 && trace.has_error

@@ -32,6 +32,20 @@ pub fn is_err(expr: &Expr) -> bool {
     matches!(expr, Expr::Call(call) if matches!(&*call.func, Expr::Path(func) if func.path.is_ident("Err")))
 }
 
+pub fn is_closure(expr: &Expr) -> bool {
+    match expr {
+        Expr::Reference(borrowed) => is_closure(&borrowed.expr),
+        other => matches!(other, Expr::Closure(_)),
+    }
+}
+
+/// Whether `result` comes from a method, apart from those that only give a value its error.
+pub fn is_fallible_method(result: &Expr) -> bool {
+    let Expr::MethodCall(call) = result else { return false };
+    let adapters = ["as_ref", "context", "with_context", "map_err", "ok_or", "ok_or_else"];
+    !adapters.iter().any(|name| call.method == name) || is_fallible_method(&call.receiver)
+}
+
 /// The variable that `expr` is, or is a part of.
 pub fn root_of(expr: &Expr) -> Option<String> {
     match expr {

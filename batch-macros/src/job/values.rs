@@ -2,14 +2,17 @@
 
 use std::mem;
 
+use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{BinOp, Expr, ExprAssign, ExprBinary, ExprCall, ExprMethodCall, Pat};
+use syn::{
+    BinOp, Expr, ExprAssign, ExprBinary, ExprCall, ExprMethodCall, Pat, parse_quote_spanned,
+};
 
-use super::body::Walker;
+use super::body::{Place, Walker};
 use super::calls;
 use super::decisions::Subject;
 use super::results::Value;
-use super::syntax::{root_of, text};
+use super::syntax::{is_closure, is_fallible_method, root_of, text};
 
 /// The starts of the names of methods whose value holds no error of their receiver.
 const LOSE_THE_ERROR: [&str; 7] = ["is_", "ok", "unwrap_or", "len", "count", "any", "to_string"];
@@ -35,7 +38,18 @@ impl Walker<'_> {
 
     pub fn visit_call(&mut self, call: &mut ExprCall) {
         self.visit_expr_mut(&mut call.func);
-        let arguments = self.evaluate_all(&mut call.args);
+        let evaluate = |argument: &mut Expr| {
+            let mut value = Value::default();
+            let is_callback = is_closure(argument)
+                && matches!(&*call.func, Expr::Path(func) if !calls::may_read(func));
+            let change = |place: &mut Place| place.in_callback |= is_callback;
+            let nodes = self.nested(change, |walker| value = walker.evaluate(argument));
+            self.nodes.extend(nodes);
+            value
+        };
+        let each: Vec<_> = call.args.iter_mut().map(evaluate).collect();
+        let mut arguments = Value::default();
+        each.iter().for_each(|value| arguments.add(value.clone()));
         match &*call.func {
             Expr::Path(func) if func.path.is_ident("drop") => {}
             Expr::Path(func) if func.path.is_ident("Ok") => {
@@ -43,9 +57,26 @@ impl Walker<'_> {
             }
             Expr::Path(func) if func.qself.is_none() && self.call(&func.path) => {
                 self.results.look_at(&arguments);
+                for (argument, _) in
+                    call.args.iter_mut().zip(each).filter(|(_, value)| value.may_differ)
+                {
+                    *argument = parse_quote_spanned!(argument.span()=> ::batch_core::__private::compared(#argument));
+                }
+            }
+            Expr::Path(func) if calls::may_read(func) && !self.place.in_callback => {
+                arguments.may_differ = true;
+                self.results.value.add(arguments);
             }
             _ => self.results.value.add(arguments),
         }
+    }
+
+    /// What is in the `result` of `expr`. A method that can fail may have read something.
+    pub fn unwrap(&mut self, expr: &Expr, result: &Value) -> Value {
+        let mut value = self.results.pass_on(result, self.errors);
+        value.may_differ |=
+            is_fallible_method(expr) && result.sources().is_empty() && !self.place.in_callback;
+        value
     }
 
     pub fn visit_method_call(&mut self, call: &mut ExprMethodCall) {
@@ -58,7 +89,7 @@ impl Walker<'_> {
         }
         let mut value = receiver;
         if ["unwrap", "expect"].contains(&&*method) {
-            value = self.results.pass_on(&value.without_errors(), self.errors);
+            value = self.unwrap(&call.receiver, &value.without_errors());
         } else if LOSE_THE_ERROR.iter().any(|start| method.starts_with(start)) {
             value = value.without_errors();
         }

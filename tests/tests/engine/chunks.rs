@@ -349,7 +349,8 @@ fn a_vec_as_destination_starts_over_and_a_second_pipeline_is_an_error() {
         let mut all = Vec::new();
         let counts = stream.items().write(&mut all)?;
         ensure!(all == [1, 2, 3, 4, 5], "lost some");
-        assert_mentions(all.write(&mut Vec::new()).unwrap_err(), &["runs a second pipeline"]);
+        let unseen_by_the_compiler = || all.write(&mut Vec::new());
+        assert_mentions(unseen_by_the_compiler().unwrap_err(), &["runs a second pipeline"]);
         Ok(counts)
     });
     check::<job>(
