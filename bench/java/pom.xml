@@ -5,7 +5,7 @@
   <version>0</version>
   <description>The benchmark's jobs on Spring Batch and JBeret.</description>
   <properties>
-    <maven.compiler.release>17</maven.compiler.release>
+    <maven.compiler.release>25</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
   <dependencies>

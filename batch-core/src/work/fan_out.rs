@@ -28,7 +28,7 @@ impl Slots {
         most: usize,
         task: impl FnOnce() + Send + 's,
     ) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |used| (used < most).then_some(used + 1)).is_ok() && {
+        self.0.try_update(Relaxed, Relaxed, |used| (used < most).then_some(used + 1)).is_ok() && {
             let slot = Slot(self);
             let task = move || {
                 let _slot = slot;

@@ -175,7 +175,7 @@ impl Scheduler {
         let id = last_id.fetch_add(1, SeqCst) + 1;
         let weight = usize::from(pooled);
         let admit = |now| (!pooled || now < self.capacity).then_some(now + weight);
-        if load.fetch_update(SeqCst, SeqCst, admit).is_err() {
+        if load.try_update(SeqCst, SeqCst, admit).is_err() {
             self.announce(id, WorkStatus::Rejected, None);
             return Err(Rejected::Full(self.capacity));
         }

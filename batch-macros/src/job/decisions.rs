@@ -55,7 +55,7 @@ impl Walker<'_> {
     fn arm(&mut self, label: &str, body: Option<&mut Expr>, subject: &Subject, sign: Sign) -> Arm {
         self.results.look_at(&subject.value);
         let (latest, before) = (self.latest.clone(), self.results.way.clone());
-        let failed = Some(subject.value.sources()).filter(|_| sign != Sign::Success);
+        let failed = (sign != Sign::Success).then(|| subject.value.sources());
         let failed = failed.unwrap_or_default();
         let leaves = body.as_deref().is_some_and(leaves);
         let jumps = mentions(body.to_token_stream(), &|word| ["break", "continue"].contains(&word));

@@ -64,7 +64,7 @@ impl Value {
     }
 
     pub fn without_any_of(&self, sources: &Sources) -> Self {
-        self.map(|trace| Some(trace).filter(|_| !sources.contains(&trace.source)))
+        self.map(|trace| (!sources.contains(&trace.source)).then_some(trace))
     }
 
     pub fn wrapped(&self) -> Self {

@@ -98,7 +98,7 @@ impl Workload {
         let ends = [End::File, End::File, End::Both, End::Fold, End::Service];
         let amount = |rng: &mut Rng| match rng.u64(..40) {
             amount if joins => Some(amount + 20),
-            amount => Some(amount).filter(|_| rng.f64() >= bad),
+            amount => (rng.f64() >= bad).then_some(amount),
         };
         // Every pairing of formats with every stage would take too long to compile.
         let any_format = matches!(stages, Stages::Map);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use batch_store::{Counts, Status};
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::parts::{badge, counts, progress, step_url, tone};
 use crate::graph::{Graph, Node, Scope, blank_keys};
@@ -19,7 +19,7 @@ struct Painter<'a> {
     steps: HashMap<String, Vec<&'a StepReport>>,
 }
 
-pub fn draw(graph: &Graph, run: Option<&RunReport>) -> Markup {
+pub fn draw(graph: &Graph, run: Option<&RunReport>) -> Html {
     let mut painter = Painter { run: run.map(|run| run.id), steps: HashMap::new() };
     for step in run.iter().flat_map(|run| &run.steps) {
         painter.steps.entry(blank_keys(&step.name)).or_default().push(step);
@@ -28,12 +28,12 @@ pub fn draw(graph: &Graph, run: Option<&RunReport>) -> Markup {
 }
 
 impl Painter<'_> {
-    fn sequence(&self, nodes: &[Node], scope: &Scope) -> Markup {
+    fn sequence(&self, nodes: &[Node], scope: &Scope) -> Html {
         html! { ol.sequence { @for node in nodes { li { (self.node(node, scope)) } } } }
     }
 
-    fn node(&self, node: &Node, scope: &Scope) -> Markup {
-        let group = |word: &str, detail: &str, inside: Markup| {
+    fn node(&self, node: &Node, scope: &Scope) -> Html {
+        let group = |word: &str, detail: &str, inside: Html| {
             html! {
                 .group { .title { strong { (word) } " " code { (detail) } } (inside) }
             }
@@ -68,7 +68,7 @@ impl Painter<'_> {
         }
     }
 
-    fn step(&self, name: &str, path: &str) -> Markup {
+    fn step(&self, name: &str, path: &str) -> Html {
         let steps = self.steps.get(path).map_or(&[][..], Vec::as_slice);
         let total: Counts = steps.iter().map(|step| &step.counts).sum();
         match (self.run, steps) {
@@ -89,7 +89,7 @@ impl Painter<'_> {
 }
 
 /// The squares are for the mouse. The table of steps has the same links for the keyboard.
-fn many(id: u64, name: &str, steps: &[&StepReport], total: &Counts) -> Markup {
+fn many(id: u64, name: &str, steps: &[&StepReport], total: &Counts) -> Html {
     let mut by_status = BTreeMap::<String, u64>::new();
     steps.iter().for_each(|step| *by_status.entry(step.status.to_string()).or_default() += 1);
     let worst = ["bad", "busy", "held"]

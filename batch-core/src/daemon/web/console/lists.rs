@@ -1,7 +1,7 @@
 //! The pages of jobs, runs and requests, and the launch form.
 
 use batch_store::{RequestState, Status};
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::parts::{
     Section, badge, error_box, next_link, page, params, run_link, table, time, url,
@@ -24,7 +24,7 @@ const STATUSES: [Status; 7] = [
     Status::Abandoned,
 ];
 
-pub fn jobs(daemon: &Daemon) -> Answer<Markup> {
+pub fn jobs(daemon: &Daemon) -> Answer<Html> {
     let jobs = overviews(daemon)?;
     let rows = html! {
         @for overview @ Overview { job, last_run, .. } in &jobs {
@@ -43,7 +43,7 @@ pub fn jobs(daemon: &Daemon) -> Answer<Markup> {
     Ok(page(Section::Jobs, "Jobs", true, body))
 }
 
-fn schedule(Overview { job, ticks, .. }: &Overview) -> Markup {
+fn schedule(Overview { job, ticks, .. }: &Overview) -> Html {
     html! {
         @if let Some((schedule, ticks)) = job.schedule.zip(ticks.as_ref()) {
             (time(ticks.next))
@@ -73,7 +73,7 @@ pub fn job(
     name: &str,
     fields: &[(String, String)],
     complaint: Option<&str>,
-) -> Answer<Markup> {
+) -> Answer<Html> {
     let definition = daemon.operator.job(name)?;
     let (overview, recent) = (
         overview(daemon, definition)?,
@@ -104,7 +104,7 @@ pub fn job(
     Ok(page(Section::Jobs, name, false, body))
 }
 
-fn input(parameter: &ParameterReport, fields: &[(String, String)]) -> Markup {
+fn input(parameter: &ParameterReport, fields: &[(String, String)]) -> Html {
     let ParameterReport { name, help, kind, list, required, .. } = *parameter;
     let (key, default) = (format!(":{name}"), parameter.default.as_ref().map(plain));
     let value = field(fields, &key);
@@ -139,7 +139,7 @@ fn input(parameter: &ParameterReport, fields: &[(String, String)]) -> Markup {
 }
 
 /// The options that `run` and `resume` share.
-pub fn tuning(fields: &[(String, String)]) -> Markup {
+pub fn tuning(fields: &[(String, String)]) -> Html {
     let numbers = [
         ("skip_limit", "Bad records that a step may skip", 0),
         ("chunk_size", "Records in a chunk", 1),
@@ -153,7 +153,7 @@ pub fn tuning(fields: &[(String, String)]) -> Markup {
     }
 }
 
-pub fn runs(daemon: &Daemon, listing: &Listing) -> Answer<Markup> {
+pub fn runs(daemon: &Daemon, listing: &Listing) -> Answer<Html> {
     let (found, status) = (
         listing.runs(daemon)?,
         listing.status.map(|status| status.to_string()).unwrap_or_default(),
@@ -177,7 +177,7 @@ pub fn runs(daemon: &Daemon, listing: &Listing) -> Answer<Markup> {
     Ok(page(Section::Runs, "Runs", true, body))
 }
 
-fn run_table(runs: &[RunReport]) -> Markup {
+fn run_table(runs: &[RunReport]) -> Html {
     let rows = html! {
         @for run in runs {
             tr {
@@ -198,11 +198,11 @@ fn run_table(runs: &[RunReport]) -> Markup {
     )
 }
 
-fn why(reason: Option<&str>) -> Markup {
+fn why(reason: Option<&str>) -> Html {
     html! { @if let Some(reason) = reason { .reason { (cut(reason, 240)) } } }
 }
 
-pub fn requests(daemon: &Daemon, listing: &Listing) -> Answer<Markup> {
+pub fn requests(daemon: &Daemon, listing: &Listing) -> Answer<Html> {
     let found = listing.requests(daemon)?;
     let rows = html! {
         @for request in &found.items {
@@ -233,7 +233,7 @@ fn kind(request: &RequestReport) -> &'static str {
     }
 }
 
-pub fn request(daemon: &Daemon, number: u64) -> Answer<Markup> {
+pub fn request(daemon: &Daemon, number: u64) -> Answer<Html> {
     let request = daemon.operator.request(number)?;
     let times = [
         ("Tick", request.tick),

@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use batch_store::RequestState;
-use maud::{Markup, html};
+use maud::{Html, html};
 use serde::Deserialize;
 use serde::de::value::MapDeserializer;
 
@@ -43,7 +43,7 @@ pub fn public_routes() -> Router<App> {
 }
 
 pub fn routes() -> Router<App> {
-    let list = |render: fn(&Daemon, &Listing) -> Answer<Markup>| {
+    let list = |render: fn(&Daemon, &Listing) -> Answer<Html>| {
         get(async move |State(app): State<App>, Query(listing): Query<Listing>| {
             show(app, move |daemon| render(daemon, &listing)).await
         })
@@ -130,7 +130,7 @@ async fn show<R: IntoResponse + Send + 'static>(
 }
 
 /// What is left when the browser's own dialogue is cancelled.
-pub fn sign_in_page() -> Markup {
+pub fn sign_in_page() -> Html {
     let body = html! {
         .card.narrow {
             h1 { "Sign in" }

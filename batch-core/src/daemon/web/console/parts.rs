@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use batch_store::{Counts, Progress};
 use jiff::Timestamp;
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Html, html};
 use serde_json::Value as Json;
 
 use crate::operator::words::{local_time, plain};
@@ -21,7 +21,7 @@ pub enum Section {
 }
 
 /// A `live` page fetches itself again and again.
-pub fn page(section: Section, title: &str, live: bool, body: Markup) -> Markup {
+pub fn page(section: Section, title: &str, live: bool, body: Html) -> Html {
     let links = [
         (Section::Jobs, "/", "Jobs"),
         (Section::Runs, "/runs", "Runs"),
@@ -69,19 +69,19 @@ pub fn tone(status: impl Display) -> &'static str {
     }
 }
 
-pub fn badge(status: impl Display) -> Markup {
+pub fn badge(status: impl Display) -> Html {
     html! { span.badge.(tone(&status)) { (status) } }
 }
 
-pub fn error_box(message: &str) -> Markup {
+pub fn error_box(message: &str) -> Html {
     html! { p.notice.bad role="alert" { (cut(message, 5000)) } }
 }
 
-pub fn time(time: impl Into<Option<Timestamp>>) -> Markup {
+pub fn time(time: impl Into<Option<Timestamp>>) -> Html {
     html! { @if let Some(moment) = time.into() { time datetime=(moment) { (local_time(moment)) } } }
 }
 
-pub fn run_link(id: Option<u64>) -> Markup {
+pub fn run_link(id: Option<u64>) -> Html {
     html! { @if let Some(id) = id { a href={ "/runs/" (id) } { "run " (id) } } }
 }
 
@@ -100,7 +100,7 @@ pub fn next_link(
     pairs: &[(&str, &str)],
     next: Option<u64>,
     label: &str,
-) -> Markup {
+) -> Html {
     html! {
         @if let Some(next) = next {
             p { a.button rel="next" href=(url(path, &[pairs, &[("cursor", &next.to_string())]].concat())) { (label) } }
@@ -109,7 +109,7 @@ pub fn next_link(
 }
 
 /// Each value is cut to `most` characters. A path keeps its end, which is what tells it apart.
-pub fn params(params: &BTreeMap<String, Json>, most: usize) -> Markup {
+pub fn params(params: &BTreeMap<String, Json>, most: usize) -> Html {
     let shorten =
         |text: String| match text.char_indices().nth_back(most).filter(|_| text.starts_with('/')) {
             Some((start, _)) => format!("…{}", &text[start..]),
@@ -139,7 +139,7 @@ pub fn counts(counts: &Counts) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-pub fn progress(progress: Option<Progress>) -> Markup {
+pub fn progress(progress: Option<Progress>) -> Html {
     html! {
         @if let Some(Progress { done, total }) = progress.filter(|progress| progress.total > 0) {
             span.meter {
@@ -150,7 +150,7 @@ pub fn progress(progress: Option<Progress>) -> Markup {
     }
 }
 
-pub fn table(titles: &[&str], is_empty: bool, empty: &str, rows: Markup) -> Markup {
+pub fn table(titles: &[&str], is_empty: bool, empty: &str, rows: Html) -> Html {
     html! {
         @if is_empty {
             p.card.quiet { (empty) }

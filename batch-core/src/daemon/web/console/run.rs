@@ -1,7 +1,7 @@
 //! One run: what went wrong and what to do about it first, and then the details.
 
 use batch_store::Status;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::lists::tuning;
 use super::parts::{
@@ -18,7 +18,7 @@ use crate::text::{count, cut};
 
 const STEPS_IN_A_PAGE: usize = 25;
 
-pub fn show(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Markup> {
+pub fn show(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Html> {
     let run = daemon.operator.run(id)?;
     let job = daemon.operator.job(&run.job).ok();
     let skipped: u64 = run.steps.iter().map(|step| step.counts.skipped).sum();
@@ -67,7 +67,7 @@ pub fn show(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Markup> {
     ))
 }
 
-fn buttons(run: &RunReport, restartable: bool) -> Markup {
+fn buttons(run: &RunReport, restartable: bool) -> Html {
     let action = |verb| format!("/runs/{}/{verb}", run.id);
     html! {
         .actions {
@@ -99,7 +99,7 @@ fn buttons(run: &RunReport, restartable: bool) -> Markup {
 }
 
 /// If they do not fit in a page, those that need attention come first.
-fn steps(run: &RunReport, from: usize) -> Markup {
+fn steps(run: &RunReport, from: usize) -> Html {
     let mut steps: Vec<_> = run.steps.iter().collect();
     let total = steps.len();
     if total > STEPS_IN_A_PAGE {

@@ -1,7 +1,7 @@
 //! One step, with its `redo` and `skip`; and the rejects.
 
 use batch_store::Status;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::parts::{
     Section, badge, counts, error_box, next_link, page, params, progress, run_link, table, time,
@@ -15,7 +15,7 @@ use crate::operator::words::spent;
 use crate::operator::{ExecutionReport, OperatorError, RejectReport};
 use crate::text::{count, cut, quoted};
 
-pub fn show(daemon: &Daemon, id: u64, path: &str) -> Answer<Markup> {
+pub fn show(daemon: &Daemon, id: u64, path: &str) -> Answer<Html> {
     let run = daemon.operator.run(id)?;
     let known = daemon.operator.job(&run.job).map(|job| job.graph.steps()).unwrap_or_default();
     let (step, info) = (run.step(path), known.iter().find(|(known, _)| *known == blank_keys(path)));
@@ -66,7 +66,7 @@ pub fn show(daemon: &Daemon, id: u64, path: &str) -> Answer<Markup> {
     Ok(page(Section::Runs, path, run.status.is_running(), body))
 }
 
-pub fn execution_table(executions: &[ExecutionReport]) -> Markup {
+pub fn execution_table(executions: &[ExecutionReport]) -> Html {
     let rows = html! {
         @for execution in executions {
             tr {
@@ -83,7 +83,7 @@ pub fn execution_table(executions: &[ExecutionReport]) -> Markup {
     table(&titles, executions.is_empty(), "It has never run.", rows)
 }
 
-pub fn rejects(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Markup> {
+pub fn rejects(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Html> {
     let (found, filter) = (listing.rejects(daemon, id)?, [("step", &*listing.step)]);
     let body = html! {
         h1 { "Rejects of " (run_link(Some(id))) " " (listing.step) }
@@ -96,7 +96,7 @@ pub fn rejects(daemon: &Daemon, id: u64, listing: &Listing) -> Answer<Markup> {
     Ok(page(Section::Runs, &format!("Rejects of run {id}"), false, body))
 }
 
-pub fn reject_table(rejects: &[RejectReport]) -> Markup {
+pub fn reject_table(rejects: &[RejectReport]) -> Html {
     let rows = html! {
         @for reject in rejects {
             tr {

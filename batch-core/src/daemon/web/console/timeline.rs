@@ -1,7 +1,7 @@
 //! When each step and partition ran, for the latest executions.
 
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::parts::tone;
 use crate::graph::blank_keys;
@@ -16,7 +16,7 @@ const MOST_BARS: usize = 1000;
 
 type Bar<'a> = (&'a str, &'a ExecutionReport);
 
-pub fn draw(run: &RunReport) -> Markup {
+pub fn draw(run: &RunReport) -> Html {
     html! {
         @for execution in &run.executions[run.executions.len().saturating_sub(EXECUTIONS)..] {
             @if run.executions.len() > 1 { h3 { "Execution " (execution.number) } }
@@ -25,7 +25,7 @@ pub fn draw(run: &RunReport) -> Markup {
     }
 }
 
-fn chart(run: &RunReport, execution: &ExecutionReport) -> Markup {
+fn chart(run: &RunReport, execution: &ExecutionReport) -> Html {
     let mut groups = Vec::<(String, Vec<Bar>)>::new();
     for step in &run.steps {
         for attempt in step.executions.iter().filter(|attempt| attempt.number == execution.number) {
