@@ -103,6 +103,19 @@ pub(crate) fn starts_with(disk: &dyn Disk, path: &Path, len: u64, crc: u32) -> i
     Ok(found == Some((len, crc)))
 }
 
+/// The one absolute name of a local file, which need not exist, with links followed.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    if let Some(resolved) = existing(fs::canonicalize(path))? {
+        return Ok(resolved);
+    }
+    let absolute = path::absolute(path)?;
+    match (absolute.parent(), absolute.file_name(), fs::read_link(path)) {
+        (Some(folder), _, Ok(target)) => resolve(&folder.join(target)),
+        (Some(folder), Some(name), _) => Ok(fs::canonicalize(folder)?.join(name)),
+        _ => Err(ErrorKind::NotFound.into()),
+    }
+}
+
 /// The operating system's files.
 pub(crate) struct RealDisk;
 
@@ -142,15 +155,7 @@ impl Disk for RealDisk {
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        if let Some(resolved) = existing(fs::canonicalize(path))? {
-            return Ok(resolved);
-        }
-        let absolute = path::absolute(path)?;
-        match (absolute.parent(), absolute.file_name(), fs::read_link(path)) {
-            (Some(folder), _, Ok(target)) => self.resolve(&folder.join(target)),
-            (Some(folder), Some(name), _) => Ok(fs::canonicalize(folder)?.join(name)),
-            _ => Err(ErrorKind::NotFound.into()),
-        }
+        resolve(path)
     }
 
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {

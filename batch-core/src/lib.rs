@@ -36,6 +36,7 @@
 //! application starts recorded runs with an [`Operator`].
 
 mod cli;
+pub mod connect;
 #[cfg(feature = "serve")]
 mod daemon;
 mod disk;
@@ -50,7 +51,7 @@ mod macros;
 pub mod operator;
 mod pipeline;
 mod secret;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub mod sql;
 pub mod testing;
 mod text;
@@ -92,7 +93,7 @@ pub mod store {
 /// Everything that a file of jobs and steps usually needs.
 pub mod prelude {
     pub use crate::io::{Column, Csv, FixedWidth, Json, JsonLines, Layout, Lines};
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub use crate::sql::Database;
     pub use crate::{
         Chunk, Context as _, Counts, Exit, Group, Job, Joined, Listener, MarkTransient as _,

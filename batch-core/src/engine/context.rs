@@ -69,6 +69,11 @@ impl StepContext {
         crate::text::uuid(self.step().map_or_else(|| fastrand::u128(..), |step| step.key))
     }
 
+    /// Whether this execution was started with `--force`.
+    pub fn is_forced(&self) -> bool {
+        self.step().is_some_and(|step| step.settings().force)
+    }
+
     /// Whether the step should end soon, because the run is stopping or the step has timed out.
     ///
     /// Once it has been told so, the step does not count as completed, whatever it returns.
@@ -168,6 +173,7 @@ thread_local! {
 }
 
 /// The named counts that this thread makes on behalf of one chunk.
+#[derive(Clone)]
 pub(crate) struct Tally(Option<Counters>);
 
 impl Tally {

@@ -105,7 +105,6 @@ impl Run {
 
     /// As [`request_stop`](Self::request_stop), but first waits up to `grace` for the pipelines that
     /// no other build could finish.
-    #[cfg(feature = "serve")]
     pub fn stop_within(&self, reason: &str, grace: Duration) {
         self.stop_request.get_or_init(|| Halt::Stopped { reason: reason.into(), held: false });
         let began = std::time::Instant::now();

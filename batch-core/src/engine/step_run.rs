@@ -234,7 +234,6 @@ impl StepRun {
         self.bound_to_build.store(self.version().is_none(), Relaxed);
     }
 
-    #[cfg(feature = "serve")]
     pub(super) fn is_bound_to_build(&self) -> bool {
         self.bound_to_build.load(Relaxed)
     }

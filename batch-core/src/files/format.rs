@@ -99,7 +99,7 @@ pub trait Named {}
 pub trait Tabular: LineFormat {}
 
 /// Finds where records end. This is the only serial work on a file, so it does no more.
-pub trait Framer: Storable + Send + Sync {
+pub trait Framer: Storable + Clone + Send + Sync + 'static {
     /// The frame at the start of `bytes`, which is not empty; `None` if it needs more bytes.
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>>;
 }

@@ -10,11 +10,9 @@ pub struct BadRecord {
 }
 
 impl BadRecord {
-    pub(crate) fn new(
-        field: Option<&str>,
-        problem: impl Into<String>,
-        detail: Option<String>,
-    ) -> Self {
+    /// A `problem` with one field, or the whole record. `detail` is put right after it, and is
+    /// the place for the record's own text, since a step can be told not to keep that.
+    pub fn new(field: Option<&str>, problem: impl Into<String>, detail: Option<String>) -> Self {
         Self { field: field.map(str::to_owned), problem: problem.into(), detail }
     }
 
@@ -48,4 +46,4 @@ pub(super) struct Overgrown(pub usize);
 /// A fault of the file or the program rather than of one record, which skipping would hide.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Unskippable(pub String);
+pub struct Unskippable(pub String);

@@ -1,22 +1,25 @@
 //! Reading, transforming and writing items in chunks.
 //!
-//! Every worker runs the same loop: take the next block of raw records from the [`Intake`], put it
-//! through all stages, and hand it to the [`Outlet`]. Whatever must happen in input order happens
+//! Every worker runs the same loop: take the next block of raw records from the [`ReadSide`], put it
+//! through all stages, and hand it to the [`WriteSide`]. Whatever must happen in input order happens
 //! behind a [`Turnstile`]. A block never changes threads, so memory is one block per worker.
 //! One that yields more items than can be held takes its turns early, and streams them.
 //!
-//! [`Intake`]: workers::intake::Intake
-//! [`Outlet`]: workers::outlet::Outlet
+//! [`ReadSide`]: workers::read_side::ReadSide
+//! [`WriteSide`]: workers::write_side::WriteSide
 //! [`Turnstile`]: workers::turnstile::Turnstile
 
-pub(crate) mod ends;
+mod block;
+mod ends;
 mod error;
 pub(crate) mod parts;
 mod policy;
 mod recovery;
 mod run;
 mod stages;
-pub(crate) mod workers;
+mod workers;
+
+use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 use batch_store::Counts;
@@ -26,15 +29,14 @@ pub use self::ends::pull::Items;
 pub use self::ends::reader::Reader;
 pub use self::ends::tee::{adapt, route, tee};
 pub use self::ends::writer::{Chunk, Writer};
-pub use self::error::BadRecord;
-pub(crate) use self::error::Unskippable;
+pub use self::error::{BadRecord, Unskippable};
+use self::parts::{Cursor, Decode, Flow, Opening};
 pub use self::parts::{Destination, Source};
-use self::parts::{Feed, Flow, Opening};
 pub use self::stages::call::Call;
 use self::stages::each::{Each, Filter, FlatMap, Map, TryMap};
 pub use self::stages::group::{Group, GroupBy};
 pub use self::stages::scan::Scan;
-pub(crate) use self::workers::lane::Lane;
+use crate::engine::restore;
 use crate::value::{self, Storable};
 
 /// A source of items and the stages after it. Nothing runs until [`write`](Self::write) or
@@ -57,12 +59,12 @@ pub trait Pipeline: Sized {
     /// What comes out of the last stage.
     type Item;
     #[doc(hidden)]
-    type Feed: Feed;
+    type Cursor: Cursor;
     #[doc(hidden)]
-    type Flow: Flow<Block = <Self::Feed as Feed>::Block, Item = Self::Item>;
+    type Flow: Flow<Block = <Self::Cursor as Cursor>::Block, Item = Self::Item>;
 
     #[doc(hidden)]
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)>;
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)>;
 
     /// Transforms each item, on all cores, keeping the order.
     ///
@@ -202,10 +204,10 @@ pub trait Pipeline: Sized {
         other_key: RightKey,
     ) -> MergeJoin<Self, R, LeftKey, RightKey>
     where
-        Self: Source,
+        Self: Source<Item = <Self as Pipeline>::Item>,
         R: Source<Item: Clone>,
         K: Ord + Storable + Send,
-        LeftKey: Fn(&Self::Item) -> K + Send,
+        LeftKey: Fn(&<Self as Pipeline>::Item) -> K + Send,
         RightKey: Fn(&R::Item) -> K + Send,
     {
         MergeJoin { left: (self, key), right: (other, other_key) }
@@ -235,5 +237,18 @@ pub trait Pipeline: Sized {
         });
         let (_, states) = run::run(folding.allow_skips(), stages::scan::Discard)?;
         value::decode(states.last().context("the checkpoint has no state to return")?)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Source> Pipeline for S {
+    type Item = S::Item;
+    type Cursor = S::Cursor;
+    type Flow = Decode<<S::Cursor as Cursor>::Block>;
+
+    fn assemble(self, opening: &mut Opening) -> Result<(S::Cursor, Self::Flow)> {
+        let position = restore(opening.source.as_ref(), "reader's position")?;
+        opening.reads_once |= !S::IS_REPEATABLE;
+        Ok((self.open(opening, position)?, Decode(PhantomData)))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Error;
 
-use super::{BadRecord, Unskippable};
+use super::error::{BadRecord, Unskippable};
 use crate::engine::{StepRun, Transient, has_cause, is_fatal};
 use crate::graph::ErrorFilter;
 
@@ -12,22 +12,22 @@ const DEFAULT_CHUNK_SIZE: usize = 100;
 
 /// A step's options, with the operator's overrides applied.
 #[derive(Clone)]
-pub struct Policy {
+pub(crate) struct Policy {
     pub(crate) step: Arc<StepRun>,
-    pub(super) chunk_size: usize,
-    pub(super) time_limit: Option<Duration>,
-    pub(super) skip_limit: u64,
-    pub(super) keep_text: bool,
+    pub(crate) chunk_size: usize,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) skip_limit: u64,
+    pub(crate) keep_text: bool,
     /// Whether states now and then pass through their stored form, so that a test sees what a
     /// restart would lose.
-    pub(super) rehearses: bool,
+    pub(crate) rehearses: bool,
     /// Whether the run began in store format 1, whose ids and chunks it must keep.
-    pub(super) is_format_1: bool,
+    pub(crate) is_format_1: bool,
     skip_on: ErrorFilter,
 }
 
 impl Policy {
-    pub(super) fn new(step: Arc<StepRun>) -> Self {
+    pub(crate) fn new(step: Arc<StepRun>) -> Self {
         let (tuning, chunk) = (step.settings().tuning, step.info.options.chunk);
         let skip = chunk.and_then(|chunk| chunk.skip);
         let raised_limit = tuning.skip_limit.filter(|_| step.is_recorded());
@@ -67,7 +67,7 @@ impl Policy {
     }
 
     /// Says why `error` is not skipped although the step has `skip`, if that would be a riddle.
-    pub(super) fn explain(&self, error: Error) -> Error {
+    pub(crate) fn explain(&self, error: Error) -> Error {
         let info = self.step.info;
         if !self.step.has_recorded_host()
             || info.options.chunk.and_then(|chunk| chunk.skip).is_none()

@@ -6,14 +6,16 @@ use anyhow::{Result, bail, ensure};
 use batch_store::{Counts, Value};
 
 use super::Pipeline;
-use super::parts::{Destination, Feed, Opening, Policy, Recovery, Target, Transaction};
+use super::block::sent::Sent;
+use super::parts::{Cursor, Destination, Fence, Opening, Recovery, Sink, StateOf, Transaction};
+use super::policy::Policy;
 use super::recovery::basis::{Basis, Midway};
 use super::recovery::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
 use super::recovery::loads::Loading;
-use super::recovery::sent::Sent;
 use super::workers::crew::Crew;
-use super::workers::outlet::Outlet;
-use crate::engine::{Additions, Refusal, StepRun, require_step};
+use super::workers::write_side::WriteSide;
+use crate::engine::{Refusal, StepRun, require_step, restore};
+use crate::value;
 use crate::work::Ambient;
 
 /// Returns the step's counts and the final state of each ordered stage.
@@ -23,7 +25,13 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
 ) -> Result<(Counts, Vec<Value>)> {
     let (step, _in_step) = StepRun::for_pipeline()?;
     let mut commit = Commit::recorded(&step)?;
-    if D::RECOVERY == Recovery::Forgets {
+    // The pipeline's own signal ends its other threads when one of them fails.
+    let outer = Ambient::current();
+    let running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
+    let mut opening = Opening::new(Policy::new(step.clone()));
+    destination.declare(&mut opening)?;
+    let recovery = opening.recovery;
+    if recovery == Recovery::Forgets {
         let Checkpoint { lookups, basis, .. } = commit.checkpoint;
         let checkpoint = Checkpoint { lookups, basis, ..Checkpoint::default() };
         commit = Commit { checkpoint, ..Commit::default() };
@@ -31,70 +39,53 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     if commit.checkpoint.milestone == Milestone::Published {
         return Ok((commit.counts, commit.checkpoint.states));
     }
-    // The pipeline's own signal ends its other threads when one of them fails.
-    let outer = Ambient::current();
-    let running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
-    let policy = Policy::new(step.clone());
-    let mut opening = Opening::new(policy.clone());
-    destination.claim(&mut opening)?;
     ensure!(
-        D::RECOVERY != Recovery::Forgets
+        recovery != Recovery::Forgets
             || !step.is_recorded()
             || opening.outputs.iter().all(|output| !output.in_place),
         "a pipeline cannot write both in place and to a `Vec`: a restart would begin at the top for the \
          `Vec`, and read its own output"
     );
-    let transaction = only_transaction(&opening, D::RECOVERY)?;
-    if let Some(transaction) = &transaction {
-        commit = commit.reconcile(&step, &**transaction)?;
+    let fence = only_fence(&opening)?;
+    if let Some(fence) = &fence {
+        commit = commit.reconcile(&step, fence)?;
     }
     resume_from(&mut commit, &mut opening)?;
 
     // The source first: if it refuses, the output has not been touched.
-    let source = (commit.checkpoint.milestone == Milestone::Reading)
+    let mut source = (commit.checkpoint.milestone == Milestone::Reading)
         .then(|| open_source(pipeline, &commit.checkpoint, &mut opening))
         .transpose()?;
-    let feed = source.as_ref().map(|source| &source.0);
-    let loading = transaction.as_ref().map(|to| begin_loading(&step, &**to, feed, &commit));
+    if let Some(start) = source.as_mut().and_then(|(cursor, _)| cursor.start()) {
+        commit.checkpoint.source = Some(value::encode(&start)?);
+    }
+    let cursor = source.as_ref().map(|source| &source.0);
+    let loading = fence.as_ref().map(|fence| begin_loading(&step, fence, cursor, &commit));
     let loading = loading.transpose()?.flatten();
-    let (encoder, target) = destination.prepare(&mut opening, commit.checkpoint.target.as_ref())?;
+    let saved = restore(commit.checkpoint.target.as_ref(), "destination")?;
+    let (encoder, sink) = destination.open(&mut opening, saved)?;
     step.edit(|record| {
-        record.has_output = opening.has_output();
+        // A sink that saves something has output, although only our own are numbered.
+        record.has_output = opening.has_output() || size_of::<StateOf<D::Sink>>() > 0;
         record.sends_items |= opening.sends_items;
     });
-    commit.checkpoint.source = opening.source.take();
     if source.is_some() {
         commit.checkpoint.basis = Some(Basis::of(&opening));
         step.keep_answers();
     }
-    let checkpointer = Checkpointer::new(
-        &step,
-        target.syncer(),
-        (transaction, loading),
-        opening.sent.clone(),
-        &commit,
-    );
-    let mut outlet = Outlet {
-        target,
-        recovery: D::RECOVERY,
-        policy: &policy,
-        checkpointer: &checkpointer,
-        stages_with_state: opening.stages_with_state,
-        counts: commit.counts.clone(),
-        commit,
-        additions: Additions { files: std::mem::take(&mut opening.files), ..Additions::default() },
-        drained: false,
-        next: (0, false),
-    };
-    if let Some((feed, flow)) = source {
-        outlet.flush()?;
-        outlet = Crew::new(feed, &flow, &encoder, outlet, &opening)
+    let on_commit = cursor.and_then(Cursor::on_commit).map(|hook| hook.0);
+    let checkpointer =
+        Checkpointer::new(&opening, (sink.syncer(), on_commit), (fence, loading), &commit);
+    let mut write_side = WriteSide::new(sink, &opening, &checkpointer, commit);
+    if let Some((cursor, flow)) = source {
+        write_side.flush()?;
+        write_side = Crew::new(cursor, &flow, &encoder, write_side, &opening)
             .run()
             .inspect_err(|_| opening.sent.settle())?;
     }
     drop(running);
-    outlet.complete()?;
-    Ok((outlet.commit.counts, outlet.commit.checkpoint.states))
+    write_side.complete()?;
+    Ok((write_side.commit.counts, write_side.commit.checkpoint.states))
 }
 
 /// Sets `opening` to go on from `commit`, or from the start if that is the safe way.
@@ -120,7 +111,7 @@ fn resume_from(commit: &mut Commit, opening: &mut Opening) -> Result<()> {
     let Checkpoint { milestone, source, states, lookups, .. } = &mut commit.checkpoint;
     lookups.clear();
     (opening.source, opening.states) = (source.clone(), states.clone());
-    opening.sealed = *milestone == Milestone::Sealed;
+    opening.is_sealed = *milestone == Milestone::Sealed;
     Ok(())
 }
 
@@ -137,7 +128,7 @@ fn open_source<P: Pipeline>(
     pipeline: P,
     checkpoint: &Checkpoint,
     opening: &mut Opening,
-) -> Result<(P::Feed, P::Flow)> {
+) -> Result<(P::Cursor, P::Flow)> {
     let source = pipeline.assemble(opening)?;
     if checkpoint.records > 0 && opening.stages_with_state != opening.states.len() {
         bail!(Refusal::new("this build's pipeline has other ordered stages than the checkpoint"));
@@ -148,25 +139,25 @@ fn open_source<P: Pipeline>(
     Ok(source)
 }
 
-/// `feed` is the source, unless all of it has been written.
+/// `cursor` is the source, unless all of it has been written.
 fn begin_loading(
     step: &StepRun,
-    transaction: &dyn Transaction,
-    feed: Option<&impl Feed>,
+    fence: &Fence<dyn Transaction>,
+    cursor: Option<&impl Cursor>,
     from: &Commit,
 ) -> Result<Option<Loading>> {
-    let loading = Loading::of(step, transaction)?;
-    match loading.as_ref().zip(feed) {
-        Some(_) if from.counts.written > 0 => Loading::check_resume(step, transaction)?,
-        Some((loading, feed)) => loading.check_start(step, transaction, feed)?,
+    let loading = Loading::of(step, fence)?;
+    match loading.as_ref().zip(cursor) {
+        Some(_) if from.counts.written > 0 => Loading::check_resume(step, fence)?,
+        Some((loading, cursor)) => loading.check_start(step, fence, cursor)?,
         None => {}
     }
     // Only now, so that a refusal leaves the other run able to finish.
-    transaction.take_over(step).map(|()| loading)
+    fence.take_over(step).map(|()| loading)
 }
 
-fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<dyn Transaction>>> {
-    let [transaction, others @ ..] = &opening.transactions[..] else { return Ok(None) };
+fn only_fence(opening: &Opening) -> Result<Option<Arc<Fence<dyn Transaction>>>> {
+    let [fence, others @ ..] = &opening.fences[..] else { return Ok(None) };
     ensure!(
         others.is_empty(),
         "a pipeline can have one database writer, since two could not commit as one; write to \
@@ -180,14 +171,14 @@ fn only_transaction(opening: &Opening, recovery: Recovery) -> Result<Option<Arc<
     );
     if opening.step().is_recorded() {
         ensure!(
-            recovery != Recovery::Forgets,
+            opening.recovery != Recovery::Forgets,
             "a pipeline cannot write to both a database and a `Vec`: a restart would begin at the \
              top for the `Vec`, and write the rows twice"
         );
         ensure!(
-            recovery == Recovery::Rewinds || !transaction.is_atomic(),
+            opening.recovery == Recovery::Rewinds || !fence.is_atomic(),
             "a pipeline with a `Writer` cannot be `atomic`, since the `Writer` cannot go back"
         );
     }
-    Ok(Some(transaction.clone()))
+    Ok(Some(fence.clone()))
 }

@@ -8,36 +8,35 @@ use serde::{Deserialize, Serialize};
 use super::cell::Cell;
 use super::driver::Rows;
 use super::pool::Pool;
-use crate::engine::Question;
-use crate::secret;
+use crate::connect::{Answer, lookup};
 use crate::text::{Problem, TextError};
-use crate::value::{self, fingerprint};
 
 pub fn look(pool: &Arc<Pool>, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
-    let ask = || pool.with(|connection| connection.look(sql, parameters));
-    let Some(question) = Question::current(|| fingerprint(&(sql, parameters))) else {
-        return ask();
-    };
-    let (rows, stored): (Arc<dyn Rows>, _) = match question.first_answer() {
-        Some(stored) => (Arc::new(value::decode::<Kept>(&stored)?), Some(stored)),
-        None => {
-            let (rows, room) = (ask()?, question.room());
-            let stored =
-                (rows.bytes() <= room * 4).then(|| value::encode(&Kept::of(&*rows))).transpose()?;
-            (rows, stored.filter(|stored| stored.0.len() <= room && !secret::is_in(&stored.0)))
-        }
-    };
-    question.answer(digest(&*rows), stored);
-    Ok(rows)
+    let ask = || pool.with(|connection| connection.look(sql, parameters)).map(Found);
+    lookup(&(sql, parameters), ask).map(|found| found.0)
 }
 
-/// Without `ORDER BY`, the same rows may come in any order.
-fn digest(rows: &dyn Rows) -> u64 {
-    let cells =
-        |row| (0..rows.names().len()).map(|column| rows.cell(row, column).ok()).collect::<Vec<_>>();
-    (0..rows.len())
-        .map(|row| fingerprint(&cells(row)))
-        .fold(fingerprint(rows.names()), u64::wrapping_add)
+struct Found(Arc<dyn Rows>);
+
+impl Answer for Found {
+    type Saved = Kept;
+
+    fn save(&self, bytes: usize) -> Option<Kept> {
+        (self.0.bytes() <= bytes * 4).then(|| Kept::of(&*self.0))
+    }
+
+    fn rows(&self) -> impl Iterator<Item: Serialize> {
+        let names = self.0.names();
+        let cells = |row| Vec::from_iter((0..names.len()).map(|at| self.0.cell(row, at).ok()));
+        let header = names.iter().map(|name| Some(Cell::Text(name.into()))).collect();
+        (0..self.0.len()).map(cells).chain([header])
+    }
+}
+
+impl From<Kept> for Found {
+    fn from(kept: Kept) -> Self {
+        Self(Arc::new(kept))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use serde::de::{
 
 use super::cell::{Cell, short_type_name};
 use super::driver::Rows;
-use crate::pipeline::{BadRecord, Unskippable};
+use crate::connect::{BadRecord, Unskippable};
 use crate::text::known::{self, Wanted};
 use crate::text::{
     CellSource, Document, Exact, Leaf, Problem, Shape, TextError, Unfilled, count, find_name, list,

@@ -1,38 +1,79 @@
-//! What a kind of database provides. The protocol above it is written once.
-#![cfg_attr(
-    not(all(feature = "postgres", feature = "sqlite")),
-    allow(dead_code, reason = "each driver uses a part")
-)]
+//! What a kind of database provides, for [`Database::new`](super::Database::new).
+//!
+//! Paging, the checkpoint table and the mapping of items to columns are written once, above it.
 
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use serde::Deserialize;
 
-use super::cell::{Cell, expected};
-use crate::engine::Transient;
-use crate::engine::failure::setback::Setback;
+pub use super::cell::Cell;
+use super::cell::expected;
+use crate::connect::Failure;
 use crate::text::{TextError, find_name, list};
 
-/// It displays as the database's place, for messages.
+/// A database and its dialect. It displays as its place, for messages.
+///
+/// The statements are by default those that PostgreSQL and SQLite share.
 pub trait Driver: Display + Send + Sync {
+    /// Opens a new connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
 
     /// Whether another process does the work, and a query under way holds no commit up.
     fn is_server(&self) -> bool {
         true
     }
+
+    /// A name, so that it can stand in a statement whatever it holds.
+    fn quote(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    /// The start of a statement that calls the rows of `query` `batch_query`, so that its indexes
+    /// serve what follows.
+    fn name_query(&self, query: &str) -> String {
+        // On a line of its own, in case it ends in a comment.
+        format!("WITH batch_query AS NOT MATERIALIZED (SELECT * FROM ({query}\n) AS q)")
+    }
+
+    /// `select`, but for at most so many `rows` after the first `skipped`.
+    fn limit(&self, select: &str, rows: usize, skipped: usize) -> String {
+        format!("{select} LIMIT {rows} OFFSET {skipped}")
+    }
+
+    /// Whether an index on `(a, b)` serves all of `(a, b) >= ($1, $2)`.
+    fn seeks_by_row(&self) -> bool {
+        false
+    }
+
+    /// Creates `batch_checkpoints`, with a column for each field of a
+    /// [`Claim`](crate::connect::Claim).
+    fn create_checkpoint_table(&self) -> &'static str {
+        "CREATE TABLE IF NOT EXISTS batch_checkpoints (job TEXT, parameters TEXT, step TEXT, \
+         instance TEXT NOT NULL, step_key TEXT NOT NULL, epoch BIGINT NOT NULL, \
+         since BIGINT NOT NULL, sequence BIGINT NOT NULL, finished BOOLEAN NOT NULL, state BYTEA, \
+         PRIMARY KEY (job, parameters, step))"
+    }
+
+    /// `INSERT INTO` and `rest`, but changing no row if the key is taken.
+    fn insert_unless_present(&self, rest: &str) -> String {
+        format!("INSERT INTO {rest} ON CONFLICT DO NOTHING")
+    }
 }
 
-/// Its errors are of three kinds: a [`setback`], a `BadRecord` for values that a constraint or a
-/// type refuses, and `Unskippable`. Dropping it rolls its transaction back.
+/// An open connection. Statements number their parameters `$1`, `$2` and so on.
+///
+/// Its errors are of three kinds: a [`ConnectionFault`](crate::connect::ConnectionFault), a
+/// [`BadRecord`](crate::BadRecord) for values that a constraint or a type refuses, and
+/// [`Unskippable`](crate::connect::Unskippable). Dropping it rolls its transaction back.
 pub trait Connection: Send {
     /// Which database this is, by whatever address it was reached. It holds no secret, and a
     /// physical standby has the same.
     fn identity(&mut self) -> Result<String>;
 
+    /// Begins a transaction.
     fn begin(&mut self) -> Result<()>;
 
     /// It is durable when this returns.
@@ -44,9 +85,19 @@ pub trait Connection: Send {
     /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<()>;
 
-    /// Statements, each ending in a semicolon, that check the deferred constraints now.
-    fn constraint_check(&self) -> &'static str {
-        ""
+    /// As in [`Transaction`](crate::connect::Transaction::savepoint).
+    fn savepoint(&mut self) -> Result<()> {
+        self.script("SAVEPOINT items")
+    }
+
+    /// As in [`Transaction`](crate::connect::Transaction::release).
+    fn release(&mut self, _checked: bool) -> Result<()> {
+        self.script("RELEASE SAVEPOINT items")
+    }
+
+    /// As in [`Transaction`](crate::connect::Transaction::roll_back).
+    fn roll_back(&mut self) -> Result<()> {
+        self.script("ROLLBACK TO SAVEPOINT items; RELEASE SAVEPOINT items")
     }
 
     /// What a query would yield, without running it.
@@ -55,6 +106,7 @@ pub trait Connection: Send {
     /// Returns how many rows it has changed.
     fn execute(&mut self, sql: &str, parameters: &[Cell]) -> Result<u64>;
 
+    /// Returns all of its rows.
     fn query(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
     /// As [`query`](Self::query), but it keeps no more rows once it has `enough`.
@@ -91,19 +143,25 @@ pub trait Connection: Send {
     }
 }
 
+/// Which of the tables that a crash empties are meant.
 #[derive(Clone, Copy)]
 pub enum Unlogged {
+    /// All in the database.
     All,
-    /// By the open transaction.
+    /// Those that the open transaction has used.
     Used,
-    /// By the open transaction, its triggers included.
+    /// Those that it or its triggers have changed.
     Changed,
 }
 
+/// Appends a value to [`Tuples`], or says why its column cannot hold it exactly.
 pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Send + Sync>;
 
+/// A column of a table or a query.
 pub struct Column {
+    /// Not quoted.
     pub name: String,
+    /// For messages.
     pub type_name: String,
     /// The schema of its type and operators, if they are not built in.
     pub extension: Option<String>,
@@ -113,11 +171,18 @@ pub struct Column {
 
 /// The result of a query.
 pub trait Rows: Send + Sync {
+    /// How many rows it has.
     fn len(&self) -> usize;
+
+    /// Whether it has none.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
 
     /// About how much memory a row takes.
     fn row_bytes(&self, row: usize) -> usize;
 
+    /// About how much they all take.
     fn bytes(&self) -> usize {
         (0..self.len()).map(|row| self.row_bytes(row)).sum()
     }
@@ -127,10 +192,13 @@ pub trait Rows: Send + Sync {
         range
     }
 
+    /// Of its columns.
     fn names(&self) -> &[String];
 
+    /// Of a value, for messages.
     fn type_name(&self, row: usize, column: usize) -> &str;
 
+    /// A value, exactly.
     fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError>;
 }
 
@@ -139,13 +207,16 @@ pub type Enough<'a> = &'a dyn Fn(usize, usize) -> bool;
 
 /// What a table does with new rows, beyond storing them.
 pub struct Habits {
+    /// How they get in.
     pub entry: Entry,
+    /// What numbers them.
     pub sequences: Vec<Sequence>,
 }
 
 /// How rows get into a table.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Entry {
+    /// Straight into it.
     Direct,
     /// Through a view, or row security.
     Indirect,
@@ -156,19 +227,25 @@ pub enum Entry {
 /// What numbers the rows that bring no value for a column.
 #[derive(Deserialize)]
 pub struct Sequence {
+    /// Not quoted.
     pub column: String,
     /// Whether the column is `GENERATED ALWAYS`, which no update can set.
     pub always: bool,
+    /// The database's own number for it.
     pub id: i64,
     /// Quoted.
     pub name: String,
+    /// Between two values.
     pub step: i64,
+    /// The least value that it can give.
     pub least: i64,
+    /// The greatest.
     pub most: i64,
     /// Whether this role may move it.
     pub may_set: bool,
     /// Whether its type is not the column's.
     pub may_overflow: bool,
+    /// Set once the log has said that it cannot be moved.
     #[serde(skip)]
     pub warned: OnceLock<()>,
 }
@@ -176,18 +253,24 @@ pub struct Sequence {
 /// As the database counts them, which leaves out rows that a trigger or a rule has turned away.
 #[derive(Clone, Copy, Default)]
 pub struct Written {
+    /// New rows.
     pub inserted: u64,
+    /// Rows whose key was there.
     pub updated: u64,
 }
 
 /// A table and some of its columns, all quoted.
 pub struct TableColumns {
+    /// Perhaps with its schema.
     pub table: String,
+    /// In the order of the cells.
     pub columns: Vec<String>,
+    /// From [`Connection::table`].
     pub habits: Arc<Habits>,
 }
 
 impl TableColumns {
+    /// What numbers the column with this index.
     pub fn sequence_of(&self, column: usize) -> Option<&Sequence> {
         self.habits.sequences.iter().find(|found| quote(&found.column) == self.columns[column])
     }
@@ -248,30 +331,9 @@ pub fn put_cell(
     Ok(())
 }
 
-/// A write that failed, with the index of the guilty row if that is known.
-pub struct Failure {
-    pub error: Error,
-    pub row: Option<usize>,
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, row: None }
-    }
-}
-
-/// A lost connection, a deadlock or the like.
-pub fn setback(cause: String, doubtful: bool) -> Error {
-    Transient::new(Setback { cause, doubtful }).into()
-}
-
+/// As standard SQL quotes a name.
 pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// Of `table` or `schema.table`.
-pub fn quote_table(name: &str) -> String {
-    name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
 }
 
 /// `$from, .., $to`.
@@ -280,7 +342,7 @@ pub fn placeholders(numbers: impl IntoIterator<Item = usize>) -> String {
 }
 
 /// The index of the column that `name` spells, or else a list of the columns.
-pub fn find_column(name: &str, columns: &[Column]) -> Result<usize, String> {
+pub(super) fn find_column(name: &str, columns: &[Column]) -> Result<usize, String> {
     let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
     find_name(name, &names)
         .and_then(|found| names.iter().position(|name| *name == found))

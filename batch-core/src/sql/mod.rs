@@ -33,9 +33,9 @@
 
 mod answer;
 mod cell;
+mod checkpoints;
 mod decode;
-mod driver;
-mod ledger;
+pub mod driver;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -53,14 +53,16 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::driver::quote_table;
-use self::ledger::Writes;
+use self::checkpoints::{CheckpointTable, Writes};
+use self::driver::Driver;
 use self::pool::Pool;
 pub use self::read::{KeyRange, Query, SqlReader};
 pub use self::tx::Tx;
-pub use self::write::SqlWriter;
 use self::write::{EachItem, IntoTable};
-use crate::value::Storable;
+use crate::connect::{self, Storable, Transactional};
+
+/// A [`Destination`](crate::Destination) that writes each item to a database exactly once.
+pub type SqlWriter<How> = Transactional<CheckpointTable, How>;
 
 /// A database. It connects when it is first used, and clones share their idle connections.
 ///
@@ -70,17 +72,22 @@ use crate::value::Storable;
 pub struct Database(Arc<Pool>);
 
 impl Database {
+    /// A database of another kind.
+    pub fn new(driver: impl Driver + 'static) -> Self {
+        Self(Pool::new(driver))
+    }
+
     /// The server at a `postgres://` URL, which may have libpq's `sslmode`, `sslrootcert`,
     /// `sslcert` and `sslkey`.
     #[cfg(feature = "postgres")]
-    pub fn postgres(url: &crate::secret::Secret) -> Result<Self> {
-        Ok(Self(Pool::new(postgres::Server::new(url)?)))
+    pub fn postgres(url: &connect::Secret) -> Result<Self> {
+        postgres::Server::new(url).map(Self::new)
     }
 
     /// The SQLite database in a file, which is created if it is missing.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl AsRef<std::path::Path>) -> Result<Self> {
-        Ok(Self(Pool::new(sqlite::File::new(path.as_ref())?)))
+        sqlite::File::new(path.as_ref()).map(Self::new)
     }
 
     /// A query to read as a pipeline, once it has [a key](Query::by_key).
@@ -102,10 +109,9 @@ impl Database {
     /// Adds each item to `table`, or `schema.table`, as a row. Fields go to the columns of their
     /// names, and the step's counter `inserted` counts them.
     pub fn insert(&self, table: &str) -> SqlWriter<IntoTable> {
-        SqlWriter::new(
-            self.0.clone(),
-            Writes::Inserts(quote_table(table)),
-            IntoTable { table: table.into(), key: None },
+        self.writer(
+            Writes::Inserts(self.0.quote_table(table)),
+            IntoTable::new(&self.0, table, None),
         )
     }
 
@@ -117,7 +123,7 @@ impl Database {
         key: impl IntoIterator<Item: Into<String>>,
     ) -> SqlWriter<IntoTable> {
         let key = Some(key.into_iter().map(Into::into).collect());
-        SqlWriter::new(self.0.clone(), Writes::Upserts, IntoTable { table: table.into(), key })
+        self.writer(Writes::Upserts, IntoTable::new(&self.0, table, key))
     }
 
     /// Runs your own statements for each item, in order, in the checkpoint's transaction.
@@ -129,15 +135,20 @@ impl Database {
     where
         F: FnMut(&mut Tx<'_>, &T) -> Result<()> + Send,
     {
-        SqlWriter::new(self.0.clone(), Writes::OwnStatements, EachItem(write))
+        self.writer(Writes::OwnStatements, EachItem(write))
     }
 
     /// Commits a transaction exactly once for the current step, and remembers its value: after a
     /// crash or a retry, the value is returned and `work` is not run. A step can have one.
     ///
     /// Outside a recorded run it is an ordinary transaction.
-    pub fn once<T: Storable>(&self, work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
-        ledger::once(&self.0, work)
+    pub fn once<T: Storable>(&self, mut work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        let table = CheckpointTable::new(&self.0, Writes::OwnStatements);
+        connect::once(table, |table| Tx::lend(table.connection()?, &mut work))
+    }
+
+    fn writer<How>(&self, writes: Writes, how: How) -> SqlWriter<How> {
+        Transactional::new(CheckpointTable::new(&self.0, writes), how)
     }
 }
 

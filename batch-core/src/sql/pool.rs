@@ -8,39 +8,38 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::driver::{Connection, Driver};
-use crate::engine::Frame;
-use crate::engine::failure::setback::{expect_setbacks, persevere};
+use crate::connect::{ConnectionFault, persevere};
 
 const MOST_IDLE: usize = 8;
 
 pub struct Pool {
-    driver: Box<dyn Driver>,
+    pub driver: Box<dyn Driver>,
     idle: Mutex<Vec<Box<dyn Connection>>>,
 }
 
 impl Pool {
     pub fn new(driver: impl Driver + 'static) -> Arc<Self> {
-        expect_setbacks();
+        ConnectionFault::expect();
         Arc::new(Self { driver: Box::new(driver), idle: Mutex::default() })
     }
 
-    pub fn is_server(&self) -> bool {
-        self.driver.is_server()
+    /// Of `table` or `schema.table`.
+    pub fn quote_table(&self, name: &str) -> String {
+        name.splitn(2, '.').map(|part| self.driver.quote(part)).collect::<Vec<_>>().join(".")
     }
 
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
-        Frame::forbid_in_body("a database is used")?;
         let idle = self.idle.lock().pop();
         let connection = idle.map_or_else(|| self.driver.connect(), Ok)?;
         Ok(Lease { pool: self.clone(), connection: Some(connection) })
     }
 
-    /// Does `work`, which must be safe to repeat, on a new connection after each setback.
+    /// Does `work`, which must be safe to repeat, on a new connection after each fault.
     pub fn with<T>(
         self: &Arc<Self>,
         mut work: impl FnMut(&mut dyn Connection) -> Result<T>,
     ) -> Result<T> {
-        persevere(|| work(&mut *self.lease()?), || 0, |_, _| Ok(true))
+        persevere(|| work(&mut *self.lease()?))
     }
 }
 

@@ -8,10 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::cell::{Cell, parameters};
 use super::decode::Decoder;
-use super::driver::{Connection, Rows, setback};
-use crate::engine::failure::setback::Setback;
-use crate::engine::has_cause;
-use crate::pipeline::{BadRecord, Unskippable};
+use super::driver::{Connection, Rows};
+use crate::connect::{BadRecord, ConnectionFault, Unskippable, has_cause};
 use crate::text::{count, quoted};
 
 /// Statements that would part the rows from their checkpoint.
@@ -29,7 +27,7 @@ pub struct Tx<'a> {
 }
 
 enum Failure {
-    Setback(String),
+    ConnectionFault(String),
     Unskippable(String),
     BadRecord,
 }
@@ -37,7 +35,7 @@ enum Failure {
 impl Failure {
     fn to_error(&self) -> Error {
         match self {
-            Self::Setback(cause) => setback(cause.clone(), false),
+            Self::ConnectionFault(cause) => ConnectionFault::error(cause),
             Self::Unskippable(cause) => Unskippable(cause.clone()).into(),
             Self::BadRecord => Unskippable(
                 "the closure went on after a statement had failed, which ends a transaction; \
@@ -57,7 +55,9 @@ impl Tx<'_> {
         let mut tx = Tx { connection, failure: None };
         match (work(&mut tx), tx.failure) {
             (result, None) | (result @ Err(_), Some(Failure::BadRecord)) => result,
-            (Err(error), _) if has_cause::<Setback>(&error) || has_cause::<Unskippable>(&error) => {
+            (Err(error), _)
+                if has_cause::<ConnectionFault>(&error) || has_cause::<Unskippable>(&error) =>
+            {
                 Err(error)
             }
             // The closure has hidden what happened, and its own error might be skipped.
@@ -111,7 +111,9 @@ impl Tx<'_> {
         run(self.connection, &cells).map_err(|error| {
             let cause = error.root_cause().to_string();
             let (failure, error) = match error {
-                _ if has_cause::<Setback>(&error) => (Failure::Setback(cause), error),
+                _ if has_cause::<ConnectionFault>(&error) => {
+                    (Failure::ConnectionFault(cause), error)
+                }
                 _ if has_cause::<BadRecord>(&error) => (Failure::BadRecord, error),
                 _ => (Failure::Unskippable(cause), error.context(format!("in {}", quoted(sql)))),
             };

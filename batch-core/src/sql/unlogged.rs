@@ -3,16 +3,12 @@
 //! checkpoint table, and the run goes no further once a note is from before the last crash.
 
 use anyhow::{Result, bail};
-use batch_store::{Instance, Value};
 use serde_bytes::ByteBuf;
 
 use super::cell::{Cell, parameters};
 use super::driver::{Connection, Unlogged};
 use super::tx::decode_all;
-use crate::engine::failure::setback::Setback;
-use crate::engine::{Frame, Refusal, StepRun, has_cause};
-use crate::value;
-use crate::work::Ambient;
+use crate::connect::{Claim, ConnectionFault, Refusal, StepContext, has_cause};
 
 const SUFFIX: &str = " (unlogged)";
 const IS_OF_RUN: &str = "job = $1 AND parameters = $2 AND instance = $3";
@@ -36,14 +32,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new((step, instance): (&StepRun, &Instance), name: &str) -> Result<Self> {
-        let nonce = format!("{:032x}", instance.nonce);
+    pub fn new(claim: &Claim) -> Result<Self> {
         Ok(Self {
-            run: parameters(&(&instance.job, &instance.identity, nonce))?,
-            name: format!("{name}{SUFFIX}"),
-            step_key: format!("{:032x}", step.key),
-            since: instance.executions.last().map_or(0, |last| last.started.0),
-            force: step.settings().force,
+            run: parameters(&(&claim.job, &claim.parameters, &claim.instance))?,
+            name: format!("{}{SUFFIX}", claim.step),
+            step_key: claim.step_key.clone(),
+            since: claim.since,
+            force: StepContext::current().is_forced(),
             is_needed: None,
             note: None,
         })
@@ -63,7 +58,7 @@ impl Watch {
         let notes =
             decode_all::<(String, String, u64, ByteBuf)>(&*connection.query(&sql, &self.run)?)?;
         for (name, step_key, since, state) in notes {
-            let (crash, changed): Note = value::decode(&Value(state.into_vec()))?;
+            let (crash, changed): Note = serde_json::from_slice(&state)?;
             if crash == last_crash {
                 ours = if name == self.name { changed } else { ours };
                 continue;
@@ -81,7 +76,7 @@ impl Watch {
                      and add `--again` to `run`",
                     name.trim_end_matches(SUFFIX)
                 );
-                bail!(Refusal { redoable: false, ..Refusal::forceable(cause) });
+                bail!(Refusal::forceable(cause).without_redo());
             }
             let sql = format!(
                 "UPDATE batch_checkpoints SET state = NULL WHERE {IS_OF_RUN} AND step = $4"
@@ -116,7 +111,8 @@ impl Watch {
             state, epoch, sequence, finished) VALUES ($1, $2, $3, $4, $5, $6, $7, 0, 0, TRUE) \
             ON CONFLICT (job, parameters, step) \
             DO UPDATE SET instance = $3, step_key = $5, since = $6, state = $7";
-        let values = parameters(&(&self.name, &self.step_key, self.since, value::encode(note)?.0))?;
+        let values =
+            parameters(&(&self.name, &self.step_key, self.since, serde_json::to_vec(note)?))?;
         connection.execute(sql, &[self.run.clone(), values].concat()).map(drop)
     }
 }
@@ -130,11 +126,9 @@ pub fn is_read_by(connection: &mut dyn Connection, sql: &str, cells: &[Cell]) ->
     connection.query(sql, cells)?;
     let is_read = !connection.unlogged(Unlogged::Used)?.is_empty();
     connection.commit()?;
-    let ambient = Ambient::current();
-    let step = Frame::of(&ambient).and_then(Frame::host).filter(|_| is_read);
-    if let Some((step, instance)) = step.and_then(|step| Some((step, step.instance()?))) {
-        match Watch::new((step, instance), &step.path)?.check(connection) {
-            Err(error) if has_cause::<Setback>(&error) || has_cause::<Refusal>(&error) => {
+    if let Some(claim) = Claim::current().filter(|_| is_read) {
+        match Watch::new(&claim)?.check(connection) {
+            Err(error) if has_cause::<ConnectionFault>(&error) || error.is::<Refusal>() => {
                 return Err(error);
             }
             // A role that only reads need have no checkpoint table, and has left no notes.

@@ -15,6 +15,7 @@
 //! # batch_core::Result::<()>::Ok(())
 //! ```
 
+pub(crate) mod ahead;
 mod ambient;
 mod clock;
 mod fan_out;

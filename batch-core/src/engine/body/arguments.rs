@@ -7,8 +7,8 @@ use std::mem::needs_drop;
 use batch_store::{Argument, Step, Value};
 use serde::Serialize;
 
+use crate::engine::ConnectionFault;
 use crate::engine::Frame;
-use crate::engine::failure::setback::are_setbacks_expected;
 use crate::secret::mask;
 use crate::value::{self, fingerprint};
 use crate::work::Ambient;
@@ -121,7 +121,8 @@ impl Arguments {
     /// Yields a chunk step's argument for each attempt.
     pub fn supply<T>(&mut self, copier: Copier<T>, argument: T) -> impl FnMut() -> T + use<T> {
         // Only a database can make a step start over, so without one nothing costly is copied.
-        self.repeatable &= copier.is_some() && (!needs_drop::<T>() || are_setbacks_expected());
+        self.repeatable &=
+            copier.is_some() && (!needs_drop::<T>() || ConnectionFault::is_expected());
         let copier = copier.filter(|_| self.repeatable);
         let mut argument = Some(argument);
         move || {

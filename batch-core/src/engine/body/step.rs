@@ -7,8 +7,8 @@ use batch_store::{Edit, Kind, Status, Step, StepExecution, Value};
 use tracing::Level;
 
 use crate::engine::evidence::files::{ANSWERS, SENT};
+use crate::engine::failure::connection::rewinding;
 use crate::engine::failure::error::{find_cause, messages};
-use crate::engine::failure::setback::rewinding;
 use crate::engine::journal::Journal;
 use crate::engine::remote::{Mode, Role};
 use crate::engine::{

@@ -10,7 +10,6 @@ use crate::engine::{Additions, StepRun};
 
 /// One attempt's.
 #[derive(Default)]
-#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code))]
 pub(crate) struct Answers {
     /// How often each query has been made.
     pub asked: HashMap<u64, u64>,

@@ -3,7 +3,6 @@
 pub(super) mod answers;
 pub(super) mod files;
 pub(super) mod loads;
+pub(super) mod lookup;
 pub(super) mod published;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(super) mod question;
 pub(super) mod seen;

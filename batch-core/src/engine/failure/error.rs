@@ -5,6 +5,7 @@ use anyhow::{Error, Result, anyhow};
 use batch_store::Hazard;
 
 use crate::secret::mask;
+use crate::value::{self, Storable, Value};
 
 /// The error that `stop!`, or a request to stop, gives the job's body.
 ///
@@ -94,30 +95,47 @@ pub(crate) fn find_cause<E: StdError + Send + Sync + 'static>(error: &Error) -> 
     error.downcast_ref().or_else(|| error.chain().find_map(<dyn StdError>::downcast_ref))
 }
 
+/// Whether `error` is an `E`, or has one among its causes or contexts.
 pub fn has_cause<E: StdError + Send + Sync + 'static>(error: &Error) -> bool {
     find_cause::<E>(error).is_some()
 }
 
-/// Going on could lose or double something. The engine adds the command that gets past it.
+/// Going on could lose or double something. It is never skipped or retried: the run exits with 6,
+/// and its message gains the command that gets past it.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
-pub(crate) struct Refusal {
-    pub cause: String,
+pub struct Refusal {
+    pub(crate) cause: String,
     /// Whether `resume --force` overrides it.
-    pub forceable: bool,
+    pub(crate) forceable: bool,
     /// Whether `redo` removes its cause.
-    pub redoable: bool,
-    pub hazard: Option<Hazard>,
+    pub(crate) redoable: bool,
+    pub(crate) hazard: Option<Hazard>,
 }
 
 impl Refusal {
+    /// One that `redo` of the step gets past.
     pub fn new(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), forceable: false, redoable: true, hazard: None }
     }
 
+    /// One that is not raised if the step [is forced](crate::StepContext::is_forced).
     pub fn forceable(cause: impl Into<String>) -> Self {
         Self { forceable: true, ..Self::new(cause) }
     }
+
+    /// Leaves out the advice to `redo`, where that would not help.
+    #[must_use]
+    pub fn without_redo(self) -> Self {
+        Self { redoable: false, ..self }
+    }
+}
+
+/// Reads a part of a checkpoint, or refuses.
+pub(crate) fn restore<T: Storable>(stored: Option<&Value>, what: &str) -> Result<Option<T>> {
+    let unfit =
+        |error| Refusal::new(format!("the checkpoint's {what} does not fit this build ({error})"));
+    Ok(stored.map(value::decode).transpose().map_err(unfit)?)
 }
 
 /// An end that the job's body cannot handle.

@@ -1,5 +1,5 @@
 //! Errors, and trying again after them.
 
+pub(super) mod connection;
 pub(super) mod error;
 pub(super) mod retry;
-pub(crate) mod setback;

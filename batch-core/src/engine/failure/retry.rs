@@ -28,27 +28,39 @@ pub(crate) fn with_retries<T>(
     mut attempt: impl FnMut() -> Result<T>,
 ) -> Result<T> {
     let Some(retry) = step.info.options.retry else { return attempt() };
-    for number in 1..=retry.limit {
-        let counted = Tally::snapshot();
-        let error = match attempt() {
-            Err(error) if !is_fatal(&error) && retry.on.is_none_or(|on| on(&error)) => error,
-            done => return done,
-        };
-        counted.restore();
+    let (counted, mut number) = (Tally::snapshot(), 0);
+    repeat(attempt, |error| {
+        number += 1;
+        if number > retry.limit || is_fatal(&error) || retry.on.is_some_and(|on| !on(&error)) {
+            return Err(error);
+        }
+        counted.clone().restore();
         let delay = delay(&retry, number, &error);
         tracing::warn!(
             "attempt {number} failed, trying again in {delay:.1?}: {}",
             describe(&error)
         );
         step.listeners.tell(|listener| listener.on_retry(&step.path, phase, number, &error))?;
-        Ambient::current().sleep(delay)?;
         *retries += 1;
+        Ok(delay)
+    })
+}
+
+/// Repeats `attempt` for as long as `judge` answers its error with a pause.
+pub(super) fn repeat<T>(
+    mut attempt: impl FnMut() -> Result<T>,
+    mut judge: impl FnMut(Error) -> Result<Duration>,
+) -> Result<T> {
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) => Ambient::current().sleep(judge(error)?)?,
+        }
     }
-    attempt()
 }
 
 /// Doubles with each attempt. Jitter keeps callers that failed together from returning together.
-pub(crate) fn delay(retry: &Retry, attempt: u32, error: &Error) -> Duration {
+pub(super) fn delay(retry: &Retry, attempt: u32, error: &Error) -> Duration {
     let first = retry.backoff.unwrap_or(BACKOFF);
     let longest = retry.max_backoff.unwrap_or(MAX_BACKOFF.max(first));
     let nominal = first.saturating_mul(2u32.saturating_pow(attempt - 1)).min(longest);

@@ -2,20 +2,17 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use batch_store::{Extent, Progress, Slot, StepFile, Value, Wrapping};
+use batch_store::{Extent, Progress, Slot, StepFile, Wrapping};
 use encoding_rs::UTF_8;
 
 use super::input::Offset;
 use super::open::{Findings, OpenFile};
 use crate::files::format::{Decoder, ReadFormat, Record};
-use crate::pipeline::Lane;
-use crate::pipeline::parts::{Files, Flow, Records};
-use crate::value;
+use crate::pipeline::parts::{Block, Files, Records};
 
 /// The number of the next file to read from and, once that is open, where in it.
 pub type FilePosition<D> = (u32, Option<(Offset, Findings<D>)>);
@@ -85,7 +82,7 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
 
     /// `text` is the buffer if that is known to be text, and otherwise empty.
     #[inline]
-    pub fn decode(&self, record: usize, text: &str) -> Result<T> {
+    fn decode_in(&self, record: usize, text: &str) -> Result<T> {
         let Span { bytes, file, unterminated, .. } = &self.records[record];
         let OpenFile { decoder, encoding, .. } = &*self.files[*file as usize];
         decoder.decode(Record {
@@ -97,14 +94,35 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
     }
 }
 
-impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
-    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
-        let ChunkEnd { file_number, within, progress } = self.chunk_ends[chunk];
-        let within = within.map(|(offset, file)| (offset, &self.files[file].findings));
-        Ok((value::encode(&(file_number, within))?, progress))
+impl<T, F: ReadFormat<T>> Block for FileBlock<T, F> {
+    type Item = T;
+    type Position = FilePosition<F::Dialect>;
+
+    fn position(&self, chunk: usize) -> Result<Self::Position> {
+        let ChunkEnd { file_number, within, .. } = self.chunk_ends[chunk];
+        Ok((file_number, within.map(|(offset, file)| (offset, self.files[file].findings.clone()))))
     }
 
-    fn position(&self, record: usize) -> Option<String> {
+    fn decode(&self, record: usize) -> Result<T> {
+        self.decode_in(record, "")
+    }
+
+    #[inline]
+    fn decoder(&self) -> impl FnMut(usize) -> Result<T> {
+        // One check of the whole block is much faster than one per record.
+        let bytes = &self.buffer[..self.framed];
+        let may_be_text = self.files.iter().all(|file| file.encoding == UTF_8) || bytes.is_ascii();
+        let text = may_be_text.then(|| simdutf8::basic::from_utf8(bytes).ok()).flatten();
+        move |record| self.decode_in(record, text.unwrap_or_default())
+    }
+}
+
+impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
+    fn progress(&self, chunk: usize) -> Option<Progress> {
+        self.chunk_ends[chunk].progress
+    }
+
+    fn place(&self, record: usize) -> Option<String> {
         let position =
             |span: &Span| self.files[span.file as usize].position(span.line_breaks, span.number);
         Some(self.records.get(record).map_or_else(|| "the end of the input".into(), position))
@@ -135,29 +153,5 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
         let begun =
             begun.map(|(offset, file)| (file_number, self.files[file].findings.extent(offset)));
         extents.extend(ended.chain(begun));
-    }
-}
-
-pub struct FileFlow<T, F>(pub PhantomData<fn() -> (T, F)>);
-
-impl<T, F: ReadFormat<T>> Flow for FileFlow<T, F> {
-    type Block = FileBlock<T, F>;
-    type Item = T;
-
-    #[inline]
-    fn run(
-        &self,
-        block: &Self::Block,
-        lane: &mut Lane,
-        out: impl FnMut(T, &mut Lane) -> Result<()>,
-    ) {
-        // One check of the whole block is much faster than one per record.
-        let bytes = &block.buffer[..block.framed];
-        let may_be_text = block.files.iter().all(|file| file.encoding == UTF_8) || bytes.is_ascii();
-        let text = may_be_text
-            .then(|| simdutf8::basic::from_utf8(bytes).ok())
-            .flatten()
-            .unwrap_or_default();
-        lane.read_each(|record| block.decode(record, text), out);
     }
 }

@@ -33,7 +33,7 @@ impl<T, F> FileReader<T, F> {
                 let listing = find(&self.path, opening)?;
                 let paths = listing.files.iter().map(|file| Some(file.0.clone())).collect();
                 opening.step().note_aside(StepFile::Listing(listing.clone()));
-                opening.files.push(((part, LISTING), StepFile::Listing(listing)));
+                opening.files.lock().push(((part, LISTING), StepFile::Listing(listing)));
                 paths
             }
         };

@@ -1,7 +1,7 @@
 //! Files as the source of a pipeline: framing in order, decoding in parallel.
 
 mod block;
-mod feed;
+mod cursor;
 mod input;
 mod list;
 mod open;
@@ -13,17 +13,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use self::block::{FileBlock, FileFlow};
-use self::feed::FileFeed;
+use self::block::FilePosition;
+use self::cursor::FileCursor;
 use super::format::{LineFormat, Named, ReadFormat, Tabular, TextOptions};
 use crate::pipeline::parts::Opening;
-use crate::pipeline::{Items, Pipeline, Source};
+use crate::pipeline::{Items, Source};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
 type TrailerCheck = Box<dyn Fn(&[String], u64) -> Result<()> + Send>;
 
-/// A [`Pipeline`] that reads items of type `T` from files in format `F`.
+/// A [`Pipeline`](crate::Pipeline) that reads items of type `T` from files in format `F`.
 ///
 /// It is also a plain iterator, for a lookup table:
 ///
@@ -143,19 +143,17 @@ impl<T, F: Tabular> FileReader<T, F> {
     }
 }
 
-impl<T, F: ReadFormat<T>> Pipeline for FileReader<T, F> {
-    type Item = T;
-    type Feed = FileFeed<T, F>;
-    type Flow = FileFlow<T, F>;
-
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        Ok((FileFeed::open(self, opening)?, FileFlow(PhantomData)))
-    }
-}
-
 impl<T, F: ReadFormat<T>> Source for FileReader<T, F> {
-    fn take(block: &FileBlock<T, F>, record: usize) -> Result<T> {
-        block.decode(record, "")
+    type Item = T;
+    type Cursor = FileCursor<T, F>;
+    const IS_REPEATABLE: bool = true;
+
+    fn open(
+        self,
+        opening: &mut Opening,
+        position: Option<FilePosition<F::Dialect>>,
+    ) -> Result<Self::Cursor> {
+        FileCursor::open(self, opening, position)
     }
 }
 

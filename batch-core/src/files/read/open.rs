@@ -18,7 +18,7 @@ use crate::text::DateFormat;
 const SAMPLES: usize = 16;
 
 /// What is fixed for a file once it has been opened.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Findings<D> {
     pub dialect: D,
     pub wrapping: Wrapping,
@@ -64,7 +64,7 @@ pub struct Current<T, F: ReadFormat<T>> {
 }
 
 impl<T, F: ReadFormat<T>> FileReader<T, F> {
-    pub(super) fn open(
+    pub(super) fn open_file(
         &self,
         step: &StepRun,
         name: &Path,

@@ -29,7 +29,7 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             if step.settings().disk.stamp(path).is_err() {
                 return Ok(None);
             }
-            let Current { mut input, file, mut offset, .. } = self.open(step, path, None)?;
+            let Current { mut input, file, mut offset, .. } = self.open_file(step, path, None)?;
             for &index in &shortest_first {
                 let Extent { len, checksum, samples } = extents[index];
                 input.skip_to(&mut offset, *len)?;

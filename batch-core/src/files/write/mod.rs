@@ -4,23 +4,22 @@ mod encoder;
 mod member;
 mod names;
 mod replace;
+mod sink;
 mod staged;
-mod target;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use batch_store::Value;
 use serde::{Deserialize, Serialize};
 
 use self::encoder::FileEncoder;
 use self::names::Names;
-use self::target::FileTarget;
+use self::sink::FileSink;
 use super::charset::is_utf16;
 use super::compression::Compression;
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
-use crate::pipeline::parts::{Destination, Opening, Output, Recovery};
+use crate::pipeline::parts::{Destination, Opening, Output};
 
 type Amount<T> = Box<dyn Fn(&T) -> i128 + Send + Sync>;
 type Footer = Box<dyn Fn(&Totals) -> String + Send>;
@@ -143,12 +142,11 @@ impl<T, F: Tabular> FileWriter<T, F> {
 #[diagnostic::do_not_recommend]
 impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
     type Encoder = FileEncoder<T, F>;
-    type Target = FileTarget<F>;
-    const RECOVERY: Recovery = Recovery::Rewinds;
+    type Sink = FileSink<F>;
 
-    fn claim(&self, opening: &mut Opening) -> Result<()> {
+    fn declare(&self, opening: &mut Opening) -> Result<()> {
         let (step, in_place) = (opening.step(), self.in_place);
-        // `prepare` reports a name that will not do.
+        // `open` reports a name that will not do.
         if let Ok(names) = Names::new(step, &self.path, self.items_per_file.is_some(), in_place) {
             step.adopt(names.destinations_from(0))?;
             let includes = Box::new(move |path: &Path| names.includes(path));
@@ -157,11 +155,11 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         Ok(())
     }
 
-    fn prepare(
+    fn open(
         self,
         opening: &mut Opening,
-        saved: Option<&Value>,
-    ) -> Result<(Self::Encoder, Self::Target)> {
+        saved: Option<sink::Saved>,
+    ) -> Result<(Self::Encoder, Self::Sink)> {
         let Self {
             path,
             format,
@@ -185,7 +183,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         };
         let (names, compression) =
             check().with_context(|| format!("cannot write {}", path.display()))?;
-        let plan = target::Plan {
+        let plan = sink::Plan {
             format: format.clone(),
             style: style.clone(),
             compression,
@@ -201,7 +199,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
                 amounts,
                 compression: compression.filter(|_| items_per_file.is_none()),
             },
-            FileTarget::open(plan, names, opening, saved)?,
+            FileSink::open(plan, names, opening, saved)?,
         ))
     }
 }

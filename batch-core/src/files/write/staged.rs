@@ -28,6 +28,8 @@ pub struct Staged {
     files: Vec<FileWritten>,
     /// How many have been recorded as they are now, apart from the growth of the last.
     recorded: usize,
+    /// Where the others go, to be recorded with the next checkpoint.
+    new_files: Arc<Mutex<Files>>,
     open: Arc<Mutex<Option<Arc<dyn DiskFile>>>>,
     /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
     superseded: Option<u32>,
@@ -57,8 +59,9 @@ impl Staged {
             part,
             files: Vec::new(),
             recorded: 0,
+            new_files: opening.files.clone(),
             open: Arc::default(),
-            superseded: Some(saved.as_ref().map_or(0, |saved| saved.0)).filter(|_| !opening.sealed),
+            superseded: (!opening.is_sealed).then(|| saved.as_ref().map_or(0, |saved| saved.0)),
             lock: Some(lock),
         };
         let Some((index, last)) = saved else {
@@ -85,12 +88,12 @@ impl Staged {
             .collect();
         for file in &files {
             // `publish` makes sure of those that have been renamed.
-            if !opening.sealed || staged.disk().stamp(&file.temporary)?.is_some() {
+            if !opening.is_sealed || staged.disk().stamp(&file.temporary)?.is_some() {
                 staged.verify(file)?;
             }
         }
         (staged.files, staged.recorded) = (files, index as usize + 1);
-        if !opening.sealed {
+        if !opening.is_sealed {
             staged.remove_temporaries(staged.names.attempt, index + 1)?;
             if staged.position().1.temporary == staged.names.temporary(index) {
                 staged.reopen()?;
@@ -245,11 +248,15 @@ impl Staged {
         })
     }
 
-    pub fn new_files(&mut self, files: &mut Files) {
+    /// The last file and its index, for the checkpoint.
+    pub fn checkpoint(&mut self) -> (u32, FileWritten) {
         let new = (0..).zip(&self.files).skip(self.recorded);
-        files
+        self.new_files
+            .lock()
             .extend(new.map(|(index, file)| ((self.part, index), StepFile::Written(file.clone()))));
         self.recorded = self.files.len();
+        let (index, last) = self.position();
+        (index, last.clone())
     }
 
     /// Marks the files as whole, so that the next checkpoint says who wrote them.

@@ -108,7 +108,7 @@ impl<T> FileWriter<T, FixedWidth> {
 }
 
 /// Records are lines, or else as long as this layout says.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Dialect(Option<Layout>);
 
 impl<T: DeserializeOwned> ReadFormat<T> for FixedWidth {

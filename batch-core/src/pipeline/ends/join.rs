@@ -6,14 +6,16 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result, anyhow};
 use batch_store::{Progress, Value};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::pull::Pull;
-use crate::pipeline::parts::{ChunkLimit, Feed, Files, Flow, Opening, Records, Source};
-use crate::pipeline::{Lane, Pipeline};
+use crate::pipeline::parts::{
+    Block, ChunkLimit, CommitHook, Cursor, Files, Filled, Opening, Records, Source, StoredHook,
+};
 use crate::value::{self, Storable};
 
-/// What [`Pipeline::merge_join`] finds for a key.
+/// What [`merge_join`](crate::Pipeline::merge_join) finds for a key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Joined<L, R> {
     /// An item of the first reader with no partner.
@@ -24,7 +26,7 @@ pub enum Joined<L, R> {
     Right(R),
 }
 
-/// The source that [`Pipeline::merge_join`] makes.
+/// The source that [`merge_join`](crate::Pipeline::merge_join) makes.
 #[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct MergeJoin<L, R, LeftKey, RightKey> {
     pub(crate) left: (L, LeftKey),
@@ -34,23 +36,24 @@ pub struct MergeJoin<L, R, LeftKey, RightKey> {
 /// Each side's position and the key before it, and whether the next item on the right has matched.
 type JoinPosition<K> = ((Option<Value>, Option<K>), (Option<Value>, Option<K>), bool);
 
-impl<L, R, K, LeftKey, RightKey> Pipeline for MergeJoin<L, R, LeftKey, RightKey>
+impl<L, R, K, LeftKey, RightKey> Source for MergeJoin<L, R, LeftKey, RightKey>
 where
-    L: Source<Item: Send, Feed: Feed<Block: Send>>,
-    R: Source<Item: Clone + Send, Feed: Feed<Block: Send>>,
+    L: Source<Item: Send, Cursor: Cursor<Block: Send>>,
+    R: Source<Item: Clone + Send, Cursor: Cursor<Block: Send>>,
     K: Ord + Storable + Send,
     LeftKey: Fn(&L::Item) -> K + Send,
     RightKey: Fn(&R::Item) -> K + Send,
 {
     type Item = Joined<L::Item, R::Item>;
-    type Feed = JoinFeed<L, R, K, LeftKey, RightKey>;
-    type Flow = JoinFlow<Self::Item>;
+    type Cursor = JoinCursor<L, R, K, LeftKey, RightKey>;
+    /// Unless a side says otherwise as it is opened.
+    const IS_REPEATABLE: bool = true;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        let (left, right, matched): JoinPosition<K> = opening.position()?.unwrap_or_default();
+    fn open(self, opening: &mut Opening, at: Option<JoinPosition<K>>) -> Result<Self::Cursor> {
+        let (left, right, matched) = at.unwrap_or_default();
         let (left, right) =
             (Side::open(self.left, left, opening)?, Side::open(self.right, right, opening)?);
-        Ok((JoinFeed { left, right, matched }, JoinFlow(PhantomData)))
+        Ok(JoinCursor { left, right, matched })
     }
 }
 
@@ -124,13 +127,13 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
     }
 }
 
-pub struct JoinFeed<L: Source, R: Source, K, LeftKey, RightKey> {
+pub struct JoinCursor<L: Source, R: Source, K, LeftKey, RightKey> {
     left: Side<L, K, LeftKey>,
     right: Side<R, K, RightKey>,
     matched: bool,
 }
 
-impl<L, R, K, LeftKey, RightKey> JoinFeed<L, R, K, LeftKey, RightKey>
+impl<L, R, K, LeftKey, RightKey> JoinCursor<L, R, K, LeftKey, RightKey>
 where
     L: Source,
     R: Source<Item: Clone>,
@@ -163,23 +166,43 @@ where
     }
 }
 
-pub struct JoinBlock<T> {
+pub struct JoinBlock<T, K> {
     items: Vec<Cell<Option<T>>>,
     marks: Vec<Marks>,
     /// Of the input that its items were made from.
     bytes: usize,
     chunk_ends: Vec<(Value, Option<Progress>, Files)>,
+    key: PhantomData<fn() -> K>,
 }
 
-impl<T> Default for JoinBlock<T> {
+impl<T, K> Default for JoinBlock<T, K> {
     fn default() -> Self {
-        Self { items: Vec::new(), marks: Vec::new(), bytes: 0, chunk_ends: Vec::new() }
+        Self {
+            items: Vec::new(),
+            marks: Vec::new(),
+            bytes: 0,
+            chunk_ends: Vec::new(),
+            key: PhantomData,
+        }
     }
 }
 
-impl<T> Records for JoinBlock<T> {
-    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
-        Ok((self.chunk_ends[chunk].0.clone(), self.chunk_ends[chunk].1))
+impl<T, K: Storable> Block for JoinBlock<T, K> {
+    type Item = T;
+    type Position = JoinPosition<K>;
+
+    fn position(&self, chunk: usize) -> Result<JoinPosition<K>> {
+        value::decode(&self.chunk_ends[chunk].0)
+    }
+
+    fn decode(&self, record: usize) -> Result<T> {
+        self.items[record].take().context("the item has been taken")
+    }
+}
+
+impl<T, K> Records for JoinBlock<T, K> {
+    fn progress(&self, chunk: usize) -> Option<Progress> {
+        self.chunk_ends[chunk].1
     }
 
     fn identity(&self, record: usize) -> Option<u128> {
@@ -195,15 +218,15 @@ impl<T> Records for JoinBlock<T> {
     }
 }
 
-impl<L, R, K, LeftKey, RightKey> Feed for JoinFeed<L, R, K, LeftKey, RightKey>
+impl<L, R, K, LeftKey, RightKey> Cursor for JoinCursor<L, R, K, LeftKey, RightKey>
 where
-    L: Source<Item: Send, Feed: Feed<Block: Send>>,
-    R: Source<Item: Clone + Send, Feed: Feed<Block: Send>>,
+    L: Source<Item: Send, Cursor: Cursor<Block: Send>>,
+    R: Source<Item: Clone + Send, Cursor: Cursor<Block: Send>>,
     K: Ord + Storable + Send,
     LeftKey: Fn(&L::Item) -> K + Send,
     RightKey: Fn(&R::Item) -> K + Send,
 {
-    type Block = JoinBlock<Joined<L::Item, R::Item>>;
+    type Block = JoinBlock<Joined<L::Item, R::Item>, K>;
 
     fn begin(&mut self, block: &mut Self::Block) {
         block.items.clear();
@@ -212,12 +235,7 @@ where
         block.chunk_ends.clear();
     }
 
-    fn read_chunk(
-        &mut self,
-        block: &mut Self::Block,
-        limit: &ChunkLimit,
-        retries: &mut u64,
-    ) -> Result<usize> {
+    fn read(&mut self, block: &mut Self::Block, limit: &mut ChunkLimit) -> Result<Filled> {
         let (first, bytes_before) = (block.items.len(), block.bytes);
         while block.items.len() - first < limit.records
             && block.bytes - bytes_before < limit.bytes
@@ -247,28 +265,29 @@ where
             progress,
             left.pull.files_read.drain(..).chain(right.pull.files_read.drain(..)).collect(),
         ));
-        *retries +=
+        limit.retries +=
             std::mem::take(&mut left.pull.retries) + std::mem::take(&mut right.pull.retries);
-        Ok(block.items.len() - first)
+        Ok(Filled::Chunk(block.items.len() - first))
     }
 
     fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
         block.bytes >= bytes
     }
+
+    fn on_commit(&self) -> Option<CommitHook<JoinPosition<K>>> {
+        let sides = [self.left.pull.on_commit(), self.right.pull.on_commit()];
+        sides.iter().any(Option::is_some).then(|| CommitHook(tell_both(sides), PhantomData))
+    }
 }
 
-pub struct JoinFlow<T>(PhantomData<fn() -> T>);
-
-impl<T> Flow for JoinFlow<T> {
-    type Block = JoinBlock<T>;
-    type Item = T;
-
-    fn run(
-        &self,
-        block: &JoinBlock<T>,
-        lane: &mut Lane,
-        out: impl FnMut(T, &mut Lane) -> Result<()>,
-    ) {
-        lane.read_each(|record| block.items[record].take().context("the item has been taken"), out);
-    }
+fn tell_both(sides: [Option<StoredHook>; 2]) -> StoredHook {
+    Box::new(move |position| {
+        let Ok(((left, _), (right, _), _)) = value::decode::<JoinPosition<IgnoredAny>>(position)
+        else {
+            return;
+        };
+        for (hook, position) in sides.iter().zip([left, right]) {
+            hook.iter().zip(position).for_each(|(hook, position)| hook(&position));
+        }
+    })
 }

@@ -4,5 +4,5 @@ pub(super) mod join;
 pub(super) mod pull;
 pub(super) mod reader;
 pub(super) mod tee;
-pub(crate) mod vec;
+pub(super) mod vec;
 pub(super) mod writer;

@@ -5,16 +5,21 @@ use std::fmt;
 use anyhow::{Error, Result};
 use batch_store::{Progress, Value};
 
-use crate::engine::StepRun;
-use crate::pipeline::parts::{ChunkLimit, Feed, Files, Opening, Policy, Records, Source};
-use crate::pipeline::workers::pace::BLOCK_BYTES;
+use crate::engine::{StepRun, restore};
+use crate::pipeline::block::pace::{BLOCK_BYTES, IDLE_PAUSE};
+use crate::pipeline::parts::{
+    Block, ChunkLimit, Cursor, Files, Filled, Opening, Records, Source, StoredHook,
+};
+use crate::pipeline::policy::Policy;
+use crate::value;
+use crate::work::Ambient;
 
 const RECORDS_PER_BLOCK: usize = 256;
 
 /// Each record is a chunk of its own, so that it knows its position after any item.
 pub(crate) struct Pull<S: Source> {
-    feed: S::Feed,
-    block: <S::Feed as Feed>::Block,
+    cursor: S::Cursor,
+    block: <S::Cursor as Cursor>::Block,
     /// The block's chunks, and how many of them have been passed.
     chunks: usize,
     passed: usize,
@@ -30,12 +35,12 @@ pub(crate) struct Pull<S: Source> {
 
 impl<S: Source> Pull<S> {
     pub fn open(source: S, position: Option<Value>, opening: &mut Opening) -> Result<Self> {
-        let outer = std::mem::replace(&mut opening.source, position);
-        let (feed, _) = source.assemble(opening)?;
-        let position = std::mem::replace(&mut opening.source, outer);
+        opening.reads_once |= !S::IS_REPEATABLE;
+        let mut cursor = source.open(opening, restore(position.as_ref(), "reader's position")?)?;
+        let position = cursor.start().as_ref().map(value::encode).transpose()?.or(position);
         let (block, files_read) = Default::default();
         Ok(Self {
-            feed,
+            cursor,
             block,
             chunks: 0,
             passed: 0,
@@ -59,7 +64,11 @@ impl<S: Source> Pull<S> {
             }
             return Ok(None);
         }
-        S::take(&self.block, self.passed).map(Some).map_err(|error| error.context(self.place()))
+        self.block.decode(self.passed).map(Some).map_err(|error| error.context(self.place()))
+    }
+
+    pub fn on_commit(&self) -> Option<StoredHook> {
+        self.cursor.on_commit().map(|hook| hook.0)
     }
 
     pub fn pass(&mut self) {
@@ -70,7 +79,7 @@ impl<S: Source> Pull<S> {
     /// Where the item just taken is, in words.
     pub fn place(&self) -> String {
         self.block
-            .position(self.passed)
+            .place(self.passed)
             .unwrap_or_else(|| format!("item {}", self.records_before + self.passed + 1))
     }
 
@@ -92,7 +101,7 @@ impl<S: Source> Pull<S> {
     pub fn position(&self) -> Result<(Option<Value>, Option<Progress>)> {
         match self.passed.checked_sub(1) {
             Some(last) => {
-                self.block.checkpoint(last).map(|(position, progress)| (Some(position), progress))
+                Ok((Some(value::encode(&self.block.position(last)?)?), self.block.progress(last)))
             }
             None => Ok(self.start.clone()),
         }
@@ -103,23 +112,25 @@ impl<S: Source> Pull<S> {
         self.start = self.position()?;
         self.records_before += self.chunks;
         (self.chunks, self.passed) = (0, 0);
-        self.feed.begin(&mut self.block);
+        self.cursor.begin(&mut self.block);
         // Blocks start small, so that a step which wants only the top of a file relies on no more.
         while self.chunks < self.records_before.clamp(1, RECORDS_PER_BLOCK)
             && !self.ended
             && self.error.is_none()
-            && !self.feed.is_full(&self.block, BLOCK_BYTES)
+            && !self.cursor.is_full(&self.block, BLOCK_BYTES)
         {
-            match self.feed.read_chunk(
-                &mut self.block,
-                &ChunkLimit { records: 1, bytes: usize::MAX, deadline: None },
-                &mut self.retries,
-            ) {
-                Ok(records) => (self.chunks, self.ended) = (self.chunks + 1, records == 0),
+            let mut limit = ChunkLimit::new(1, usize::MAX);
+            match self.cursor.read(&mut self.block, &mut limit) {
+                Ok(Filled::Chunk(records)) => {
+                    (self.chunks, self.ended) = (self.chunks + 1, records == 0);
+                }
+                Ok(Filled::Idle) if self.chunks > 0 => break,
+                Ok(Filled::Idle) => Ambient::current().sleep(IDLE_PAUSE)?,
                 Err(error) => self.error = Some(error),
             }
+            self.retries += limit.retries;
         }
-        self.feed.end(&self.block);
+        self.cursor.end(&self.block);
         Ok(())
     }
 }
@@ -131,7 +142,8 @@ impl<S: Source> Pull<S> {
 pub struct Items<S: Source>(Result<Pull<S>, Option<Error>>);
 
 impl<S: Source> Items<S> {
-    pub(crate) fn new(source: S) -> Self {
+    /// Opens `source`. An error in that is the first item.
+    pub fn new(source: S) -> Self {
         let open = || {
             let mut opening = Opening::new(Policy::new(StepRun::stand_in()?.0));
             opening.is_lookup = true;

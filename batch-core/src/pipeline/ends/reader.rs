@@ -1,15 +1,14 @@
 //! Users' own readers.
 
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use batch_store::{Phase, Progress, Value};
+use batch_store::{Phase, Progress};
 
 use crate::engine::with_retries;
-use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Opening, Policy, Records, Source};
-use crate::pipeline::{Lane, Pipeline};
+use crate::pipeline::parts::{Block, ChunkLimit, Cursor, Filled, Opening, Records, Source};
+use crate::pipeline::policy::Policy;
 use crate::value::{self, Storable};
 use crate::work::Ambient;
 
@@ -58,37 +57,28 @@ pub trait Reader: Send {
     }
 }
 
-impl<R: Reader> Pipeline for R {
-    type Item = R::Item;
-    type Feed = ReaderFeed<R>;
-    type Flow = ReaderFlow<R>;
-
-    fn assemble(mut self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        if let Some(position) = opening.position()? {
-            self.seek(position).context("the reader cannot go to its checkpoint")?;
-        } else if !opening.transactions.is_empty() {
-            // The same reader may have to come back here, if it outlives a lost connection.
-            opening.source = Some(value::store(&self.position())?);
-        }
-        opening.reads_once = true;
-        let feed = ReaderFeed {
-            reader: self,
-            policy: opening.policy.clone(),
-            ambient: Ambient::current(),
-            ended: false,
-        };
-        Ok((feed, ReaderFlow(PhantomData)))
-    }
-}
-
+#[diagnostic::do_not_recommend]
 impl<R: Reader> Source for R {
-    fn take(block: &ReaderBlock<R>, record: usize) -> Result<R::Item> {
-        block.items[record].take().context("the item has been taken")?
+    type Item = R::Item;
+    type Cursor = ReaderCursor<R>;
+
+    fn open(mut self, opening: &mut Opening, at: Option<R::Position>) -> Result<ReaderCursor<R>> {
+        // The same reader may have to come back to its start, if it outlives a lost connection.
+        let saves_start = at.is_none() && !opening.fences.is_empty();
+        if let Some(position) = at {
+            self.seek(position).context("the reader cannot go to its checkpoint")?;
+        } else if saves_start {
+            value::store(&self.position()).context("in the reader's position")?;
+        }
+        let (policy, ambient) = (opening.policy.clone(), Ambient::current());
+        Ok(ReaderCursor { reader: self, saves_start, policy, ambient, ended: false })
     }
 }
 
-pub struct ReaderFeed<R> {
+pub struct ReaderCursor<R> {
     reader: R,
+    /// Whether the first checkpoint is to have its position.
+    pub(super) saves_start: bool,
     policy: Policy,
     ambient: Arc<Ambient>,
     ended: bool,
@@ -106,13 +96,25 @@ impl<R: Reader> Default for ReaderBlock<R> {
 }
 
 impl<R: Reader> Records for ReaderBlock<R> {
-    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
-        let (position, progress) = &self.chunk_ends[chunk];
-        Ok((value::store(position).context("in the reader's position")?, *progress))
+    fn progress(&self, chunk: usize) -> Option<Progress> {
+        self.chunk_ends[chunk].1
     }
 }
 
-impl<R: Reader> Feed for ReaderFeed<R> {
+impl<R: Reader> Block for ReaderBlock<R> {
+    type Item = R::Item;
+    type Position = R::Position;
+
+    fn position(&self, chunk: usize) -> Result<R::Position> {
+        value::decode(&value::store(&self.chunk_ends[chunk].0).context("in the reader's position")?)
+    }
+
+    fn decode(&self, record: usize) -> Result<R::Item> {
+        self.items[record].take().context("the item has been taken")?
+    }
+}
+
+impl<R: Reader> Cursor for ReaderCursor<R> {
     type Block = ReaderBlock<R>;
 
     fn begin(&mut self, block: &mut ReaderBlock<R>) {
@@ -120,18 +122,12 @@ impl<R: Reader> Feed for ReaderFeed<R> {
         block.chunk_ends.clear();
     }
 
-    fn read_chunk(
-        &mut self,
-        block: &mut ReaderBlock<R>,
-        limit: &ChunkLimit,
-        retries: &mut u64,
-    ) -> Result<usize> {
-        let mut records = 0;
+    fn read(&mut self, block: &mut ReaderBlock<R>, limit: &mut ChunkLimit) -> Result<Filled> {
+        let (step, mut records) = (&self.policy.step, 0);
         while records < limit.records && !self.ended {
             self.ambient.check()?;
-            match with_retries(&self.policy.step, Some(Phase::Read), retries, || self.reader.read())
-                .transpose()
-            {
+            let read = || self.reader.read();
+            match with_retries(step, Some(Phase::Read), &mut limit.retries, read).transpose() {
                 Some(Err(error)) if !self.policy.skips(&error) => return Err(error),
                 Some(item) => {
                     block.items.push(Some(item).into());
@@ -139,27 +135,15 @@ impl<R: Reader> Feed for ReaderFeed<R> {
                 }
                 None => self.ended = true,
             }
-            if limit.deadline.is_some_and(|deadline| self.ambient.clock.instant() >= deadline) {
+            if limit.is_due() {
                 break;
             }
         }
         block.chunk_ends.push((self.reader.position(), self.reader.progress()));
-        Ok(records)
+        Ok(Filled::Chunk(records))
     }
-}
 
-pub struct ReaderFlow<R>(PhantomData<fn() -> R>);
-
-impl<R: Reader> Flow for ReaderFlow<R> {
-    type Block = ReaderBlock<R>;
-    type Item = R::Item;
-
-    fn run(
-        &self,
-        block: &ReaderBlock<R>,
-        lane: &mut Lane,
-        out: impl FnMut(R::Item, &mut Lane) -> Result<()>,
-    ) {
-        lane.read_each(|record| R::take(block, record), out);
+    fn start(&mut self) -> Option<R::Position> {
+        self.saves_start.then(|| self.reader.position())
     }
 }

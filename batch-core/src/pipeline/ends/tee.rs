@@ -5,14 +5,14 @@ use std::marker::PhantomData;
 use anyhow::Result;
 use batch_store::{Counts, Value};
 
-use crate::pipeline::Lane;
+use crate::engine::restore;
+use crate::pipeline::block::tracker::Origin;
 use crate::pipeline::parts::{
-    Delivery, Destination, Encoder, Files, Opening, Published, Recovery, Syncer, Target, restore,
+    Delivery, Destination, Encoder, Opening, Published, Sink, StateOf, Syncer,
 };
 use crate::value;
 
 /// Writes every item to both destinations. Nest it for more.
-/// [`tee`] has an example.
 ///
 /// An item that either cannot encode goes to neither. What a [`Writer`](crate::pipeline::Writer) or a
 /// database refuses cannot be skipped, since the other destination would still have it.
@@ -66,36 +66,44 @@ where
     B: Destination<T>,
 {
     type Encoder = Pair<Deal, A::Encoder, B::Encoder>;
-    type Target = Targets<A::Target, B::Target>;
-    const RECOVERY: Recovery =
-        if A::RECOVERY as u8 > B::RECOVERY as u8 { A::RECOVERY } else { B::RECOVERY };
-    const TRANSACTIONAL: bool = A::TRANSACTIONAL || B::TRANSACTIONAL;
+    type Sink = Sinks<A::Sink, B::Sink>;
 
-    fn claim(&self, opening: &mut Opening) -> Result<()> {
-        self.first.claim(opening).and_then(|()| self.second.claim(opening))
+    fn declare(&self, opening: &mut Opening) -> Result<()> {
+        self.first.declare(opening).and_then(|()| self.second.declare(opening))
     }
 
-    fn prepare(
+    fn open(
         self,
         opening: &mut Opening,
-        saved: Option<&Value>,
-    ) -> Result<(Self::Encoder, Self::Target)> {
-        let Self { deal, first, second, shares_items } = self;
-        let (first_saved, second_saved) =
-            restore::<(Value, Value)>(saved, "pair of destinations")?.unzip();
-        let (first, second) = (
-            first.prepare(opening, first_saved.as_ref())?,
-            second.prepare(opening, second_saved.as_ref())?,
-        );
+        saved: Option<(Value, Value)>,
+    ) -> Result<(Self::Encoder, Self::Sink)> {
+        let (Self { deal, first, second, shares_items }, saved) = (self, saved.unzip());
+        let first = first.open(opening, restore(saved.0.as_ref(), "first destination")?)?;
+        let had_transaction = opening.has_open_transaction;
+        let second = second.open(opening, restore(saved.1.as_ref(), "second destination")?)?;
+        let second_leads = opening.has_open_transaction && !had_transaction;
         Ok((
             Pair { deal, first: first.0, second: second.0, shares_items },
-            Targets {
-                first: first.1,
-                second: second.1,
-                shares_items,
-                second_leads: B::TRANSACTIONAL,
-            },
+            Sinks { first: first.1, second: second.1, shares_items, second_leads },
         ))
+    }
+}
+
+#[derive(Default)]
+struct Batches<A, B> {
+    first: A,
+    second: B,
+    /// How many items each of the two had after each item.
+    lens: Vec<[usize; 2]>,
+    /// Of each one's items, among the first `sorted` of all.
+    origins: [Vec<Origin>; 2],
+    sorted: usize,
+}
+
+impl<A, B> Batches<A, B> {
+    /// How many of the first `items` each of the two has.
+    fn lens_of(&self, items: usize) -> [usize; 2] {
+        self.lens[..items].last().copied().unwrap_or_default()
     }
 }
 
@@ -105,43 +113,43 @@ where
     A: Encoder<T>,
     B: Encoder<T>,
 {
-    /// With which of the two has the last item.
-    type Batch = (A::Batch, B::Batch, [bool; 2]);
+    type Batch = Batches<A::Batch, B::Batch>;
 
-    fn clear(&self, batch: &mut Self::Batch) {
-        self.first.clear(&mut batch.0);
-        self.second.clear(&mut batch.1);
-    }
-
-    fn put(&self, batch: &mut Self::Batch, item: T, lane: &Lane) -> Result<()> {
-        let (first, second) = (self.deal)(item);
-        batch.2 = [first.is_some(), false];
-        first.map(|item| self.first.put(&mut batch.0, item, lane)).transpose()?;
-        let put = second.map(|item| self.second.put(&mut batch.1, item, lane)).transpose();
-        batch.2[1] = put.inspect_err(|_| self.undo(batch))?.is_some();
+    fn put(&self, batch: &mut Self::Batch, item: T) -> Result<()> {
+        let ((first, second), mut lens) = ((self.deal)(item), batch.lens_of(batch.lens.len()));
+        if let Some(item) = first {
+            self.first.put(&mut batch.first, item)?;
+            lens[0] += 1;
+        }
+        if let Some(item) = second {
+            self.second.put(&mut batch.second, item)?;
+            lens[1] += 1;
+        }
+        batch.lens.push(lens);
         Ok(())
     }
 
+    fn truncate(&self, batch: &mut Self::Batch, items: usize) {
+        let lens = batch.lens_of(items);
+        self.first.truncate(&mut batch.first, lens[0]);
+        self.second.truncate(&mut batch.second, lens[1]);
+        batch.lens.truncate(items);
+        batch.origins.iter_mut().for_each(Vec::clear);
+        batch.sorted = 0;
+    }
+
     fn bytes(&self, batch: &Self::Batch) -> usize {
-        self.first.bytes(&batch.0) + self.second.bytes(&batch.1)
+        self.first.bytes(&batch.first) + self.second.bytes(&batch.second)
     }
 
-    fn undo(&self, batch: &mut Self::Batch) {
-        if batch.2[0] {
-            self.first.undo(&mut batch.0);
-        }
-        if batch.2[1] {
-            self.second.undo(&mut batch.1);
-        }
-    }
-
-    fn close(&self, batch: &mut Self::Batch, chunks: usize) {
-        self.first.close(&mut batch.0, chunks);
-        self.second.close(&mut batch.1, chunks);
+    fn close(&self, batch: &mut Self::Batch, items: usize) {
+        let lens = batch.lens_of(items);
+        self.first.close(&mut batch.first, lens[0]);
+        self.second.close(&mut batch.second, lens[1]);
     }
 }
 
-struct Targets<A, B> {
+struct Sinks<A, B> {
     first: A,
     second: B,
     shares_items: bool,
@@ -149,44 +157,46 @@ struct Targets<A, B> {
     second_leads: bool,
 }
 
-impl<A: Target, B: Target> Target for Targets<A, B> {
-    type Batch = (A::Batch, B::Batch, [bool; 2]);
+impl<A: Sink, B: Sink> Sink for Sinks<A, B> {
+    type Batch = Batches<A::Batch, B::Batch>;
+    type State = (Value, Value);
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
-        let may_narrow = delivery.may_narrow;
-        delivery.may_narrow &= !self.shares_items;
-        let written =
-            [self.second_leads, !self.second_leads].into_iter().try_for_each(
-                |second| match second {
-                    _ if delivery.chunks.is_empty() => Ok(()),
-                    true => self.second.write(&mut batch.1, delivery),
-                    false => self.first.write(&mut batch.0, delivery),
-                },
-            );
-        delivery.may_narrow = may_narrow;
-        written
+        let (all, end) = (delivery.origins, delivery.items().end);
+        for item in (batch.sorted..end).filter(|_| !self.shares_items) {
+            let is_second = batch.lens[item][0] == batch.origins[0].len();
+            batch.origins[usize::from(is_second)].push(all[item]);
+        }
+        batch.sorted = batch.sorted.max(end);
+        for is_second in [self.second_leads, !self.second_leads] {
+            let own = if self.shares_items { all } else { &batch.origins[usize::from(is_second)] };
+            delivery.divert((own, self.shares_items), |delivery| match is_second {
+                _ if delivery.chunks.is_empty() => Ok(()),
+                true => self.second.write(&mut batch.second, delivery),
+                false => self.first.write(&mut batch.first, delivery),
+            })?;
+        }
+        Ok(())
     }
 
-    fn state(&self) -> Result<Value> {
-        value::encode(&(self.first.state()?, self.second.state()?))
+    fn is_ready(&self) -> bool {
+        self.first.is_ready() && self.second.is_ready()
     }
 
-    fn state_after_failure(&self, before: Value) -> Result<Value> {
-        let (first, second) = value::decode(&before)?;
-        value::encode(&(
-            self.first.state_after_failure(first)?,
-            self.second.state_after_failure(second)?,
+    fn checkpoint(&mut self) -> Result<(Value, Value)> {
+        Ok((value::encode(&self.first.checkpoint()?)?, value::encode(&self.second.checkpoint()?)?))
+    }
+
+    fn state_after_failure(&mut self, before: (Value, Value)) -> Result<(Value, Value)> {
+        Ok((
+            value::encode(&self.first.state_after_failure(value::decode(&before.0)?)?)?,
+            value::encode(&self.second.state_after_failure(value::decode(&before.1)?)?)?,
         ))
     }
 
     fn syncer(&self) -> Syncer {
         let (first, second) = (self.first.syncer(), self.second.syncer());
         Box::new(move || first().and_then(|()| second()))
-    }
-
-    fn new_files(&mut self, files: &mut Files) {
-        self.first.new_files(files);
-        self.second.new_files(files);
     }
 
     fn finish(&mut self, counts: &Counts) -> Result<()> {
@@ -202,45 +212,38 @@ struct Adapter<F, D, U>(F, D, PhantomData<fn() -> U>);
 
 impl<T, U, F: Fn(T) -> U + Sync, D: Destination<U>> Destination<T> for Adapter<F, D, U> {
     type Encoder = Adapter<F, D::Encoder, U>;
-    type Target = D::Target;
-    const RECOVERY: Recovery = D::RECOVERY;
-    const TRANSACTIONAL: bool = D::TRANSACTIONAL;
+    type Sink = D::Sink;
 
-    fn claim(&self, opening: &mut Opening) -> Result<()> {
-        self.1.claim(opening)
+    fn declare(&self, opening: &mut Opening) -> Result<()> {
+        self.1.declare(opening)
     }
 
-    fn prepare(
+    fn open(
         self,
         opening: &mut Opening,
-        saved: Option<&Value>,
-    ) -> Result<(Self::Encoder, D::Target)> {
-        self.1
-            .prepare(opening, saved)
-            .map(|(encoder, target)| (Adapter(self.0, encoder, PhantomData), target))
+        saved: Option<StateOf<D::Sink>>,
+    ) -> Result<(Self::Encoder, D::Sink)> {
+        let (encoder, sink) = self.1.open(opening, saved)?;
+        Ok((Adapter(self.0, encoder, PhantomData), sink))
     }
 }
 
 impl<T, U, F: Fn(T) -> U + Sync, E: Encoder<U>> Encoder<T> for Adapter<F, E, U> {
     type Batch = E::Batch;
 
-    fn clear(&self, batch: &mut E::Batch) {
-        self.1.clear(batch);
+    fn put(&self, batch: &mut E::Batch, item: T) -> Result<()> {
+        self.1.put(batch, (self.0)(item))
     }
 
-    fn put(&self, batch: &mut E::Batch, item: T, lane: &Lane) -> Result<()> {
-        self.1.put(batch, (self.0)(item), lane)
+    fn truncate(&self, batch: &mut E::Batch, items: usize) {
+        self.1.truncate(batch, items);
     }
 
     fn bytes(&self, batch: &E::Batch) -> usize {
         self.1.bytes(batch)
     }
 
-    fn undo(&self, batch: &mut E::Batch) {
-        self.1.undo(batch);
-    }
-
-    fn close(&self, batch: &mut E::Batch, chunks: usize) {
-        self.1.close(batch, chunks);
+    fn close(&self, batch: &mut E::Batch, items: usize) {
+        self.1.close(batch, items);
     }
 }

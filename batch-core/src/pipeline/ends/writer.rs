@@ -1,21 +1,22 @@
-//! Users' own writers: retrying a failed write, and narrowing it to the guilty items.
+//! Users' own writers, which cannot go back to a checkpoint.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use batch_store::{Counts, Fate, Phase, Value};
+use anyhow::{Error, Result, anyhow};
+use batch_store::{Counts, Fate};
 use serde::{Deserialize, Serialize};
 
-use super::vec::{Keep, Kept, take_delivered};
-use crate::engine::with_retries;
-use crate::pipeline::parts::{Delivery, Destination, Opening, Part, Recovery, Target, restore};
-use crate::pipeline::recovery::sent::Sent;
-use crate::pipeline::workers::lane::{Origin, digest};
+use crate::pipeline::block::sent::Sent;
+use crate::pipeline::block::tracker::{Origin, digest};
+use crate::pipeline::parts::{
+    AsIs, Delivery, Destination, Failure, Narrowing, Opening, Part, Recovery, Sink, Undoable,
+    Undone,
+};
 use crate::secret::describe;
 use crate::text::uuid;
-use crate::value;
 
 /// A destination of your own. It gets each chunk at least once.
 ///
@@ -91,31 +92,32 @@ impl<T: fmt::Debug> fmt::Debug for Chunk<'_, T> {
 
 #[diagnostic::do_not_recommend]
 impl<W: Writer> Destination<W::Item> for W {
-    type Encoder = Keep;
-    type Target = WriterTarget<W>;
-    const RECOVERY: Recovery = Recovery::Repeats;
+    type Encoder = AsIs;
+    type Sink = WriterSink<W>;
 
-    fn prepare(
+    fn declare(&self, opening: &mut Opening) -> Result<()> {
+        opening.recovery = opening.recovery.max(Recovery::Repeats);
+        Ok(())
+    }
+
+    fn open(
         self,
         opening: &mut Opening,
-        saved: Option<&Value>,
-    ) -> Result<(Keep, WriterTarget<W>)> {
-        let settled = restore(saved, "writer")?.unwrap_or_default();
+        saved: Option<Vec<Settled>>,
+    ) -> Result<(AsIs, Self::Sink)> {
         opening.sends_items = true;
-        Ok((
-            Keep,
-            WriterTarget {
-                writer: self,
-                number: opening.number(Part::Destination),
-                sent: opening.sent.clone(),
-                checked: None,
-                settled,
-            },
-        ))
+        let sink = WriterSink {
+            writer: self,
+            number: opening.number(Part::Destination),
+            sent: opening.sent.clone(),
+            checked: None,
+            settled: saved.unwrap_or_default(),
+        };
+        Ok((AsIs, sink))
     }
 }
 
-pub struct WriterTarget<W> {
+pub struct WriterSink<W> {
     writer: W,
     number: u32,
     sent: Arc<Sent>,
@@ -126,67 +128,59 @@ pub struct WriterTarget<W> {
     settled: Vec<Settled>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Settled {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settled {
     id: u128,
     /// Why it was skipped; `None` if it was written.
     error: Option<String>,
 }
 
-/// One chunk, being written.
-struct Attempt<'a, 'b, 'lane, T> {
-    items: Vec<T>,
-    origins: Vec<Origin>,
-    ids: Vec<u128>,
-    delivery: &'a mut Delivery<'b, 'lane>,
-}
-
-impl<W: Writer> Target for WriterTarget<W> {
-    type Batch = Kept<W::Item>;
+impl<W: Writer> Sink for WriterSink<W> {
+    type Batch = VecDeque<W::Item>;
+    type State = Vec<Settled>;
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
-        if self.checked.replace(delivery.lane.ticket) != Some(delivery.lane.ticket) {
-            self.sent.check(delivery.lane, delivery.records)?;
+        if self.checked.replace(delivery.tracker.ticket) != Some(delivery.tracker.ticket) {
+            self.sent.check(delivery.tracker, delivery.records)?;
         }
-        let (origins, items): (Vec<_>, Vec<_>) = take_delivered(batch, delivery).unzip();
+        let items = delivery.items();
+        let origins = &delivery.origins[items.clone()];
         // No checkpoint yet says that anything relies on this build and its lookups.
-        let is_first = delivery.lane.first_record == 0 && delivery.chunks.start == 0;
+        let is_first = delivery.tracker.first_record == 0 && delivery.chunks.start == 0;
         if is_first {
-            let name = |origin: &Origin| Sent::name(delivery.lane, delivery.records, origin.record);
+            let name =
+                |origin: &Origin| Sent::name(delivery.tracker, delivery.records, origin.record);
             self.sent.announce(&origins.iter().map(name).collect::<Vec<_>>())?;
         }
-        let ids = delivery.lane.item_ids(delivery.records, self.number, origins.iter().copied());
-        let mut attempt = Attempt { items, origins, ids, delivery };
-        let known = self
-            .settled
-            .iter()
-            .zip(&attempt.ids)
-            .take_while(|(settled, id)| settled.id == **id)
-            .count();
-        for (index, settled) in self.settled[..known].iter().enumerate() {
+        let ids = delivery.tracker.item_ids(delivery.records, self.number, origins.iter().copied());
+        let is_known = |(settled, id): &(&Settled, &u128)| settled.id == **id;
+        let known = self.settled.iter().zip(&ids).take_while(is_known).count();
+        for (item, settled) in items.clone().zip(&self.settled[..known]) {
             if let Some(error) = &settled.error {
-                attempt.delivery.skip(attempt.origins[index], anyhow!(error.clone()));
+                delivery.skip(item, anyhow!(error.clone()));
             }
         }
-        let all = attempt.items.len();
-        if known < all {
+        if known < items.len() {
             self.settled.truncate(known);
-            let written = self.write_part(&mut attempt, known..all);
+            let chunk = Chunk { items: &batch.make_contiguous()[items.clone()], ids: &ids };
+            let attempt = Attempt { sink: self, chunk, first: items.start };
+            let written = Narrowing::new(attempt, delivery).write(items.start + known..items.end);
+            let written = written.flatten();
             if written.is_err() || is_first {
-                self.note_sent(&attempt);
+                self.note_sent(origins, delivery);
             }
             written?;
         }
-        self.settled.drain(..all);
+        self.settled.drain(..items.len());
         Ok(())
     }
 
-    fn state(&self) -> Result<Value> {
-        value::encode(&self.settled)
+    fn checkpoint(&mut self) -> Result<Vec<Settled>> {
+        Ok(self.settled.clone())
     }
 
-    fn state_after_failure(&self, _: Value) -> Result<Value> {
-        self.state()
+    fn state_after_failure(&mut self, _: Vec<Settled>) -> Result<Vec<Settled>> {
+        self.checkpoint()
     }
 
     fn finish(&mut self, counts: &Counts) -> Result<()> {
@@ -194,45 +188,44 @@ impl<W: Writer> Target for WriterTarget<W> {
     }
 }
 
-impl<W: Writer> WriterTarget<W> {
-    fn note_sent(&self, Attempt { origins, delivery, .. }: &Attempt<W::Item>) {
+impl<W: Writer> WriterSink<W> {
+    fn note_sent(&self, origins: &[Origin], delivery: &Delivery) {
         for (index, origin) in origins.iter().enumerate() {
             let fate = match self.settled.get(index) {
                 Some(Settled { error: None, .. }) => Fate::Taken,
                 _ if W::ROLLS_BACK => continue,
                 _ => Fate::Failed,
             };
-            self.sent.note(Sent::name(delivery.lane, delivery.records, origin.record), fate);
+            self.sent.note(Sent::name(delivery.tracker, delivery.records, origin.record), fate);
         }
     }
+}
 
-    fn write_part(&mut self, attempt: &mut Attempt<W::Item>, part: Range<usize>) -> Result<()> {
-        let chunk = Chunk { items: &attempt.items[part.clone()], ids: &attempt.ids[part.clone()] };
-        let lane = &mut *attempt.delivery.lane;
-        let policy = lane.policy;
-        let counts = &mut lane.marker().counts;
-        let result = with_retries(&policy.step, Some(Phase::Write), &mut counts.retries, || {
-            self.writer.write(&chunk).inspect_err(|_| counts.rollbacks += 1)
-        });
-        let Err(error) = result else {
-            self.settled.extend(chunk.ids.iter().map(|&id| Settled { id, error: None }));
-            return Ok(());
-        };
-        if !W::ROLLS_BACK || !attempt.delivery.may_narrow || !policy.skips(&error) {
-            let first = lane.position(attempt.delivery.records, attempt.origins[part.start]);
-            return Err(error.context(format!("cannot write the chunk that starts at {first}")));
+/// One chunk, being written.
+struct Attempt<'a, W: Writer> {
+    sink: &'a mut WriterSink<W>,
+    chunk: Chunk<'a, W::Item>,
+    /// The number of its first item in the batch.
+    first: usize,
+}
+
+impl<W: Writer> Undoable for Attempt<'_, W> {
+    fn write(&mut self, items: Range<usize>) -> Undone<usize, Failure> {
+        let part = items.start - self.first..items.end - self.first;
+        let part = Chunk { items: &self.chunk.items[part.clone()], ids: &self.chunk.ids[part] };
+        if let Err(error) = self.sink.writer.write(&part) {
+            return Ok(Err(error.into()));
         }
-        if part.len() > 1 {
-            let middle = part.start + part.len() / 2;
-            self.write_part(attempt, part.start..middle)?;
-            return self.write_part(attempt, middle..part.end);
-        }
-        if attempt.delivery.skips_left == 0 {
-            let position = lane.position(attempt.delivery.records, attempt.origins[part.start]);
-            return Err(policy.over_limit(error).context(position));
-        }
-        self.settled.push(Settled { id: chunk.ids[0], error: Some(describe(&error)) });
-        attempt.delivery.skip(attempt.origins[part.start], error);
-        Ok(())
+        self.sink.settled.extend(part.ids.iter().map(|&id| Settled { id, error: None }));
+        Ok(Ok(0))
+    }
+
+    fn may_narrow(&self, error: &Error, delivery: &Delivery) -> bool {
+        W::ROLLS_BACK && !delivery.is_shared && delivery.tracker.policy.skips(error)
+    }
+
+    fn note_skip(&mut self, item: usize, error: &Error) {
+        let id = self.chunk.ids[item - self.first];
+        self.sink.settled.push(Settled { id, error: Some(describe(error)) });
     }
 }

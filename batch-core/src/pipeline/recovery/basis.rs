@@ -27,14 +27,14 @@ impl Basis {
     pub fn of(opening: &Opening) -> Self {
         let step = opening.step();
         let repeatable = !opening.sends_items
-            && opening.transactions.is_empty()
+            && opening.fences.is_empty()
             && !opening.reads_once
             && step.can_rewind();
         if !repeatable {
             step.bind_to_build();
         }
         let (build, answers) = (step.build(), step.digest_of_answers());
-        Self { build, answers, databases: opening.databases.clone(), repeatable }
+        Self { build, answers, databases: opening.systems.clone(), repeatable }
     }
 
     /// Whether the pipeline cannot go on from `states`, but can simply do it all again.
@@ -77,13 +77,13 @@ impl Midway<'_> {
 
     /// Once the source is open.
     pub fn check_source(&self, opening: &Opening) -> Result<()> {
-        match self.basis.filter(|basis| basis.databases != opening.databases) {
+        match self.basis.filter(|basis| basis.databases != opening.systems) {
             Some(basis) => bail!(Refusal::forceable(format!(
                 "the step {} read {} from the database {}, and now reads {}",
                 self.step.path,
                 self.done(),
                 list(&basis.databases),
-                list(&opening.databases)
+                list(&opening.systems)
             ))),
             None => Ok(()),
         }

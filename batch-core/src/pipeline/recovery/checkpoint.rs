@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::basis::Basis;
 use super::loads::Loading;
 use super::rejects::Rejects;
-use super::sent::Sent;
-use crate::engine::{Additions, Refusal, StepRun};
-use crate::pipeline::parts::{Syncer, Transaction, restore};
+use crate::engine::{Additions, Refusal, StepRun, restore};
+use crate::pipeline::block::sent::Sent;
+use crate::pipeline::parts::{Fence, Opening, StoredHook, Syncer, Transaction};
 use crate::value;
 use crate::work::Interrupted;
 
@@ -72,11 +72,11 @@ impl Commit {
         })
     }
 
-    /// The last one that `transaction` has, which is the authority. The store has only a copy,
+    /// The last one that the destination has, which is the authority. The store has only a copy,
     /// which a crash may have left one behind.
-    pub fn reconcile(self, step: &StepRun, transaction: &dyn Transaction) -> Result<Self> {
+    pub fn reconcile(self, step: &StepRun, fence: &Fence<dyn Transaction>) -> Result<Self> {
         let (mut commit, additions): (Self, Additions) =
-            restore(transaction.open(step)?.as_ref(), "form")?.unwrap_or_default();
+            restore(fence.open(step)?.as_ref(), "form")?.unwrap_or_default();
         // Rejects reach the store first, so a mere crash leaves none missing.
         let stored = commit.counts.skipped - additions.rejects.len() as u64;
         let lacks_rejects = stored > self.counts.skipped && !step.has_reject(stored - 1)?;
@@ -116,7 +116,10 @@ impl Commit {
 pub(crate) struct Checkpointer<'a> {
     step: &'a StepRun,
     sync: Syncer,
-    transaction: Option<Arc<dyn Transaction>>,
+    on_commit: Option<StoredHook>,
+    fence: Option<Arc<Fence<dyn Transaction>>>,
+    /// Whether the transaction is committed only at the end.
+    is_atomic: bool,
     loading: Option<Loading>,
     sent: Arc<Sent>,
     rejects: Mutex<Rejects<'a>>,
@@ -140,12 +143,12 @@ struct FlushState {
 
 impl<'a> Checkpointer<'a> {
     pub fn new(
-        step: &'a StepRun,
-        sync: Syncer,
-        (transaction, loading): (Option<Arc<dyn Transaction>>, Option<Loading>),
-        sent: Arc<Sent>,
+        opening: &'a Opening,
+        (sync, on_commit): (Syncer, Option<StoredHook>),
+        (fence, loading): (Option<Arc<Fence<dyn Transaction>>>, Option<Loading>),
         from: &Commit,
     ) -> Self {
+        let step = opening.step();
         let (serial, has_rows) = (from.checkpoint.serial, from.counts.written > 0);
         let flush_state = Mutex::new(FlushState {
             failed: false,
@@ -158,9 +161,12 @@ impl<'a> Checkpointer<'a> {
         Self {
             step,
             sync,
-            transaction,
+            on_commit,
+            // What cannot be resumed had better not be half there.
+            is_atomic: fence.as_ref().is_some_and(|fence| fence.is_atomic() || !step.is_recorded()),
+            fence,
             loading,
-            sent,
+            sent: opening.sent.clone(),
             rejects,
             pending: Mutex::default(),
             flush_state,
@@ -173,7 +179,7 @@ impl<'a> Checkpointer<'a> {
     }
 
     pub fn is_transactional(&self) -> bool {
-        self.transaction.is_some()
+        self.fence.is_some()
     }
 
     /// Keeps a transaction from being committed while more is written to it, until the next offer.
@@ -202,11 +208,7 @@ impl<'a> Checkpointer<'a> {
         unsaved.extents.append(&mut additions.extents);
         *pending = Some((commit, unsaved));
         drop(pending);
-        // What cannot be resumed had better not be half there.
-        let atomic = |transaction: &Arc<dyn Transaction>| {
-            transaction.is_atomic() || !self.step.is_recorded()
-        };
-        if whole || !self.transaction.as_ref().is_some_and(atomic) {
+        if whole || !self.is_atomic {
             self.set_committable(true);
         } else if let Some(progress) = progress {
             self.step.set_progress(progress);
@@ -239,6 +241,13 @@ impl<'a> Checkpointer<'a> {
         self.unless_failed(|_| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
     }
 
+    /// Lets the source know that no restart will go back behind `position`.
+    pub fn tell_source(&self, position: Option<Value>) {
+        if let Some((hook, position)) = self.on_commit.as_ref().zip(position) {
+            hook(&position);
+        }
+    }
+
     fn unless_failed(&self, act: impl FnOnce(&mut FlushState) -> Result<()>) -> Result<()> {
         let mut flush_state = self.flush_state.lock();
         // Whoever met the failure reports it.
@@ -256,13 +265,13 @@ impl<'a> Checkpointer<'a> {
         // An unrecorded pipeline has nothing to resume, and needs only its whole output synced.
         let is_needed = milestone == Milestone::Sealed
             || (self.step.is_recorded() && milestone < Milestone::Sealed);
-        let transaction = self.transaction.as_ref().filter(|_| is_needed);
-        flush_state.serial += u64::from(transaction.is_some());
+        let fence = self.fence.as_ref().filter(|_| is_needed);
+        flush_state.serial += u64::from(fence.is_some());
         commit.checkpoint.serial = flush_state.serial;
         if is_needed {
             (self.sync)()?;
         }
-        if let Some(transaction) = transaction {
+        if let Some(fence) = fence {
             let state = value::encode(&(&commit, additions))?;
             let note_load = |is_first| {
                 let loading = self.loading.iter().filter(|_| commit.counts.written > 0);
@@ -274,12 +283,14 @@ impl<'a> Checkpointer<'a> {
                 self.step.save(|record| record.has_transactions = true)?;
             }
             self.rejects.lock().save()?;
-            transaction.commit(&state, milestone == Milestone::Sealed)?;
+            fence.commit(state, milestone == Milestone::Sealed)?;
             note_load(false);
         }
         let records = commit.checkpoint.records;
+        let position = commit.checkpoint.source.clone().filter(|_| self.step.is_recorded());
         self.rejects.lock().stage();
         commit.record(self.step, additions)?;
+        self.tell_source(position.filter(|_| records > 0 && milestone < Milestone::Sealed));
         self.sent.forget_before(records);
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use batch_store::{Edit, Extent, Hazard, Load, Status};
 
 use crate::engine::{Refusal, StepRun};
-use crate::pipeline::parts::{Feed, Transaction};
+use crate::pipeline::parts::{Cursor, Effect, Fence, Transaction};
 
 /// The input's number in a load whose source is no file.
 const NO_FILE: u32 = u32::MAX;
@@ -20,35 +20,37 @@ pub(crate) struct Loading {
 }
 
 impl Loading {
-    pub fn of(step: &StepRun, transaction: &dyn Transaction) -> Result<Option<Self>> {
+    pub fn of(step: &StepRun, fence: &Fence<dyn Transaction>) -> Result<Option<Self>> {
         let Some((load, instance)) = step.begin_load().zip(step.instance()) else {
             return Ok(None);
         };
-        if transaction.is_repeatable() {
-            return Ok(None);
-        }
-        let load = Load { table: transaction.table()?, input: NO_FILE, ..load };
+        let table = match fence.ask(Transaction::effect)? {
+            Effect::Adds(table) => Some(table),
+            Effect::Overwrites => return Ok(None),
+            Effect::Unknown => None,
+        };
+        let load = Load { table, input: NO_FILE, ..load };
         // A repeatable job needs no `--again`, and its own statements may well pick up what is left.
         let is_repeat = instance.again || (instance.repeatable && load.table.is_some());
         Ok(Some(Self { load, is_repeat }))
     }
 
-    /// Before its first row. Fails if `feed` starts with what another run has loaded.
+    /// Before its first row. Fails if `cursor` starts with what another run has loaded.
     pub fn check_start(
         &self,
         step: &StepRun,
-        transaction: &dyn Transaction,
-        feed: &impl Feed,
+        fence: &Fence<dyn Transaction>,
+        cursor: &impl Cursor,
     ) -> Result<()> {
         let rivals = self.rivals(step)?;
         if rivals.is_empty() {
             return Ok(());
         }
-        let rivals = match transaction.is_table_empty()? {
+        let rivals = match fence.ask(Transaction::is_empty)? {
             true => rivals,
             false => {
                 // Anew, as the rows may be those of another partition, which found the table empty.
-                let repeated = self.repeated(self.rivals(step)?, feed)?;
+                let repeated = self.repeated(self.rivals(step)?, cursor)?;
                 if let Some(rival) = repeated.first() {
                     step.edit(|record| record.overlaps = Some(rival.clone()));
                     step.object(Hazard::DoubledRows, self.cause(step, rival)?)?;
@@ -61,8 +63,8 @@ impl Loading {
     }
 
     /// Before it goes on from a checkpoint that has rows behind it.
-    pub fn check_resume(step: &StepRun, transaction: &dyn Transaction) -> Result<()> {
-        if !step.settings().force && transaction.is_table_empty()? {
+    pub fn check_resume(step: &StepRun, fence: &Fence<dyn Transaction>) -> Result<()> {
+        if !step.settings().force && fence.ask(Transaction::is_empty)? {
             bail!(Refusal::forceable(format!(
                 "the rows that the step {} has inserted are gone",
                 step.path
@@ -93,14 +95,14 @@ impl Loading {
         Ok(all.iter().chain(&remembered).filter(is_rival).cloned().collect())
     }
 
-    /// Those of `rivals` whose rows `feed` has too, as far as can be told.
-    fn repeated(&self, mut rivals: Vec<Load>, feed: &impl Feed) -> Result<Vec<Load>> {
+    /// Those of `rivals` whose rows `cursor` has too, as far as can be told.
+    fn repeated(&self, mut rivals: Vec<Load>, cursor: &impl Cursor) -> Result<Vec<Load>> {
         let extents: Vec<_> = rivals.iter().filter_map(|rival| rival.extent.as_ref()).collect();
-        let mut starts_with = feed.starts_with(&extents)?.map(Vec::into_iter);
+        let mut starts_with = cursor.starts_with(&extents)?.map(Vec::into_iter);
         rivals.retain(|rival| {
-            let is_in_feed =
+            let is_in_source =
                 starts_with.as_mut().filter(|_| rival.extent.is_some()).and_then(Iterator::next);
-            is_in_feed.unwrap_or_else(|| self.takes_place_of(rival))
+            is_in_source.unwrap_or_else(|| self.takes_place_of(rival))
         });
         Ok(rivals)
     }

@@ -4,4 +4,3 @@ pub(super) mod basis;
 pub(super) mod checkpoint;
 pub(super) mod loads;
 pub(super) mod rejects;
-pub(super) mod sent;

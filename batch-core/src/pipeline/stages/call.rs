@@ -9,11 +9,13 @@ use batch_store::{Counts, Fate, Phase};
 use parking_lot::{Condvar, Mutex};
 
 use crate::engine::{Tally, with_retries};
-use crate::pipeline::parts::{Flow, Opening, Part, Policy};
-use crate::pipeline::recovery::sent::Sent;
-use crate::pipeline::workers::lane::{Fault, Origin};
+use crate::pipeline::Pipeline;
+use crate::pipeline::block::sent::Sent;
+use crate::pipeline::block::tracker::Tracker;
+use crate::pipeline::block::tracker::{Fault, Origin};
+use crate::pipeline::parts::{Flow, Opening, Part};
+use crate::pipeline::policy::Policy;
 use crate::pipeline::workers::turnstile::{Turn, Turnstile};
-use crate::pipeline::{Lane, Pipeline};
 use crate::text::uuid;
 use crate::work::{Ambient, Clock, Interrupted, catch};
 
@@ -52,12 +54,12 @@ where
     F: Fn(&P::Item, &str) -> Result<U> + Sync,
 {
     type Item = U;
-    type Feed = P::Feed;
+    type Cursor = P::Cursor;
     type Flow = Caller<P::Flow, F>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
         let Self { before, f, concurrency, spacing } = self;
-        let (feed, before) = before.assemble(opening)?;
+        let (cursor, before) = before.assemble(opening)?;
         opening.waiting_workers += BLOCKS_IN_FLIGHT;
         opening.sends_items = true;
         let caller = Caller {
@@ -70,7 +72,7 @@ where
             next_start: Mutex::new(None),
             first_failure: Mutex::new((u64::MAX, 0)),
         };
-        Ok((feed, caller))
+        Ok((cursor, caller))
     }
 }
 
@@ -100,32 +102,33 @@ where
     fn run(
         &self,
         block: &P::Block,
-        lane: &mut Lane,
-        mut out: impl FnMut(U, &mut Lane) -> Result<()>,
+        tracker: &mut Tracker,
+        mut out: impl FnMut(U, &mut Tracker) -> Result<()>,
     ) {
         let (mut held, most) =
-            (Vec::<(Origin, _)>::with_capacity(lane.records()), lane.most_held());
+            (Vec::<(Origin, _)>::with_capacity(tracker.records()), tracker.most_held());
         let (mut turn, mut in_block, mut in_chunk) = (None, 0_usize, 0);
-        self.call.before.run(block, lane, |item, lane| {
+        self.call.before.run(block, tracker, |item, tracker| {
             // Only whole chunks are sent.
-            if held.last().is_some_and(|(last, _)| last.chunk < lane.at.chunk) {
+            if held.last().is_some_and(|(last, _)| last.chunk < tracker.at.chunk) {
                 in_chunk = 0;
                 if held.len() >= most {
                     let items = mem::take(&mut held);
-                    lane.overflow(|lane| {
-                        self.send(items, block, lane, (&mut turn, false), &mut out);
+                    tracker.overflow(|tracker| {
+                        self.send(items, block, tracker, (&mut turn, false), &mut out);
                     })?;
                 }
             }
-            lane.check_growth(in_chunk)?;
+            tracker.check_growth(in_chunk)?;
             (in_block, in_chunk) = (in_block + 1, in_chunk + 1);
-            held.push((lane.at, item));
+            held.push((tracker.at, item));
             Ok(())
         });
-        held.truncate(held.partition_point(|(origin, _)| origin.chunk < lane.markers.len()));
-        lane.pace
-            .need_chunks((self.call.concurrency * lane.markers.len()).div_ceil(in_block.max(1)));
-        self.send(held, block, lane, (&mut turn, true), &mut out);
+        held.truncate(held.partition_point(|(origin, _)| origin.chunk < tracker.markers.len()));
+        tracker
+            .pace
+            .need_chunks((self.call.concurrency * tracker.markers.len()).div_ceil(in_block.max(1)));
+        self.send(held, block, tracker, (&mut turn, true), &mut out);
     }
 }
 
@@ -140,17 +143,17 @@ where
         &'a self,
         items: Vec<(Origin, P::Item)>,
         block: &P::Block,
-        lane: &mut Lane,
+        tracker: &mut Tracker,
         (turn, are_last): (&mut Option<Turn<'a, ()>>, bool),
-        out: &mut impl FnMut(U, &mut Lane) -> Result<()>,
+        out: &mut impl FnMut(U, &mut Tracker) -> Result<()>,
     ) {
         let (origins, items): (Vec<_>, Vec<_>) = items.into_iter().unzip();
-        let ids = lane.item_ids(block, self.number, origins.iter().copied());
+        let ids = tracker.item_ids(block, self.number, origins.iter().copied());
         let names: Vec<_> =
-            origins.iter().map(|origin| Sent::name(lane, block, origin.record)).collect();
+            origins.iter().map(|origin| Sent::name(tracker, block, origin.record)).collect();
         let answers: Vec<_> = ids.iter().map(|_| Mutex::new(None)).collect();
         let waiting = Mutex::new(items.into_iter().zip(ids).zip(&answers).enumerate());
-        let (policy, ambient, ticket) = (lane.policy, lane.ambient, lane.ticket);
+        let (policy, ambient, ticket) = (tracker.policy, tracker.ambient, tracker.ticket);
         let serve = || {
             while let Some((index, ((item, id), answer))) = { waiting.lock().next() } {
                 *answer.lock() = Some(self.ask(&item, (id, names[index]), policy, (ticket, index)));
@@ -162,11 +165,11 @@ where
         let (mut checked, mut first_chunk) =
             (Ok(()), origins.first().map_or(0, |first| first.chunk));
         if turn.is_none() {
-            let Some(entered) = self.starts.enter(lane) else { return };
-            (*turn, checked, first_chunk) = (Some(entered), self.sent.check(lane, block), 0);
+            let Some(entered) = self.starts.enter(tracker) else { return };
+            (*turn, checked, first_chunk) = (Some(entered), self.sent.check(tracker, block), 0);
         }
         if let Err(error) = checked.and_then(|()| self.sent.announce(&names)) {
-            return lane.cut(first_chunk, Fault { origin: None, phase: Phase::Read, error });
+            return tracker.cut(first_chunk, Fault { origin: None, phase: Phase::Read, error });
         }
         thread::scope(|scope| {
             for _ in 0..answers.len() {
@@ -183,19 +186,19 @@ where
                 }
             }
             if let Some(turn) = turn.take_if(|_| are_last) {
-                turn.pass(lane);
+                turn.pass(tracker);
             }
         });
         drop(waiting);
         let Some(&Origin { chunk: last_chunk, .. }) = origins.last() else { return };
         let mut answers = origins.into_iter().zip(answers).peekable();
-        lane.drive(first_chunk..last_chunk + 1, |lane| {
-            lane.replay(&mut answers, |answer, lane| {
+        tracker.drive(first_chunk..last_chunk + 1, |tracker| {
+            tracker.replay(&mut answers, |answer, tracker| {
                 let (counts, result) = answer.into_inner().ok_or(Interrupted)?;
-                lane.marker().counts += &counts;
+                tracker.marker().counts += &counts;
                 match result {
-                    Ok(value) => out(value, lane),
-                    Err(error) => lane.reject(Phase::Process, error),
+                    Ok(value) => out(value, tracker),
+                    Err(error) => tracker.reject(Phase::Process, error),
                 }
             })
         });

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use batch_store::Phase;
 
+use crate::pipeline::Pipeline;
+use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::parts::{Flow, Opening};
-use crate::pipeline::{Lane, Pipeline};
 
 /// What a stage makes of one item.
 pub trait Apply<T>: Sync {
@@ -48,12 +49,12 @@ pub struct Each<P, F> {
 
 impl<P: Pipeline, F: Apply<P::Item>> Pipeline for Each<P, F> {
     type Item = <F::Out as IntoIterator>::Item;
-    type Feed = P::Feed;
+    type Cursor = P::Cursor;
     type Flow = Each<P::Flow, F>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
-        let (feed, before) = self.before.assemble(opening)?;
-        Ok((feed, Each { before, f: self.f }))
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
+        let (cursor, before) = self.before.assemble(opening)?;
+        Ok((cursor, Each { before, f: self.f }))
     }
 }
 
@@ -65,23 +66,23 @@ impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
     fn run(
         &self,
         block: &P::Block,
-        lane: &mut Lane,
-        mut out: impl FnMut(Self::Item, &mut Lane) -> Result<()>,
+        tracker: &mut Tracker,
+        mut out: impl FnMut(Self::Item, &mut Tracker) -> Result<()>,
     ) {
-        self.before.run(block, lane, |item, lane| {
+        self.before.run(block, tracker, |item, tracker| {
             let items = match self.f.apply(item) {
                 Ok(items) => items,
-                Err(error) => return lane.reject(Phase::Process, error),
+                Err(error) => return tracker.reject(Phase::Process, error),
             };
-            let (mut filtered, origin) = (1, lane.at);
+            let (mut filtered, origin) = (1, tracker.at);
             for (index, item) in items.into_iter().enumerate() {
                 if F::EXPANDS {
-                    lane.at = origin.offshoot(index);
+                    tracker.at = origin.offshoot(index);
                 }
                 filtered = 0;
-                out(item, lane)?;
+                out(item, tracker)?;
             }
-            lane.marker().counts.filtered += filtered;
+            tracker.marker().counts.filtered += filtered;
             Ok(())
         });
     }

@@ -72,10 +72,10 @@ where
     Grouper<'a, K, S, KeyOf, Add>: Machine<P::Item, State = Open<K, S>, Out = Group<K, S>>,
 {
     type Item = Group<K, S>;
-    type Feed = P::Feed;
+    type Cursor = P::Cursor;
     type Flow = Ordered<P::Flow, Grouper<'a, K, S, KeyOf, Add>>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
         Ordered::assemble(self.before, (self.grouper, None), opening)
     }
 }

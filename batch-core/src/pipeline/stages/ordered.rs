@@ -3,10 +3,11 @@
 
 use anyhow::{Context, Result};
 
+use crate::pipeline::Pipeline;
+use crate::pipeline::block::tracker::Origin;
+use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::parts::{Flow, Opening};
-use crate::pipeline::workers::lane::Origin;
 use crate::pipeline::workers::turnstile::{Turn, Turnstile};
-use crate::pipeline::{Lane, Pipeline};
 use crate::value::{self, Storable};
 
 /// The logic of an ordered stage over items of type `T`.
@@ -43,10 +44,10 @@ impl<P: Flow, M: Machine<P::Item>> Ordered<P, M> {
         before: B,
         (machine, initial): (M, M::State),
         opening: &mut Opening,
-    ) -> Result<(B::Feed, Self)> {
-        let (feed, before) = before.assemble(opening)?;
+    ) -> Result<(B::Cursor, Self)> {
+        let (cursor, before) = before.assemble(opening)?;
         let state = opening.next_state()?.unwrap_or(initial);
-        Ok((feed, Self { before, machine: Turnstile::new((machine, state)) }))
+        Ok((cursor, Self { before, machine: Turnstile::new((machine, state)) }))
     }
 }
 
@@ -57,29 +58,29 @@ impl<P: Flow, M: Machine<P::Item>> Flow for Ordered<P, M> {
     fn run(
         &self,
         block: &P::Block,
-        lane: &mut Lane,
-        out: impl FnMut(M::Out, &mut Lane) -> Result<()>,
+        tracker: &mut Tracker,
+        out: impl FnMut(M::Out, &mut Tracker) -> Result<()>,
     ) {
-        let most = lane.most_held();
+        let most = tracker.most_held();
         let mut visit = Visit {
             machine: &self.machine,
             turn: None,
-            inputs: Vec::with_capacity(lane.records()),
+            inputs: Vec::with_capacity(tracker.records()),
             outputs: Outputs { held: Vec::new(), most, out },
             chunk: 0,
             later_skips: 0,
         };
-        self.before.run(block, lane, |item, lane| {
-            visit.inputs.push((lane.at, item));
+        self.before.run(block, tracker, |item, tracker| {
+            visit.inputs.push((tracker.at, item));
             if visit.inputs.len() < most {
                 return Ok(());
             }
-            lane.overflow(|lane| visit.step_through(Some(lane.at.chunk), lane))
+            tracker.overflow(|tracker| visit.step_through(Some(tracker.at.chunk), tracker))
         });
-        visit.step_through(None, lane);
+        visit.step_through(None, tracker);
         let Some(turn) = visit.turn else { return };
-        turn.pass(lane);
-        visit.outputs.release(lane);
+        turn.pass(tracker);
+        visit.outputs.release(tracker);
     }
 }
 
@@ -95,44 +96,46 @@ struct Visit<'a, T, M: Machine<T>, Out> {
     later_skips: usize,
 }
 
-impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Lane) -> Result<()>> Visit<'_, T, M, Out> {
+impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Tracker) -> Result<()>> Visit<'_, T, M, Out> {
     /// Puts the inputs through the machine. The chunk that is `open` has more to come.
-    fn step_through(&mut self, open: Option<usize>, lane: &mut Lane) {
-        self.turn = self.turn.take().or_else(|| self.machine.enter(lane));
+    fn step_through(&mut self, open: Option<usize>, tracker: &mut Tracker) {
+        self.turn = self.turn.take().or_else(|| self.machine.enter(tracker));
         let Some((machine, state)) = self.turn.as_deref_mut() else { return };
         let (mut inputs, outputs) = (self.inputs.drain(..).peekable(), &mut self.outputs);
-        let rehearses = lane.policy.rehearses;
-        lane.drive(self.chunk..open.map_or(usize::MAX, |open| open + 1), |lane| {
+        let rehearses = tracker.policy.rehearses;
+        tracker.drive(self.chunk..open.map_or(usize::MAX, |open| open + 1), |tracker| {
             if let Some(objection) = machine.objection_to_skips()
-                && lane.marker().skips.len() > self.later_skips
+                && tracker.marker().skips.len() > self.later_skips
             {
-                let skip = lane.marker().skips.swap_remove(self.later_skips);
-                lane.at = skip.origin.unwrap_or(lane.at);
+                let skip = tracker.marker().skips.swap_remove(self.later_skips);
+                tracker.at = skip.origin.unwrap_or(tracker.at);
                 return Err(skip.error.context(objection));
             }
-            lane.replay(&mut inputs, |item, lane| {
-                let origin = Origin { summary: lane.at.summary || M::SUMMARISES, ..lane.at };
-                machine.step(state, item, outputs.collect(origin, lane))?;
-                if rehearses && (lane.first_record + origin.record as u64 + 1).is_power_of_two() {
+            tracker.replay(&mut inputs, |item, tracker| {
+                let origin = Origin { summary: tracker.at.summary || M::SUMMARISES, ..tracker.at };
+                machine.step(state, item, outputs.collect(origin, tracker))?;
+                if rehearses && (tracker.first_record + origin.record as u64 + 1).is_power_of_two()
+                {
                     *state =
                         value::decode(&value::store(state).context("in the state of a stage")?)?;
                 }
                 Ok(())
             })?;
-            let chunk = lane.at.chunk;
+            let chunk = tracker.at.chunk;
             if open == Some(chunk) {
-                self.later_skips = lane.marker().skips.len();
+                self.later_skips = tracker.marker().skips.len();
                 return Ok(());
             }
-            if lane.is_end_of_input(chunk) {
-                lane.at.summary = true;
-                machine.end(state, outputs.collect(lane.at, lane))?;
+            if tracker.is_end_of_input(chunk) {
+                tracker.at.summary = true;
+                machine.end(state, outputs.collect(tracker.at, tracker))?;
             }
-            if lane.wants_snapshot(chunk) {
-                lane.marker()
+            if tracker.wants_snapshot(chunk) {
+                tracker
+                    .marker()
                     .states
                     .push(value::store_state(state).context("in the state of a stage")?);
-            } else if has_input_doubled(lane) {
+            } else if has_input_doubled(tracker) {
                 value::check_size(state).context("in the state of a stage")?;
             }
             (self.chunk, self.later_skips) = (chunk + 1, 0);
@@ -143,9 +146,9 @@ impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Lane) -> Result<()>> Visit<'_, T,
 
 /// Whether the chunk at hand takes the count of records past a power of two. A large state is seldom
 /// saved, and could outgrow the memory in between.
-fn has_input_doubled(lane: &mut Lane) -> bool {
-    let records = lane.marker().records.clone();
-    let magnitude = |record: usize| (lane.first_record + record as u64).checked_ilog2();
+fn has_input_doubled(tracker: &mut Tracker) -> bool {
+    let records = tracker.marker().records.clone();
+    let magnitude = |record: usize| (tracker.first_record + record as u64).checked_ilog2();
     magnitude(records.start) != magnitude(records.end)
 }
 
@@ -155,9 +158,9 @@ struct Outputs<U, Out> {
     out: Out,
 }
 
-impl<U, Out: FnMut(U, &mut Lane) -> Result<()>> Outputs<U, Out> {
+impl<U, Out: FnMut(U, &mut Tracker) -> Result<()>> Outputs<U, Out> {
     /// Takes the items that the stage makes at `origin`.
-    fn collect(&mut self, origin: Origin, lane: &mut Lane) -> impl FnMut(U) -> Result<()> {
+    fn collect(&mut self, origin: Origin, tracker: &mut Tracker) -> impl FnMut(U) -> Result<()> {
         let mut made = 0;
         move |output| {
             self.held.push((origin.offshoot(made), output));
@@ -165,11 +168,11 @@ impl<U, Out: FnMut(U, &mut Lane) -> Result<()>> Outputs<U, Out> {
             if self.held.len() < self.most {
                 return Ok(());
             }
-            lane.overflow(|lane| self.release(lane))
+            tracker.overflow(|tracker| self.release(tracker))
         }
     }
 
-    fn release(&mut self, lane: &mut Lane) {
-        lane.release(&mut self.held, &mut self.out);
+    fn release(&mut self, tracker: &mut Tracker) {
+        tracker.release(&mut self.held, &mut self.out);
     }
 }

@@ -1,9 +1,8 @@
 use anyhow::Result;
-use batch_store::Value;
 
 use super::ordered::{Machine, Ordered};
-use crate::pipeline::parts::{Delivery, Destination, Encoder, Opening, Recovery, Target};
-use crate::pipeline::{Lane, Pipeline};
+use crate::pipeline::Pipeline;
+use crate::pipeline::parts::{Delivery, Destination, Encoder, Opening, Sink};
 use crate::value::Storable;
 
 /// The stage that [`Pipeline::scan`] adds.
@@ -52,10 +51,10 @@ where
     F: FnMut(&mut S, P::Item) -> Result<I> + Send,
 {
     type Item = I::Item;
-    type Feed = P::Feed;
+    type Cursor = P::Cursor;
     type Flow = Ordered<P::Flow, Scanner<'a, S, I::Item, F>>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Feed, Self::Flow)> {
+    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
         Ordered::assemble(self.before, (self.scanner, self.initial), opening)
     }
 }
@@ -95,10 +94,9 @@ pub(crate) struct Discard;
 
 impl Destination<()> for Discard {
     type Encoder = Self;
-    type Target = Self;
-    const RECOVERY: Recovery = Recovery::Rewinds;
+    type Sink = Self;
 
-    fn prepare(self, _: &mut Opening, _: Option<&Value>) -> Result<(Self, Self)> {
+    fn open(self, _: &mut Opening, _: Option<()>) -> Result<(Self, Self)> {
         Ok((Self, Self))
     }
 }
@@ -106,23 +104,26 @@ impl Destination<()> for Discard {
 impl Encoder<()> for Discard {
     type Batch = ();
 
-    fn clear(&self, (): &mut ()) {}
+    fn put(&self, (): &mut (), (): ()) -> Result<()> {
+        Ok(())
+    }
+
+    fn truncate(&self, (): &mut (), _: usize) {}
 
     fn bytes(&self, (): &()) -> usize {
         0
     }
-
-    fn undo(&self, (): &mut ()) {}
-
-    fn put(&self, (): &mut (), (): (), _: &Lane) -> Result<()> {
-        Ok(())
-    }
 }
 
-impl Target for Discard {
+impl Sink for Discard {
     type Batch = ();
+    type State = ();
 
     fn write(&mut self, (): &mut (), _: &mut Delivery) -> Result<()> {
+        Ok(())
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -10,14 +10,15 @@ use anyhow::{Error, Result};
 use batch_store::Phase;
 use parking_lot::Mutex;
 
-use super::intake::Intake;
-use super::lane::{Fault, Snapshots};
-use super::outlet::Outlet;
-use super::pace::Pace;
+use super::read_side::ReadSide;
 use super::turnstile::{Turn, Turnstile};
+use super::write_side::{Batch, WriteSide};
 use crate::engine::has_cause;
-use crate::pipeline::Lane;
-use crate::pipeline::parts::{Encoder, Feed, Flow, Opening, Policy, Recovery, Target};
+use crate::pipeline::block::pace::Pace;
+use crate::pipeline::block::tracker::Tracker;
+use crate::pipeline::block::tracker::{Fault, Snapshots};
+use crate::pipeline::parts::{Cursor, Encoder, Flow, Opening, Recovery, Sink};
+use crate::pipeline::policy::Policy;
 use crate::pipeline::recovery::checkpoint::Checkpointer;
 use crate::work::{Ambient, Interrupted, catch};
 
@@ -25,11 +26,11 @@ use crate::work::{Ambient, Interrupted, catch};
 const BATCH_BYTES: usize = 4 << 20;
 
 /// What the workers of one pipeline share.
-pub(crate) struct Crew<'a, 'w, F, W, E, T> {
-    intake: Mutex<Intake<F>>,
+pub(crate) struct Crew<'a, 'w, C, W, E, T> {
+    read_side: Mutex<ReadSide<C>>,
     flow: &'w W,
     encoder: &'a E,
-    outlet: Turnstile<Outlet<'a, T>>,
+    write_side: Turnstile<WriteSide<'a, T>>,
     recovery: Recovery,
     policy: &'a Policy,
     checkpointer: &'a Checkpointer<'a>,
@@ -39,28 +40,28 @@ pub(crate) struct Crew<'a, 'w, F, W, E, T> {
     error: Mutex<Option<Error>>,
 }
 
-impl<'a, 'w, F, W, E, T> Crew<'a, 'w, F, W, E, T>
+impl<'a, 'w, C, W, E, T> Crew<'a, 'w, C, W, E, T>
 where
-    F: Feed,
-    W: Flow<Block = F::Block>,
+    C: Cursor,
+    W: Flow<Block = C::Block>,
     E: Encoder<W::Item>,
-    T: Target<Batch = E::Batch>,
+    T: Sink<Batch = E::Batch>,
 {
     pub fn new(
-        feed: F,
+        cursor: C,
         flow: &'w W,
         encoder: &'a E,
-        outlet: Outlet<'a, T>,
+        write_side: WriteSide<'a, T>,
         opening: &Opening,
     ) -> Self {
-        let (policy, checkpoint) = (outlet.policy, &outlet.commit.checkpoint);
+        let (policy, checkpoint) = (write_side.policy, &write_side.commit.checkpoint);
         // A smaller size after a failed write is the operator's way past a chunk that is too big.
         let shrunk = checkpoint.failed_at_size.is_some_and(|size| policy.chunk_size < size);
-        let intake = Intake {
-            feed,
+        let read_side = ReadSide {
+            cursor,
             records: checkpoint.records,
             repeat: checkpoint.next_chunk.filter(|_| !shrunk),
-            snapshots: match outlet.recovery {
+            snapshots: match write_side.recovery {
                 _ if !policy.step.is_recorded() => Some(Snapshots::Never),
                 Recovery::Forgets => Some(Snapshots::Never),
                 Recovery::Repeats => Some(Snapshots::EachChunk),
@@ -70,15 +71,15 @@ where
             ticket: 0,
             ended: false,
         };
-        let to_database = outlet.checkpointer.is_transactional();
+        let to_database = write_side.checkpointer.is_transactional();
         Self {
-            intake: Mutex::new(intake),
+            read_side: Mutex::new(read_side),
             flow,
             encoder,
             policy,
-            recovery: outlet.recovery,
-            checkpointer: outlet.checkpointer,
-            outlet: Turnstile::new(outlet),
+            recovery: write_side.recovery,
+            checkpointer: write_side.checkpointer,
+            write_side: Turnstile::new(write_side),
             waiting_workers: opening.waiting_workers,
             pace: Pace::new(to_database),
             workers: AtomicUsize::new(1),
@@ -86,7 +87,7 @@ where
         }
     }
 
-    pub fn run(self) -> Result<Outlet<'a, T>> {
+    pub fn run(self) -> Result<WriteSide<'a, T>> {
         let step = &self.policy.step;
         thread::scope(|timer_scope| {
             let (_working, ended) = mpsc::channel::<()>();
@@ -109,9 +110,9 @@ where
             }
             thread::scope(|scope| self.attempt(|| self.work(&|| self.hire(scope))));
         });
-        let outlet = self.outlet.into_inner();
+        let write_side = self.write_side.into_inner();
         match self.error.into_inner() {
-            None if outlet.drained => Ok(outlet),
+            None if write_side.drained => Ok(write_side),
             error => {
                 // Failing to keep the last whole chunk only means that it is done again.
                 let _ = self.checkpointer.flush();
@@ -142,83 +143,98 @@ where
 
     fn work(&self, hire: &dyn Fn()) -> Result<()> {
         let ambient = Ambient::current();
-        let mut lane = Lane::new(self.policy, &self.pace, &ambient);
-        let (mut block, mut batch) = (F::Block::default(), E::Batch::default());
+        let mut tracker = Tracker::new(self.policy, &self.pace, &ambient);
+        let (mut block, mut batch) = (C::Block::default(), Batch::default());
         loop {
             ambient.check()?;
             let began = Instant::now();
-            let mut intake = self.intake.lock();
-            if !intake.fetch(&mut block, &mut lane) {
+            let mut read_side = self.read_side.lock();
+            if !read_side.fetch(&mut block, &mut tracker) {
                 return Ok(());
             }
-            let (more, chunks) = (!intake.ended, lane.markers.len());
-            drop(intake);
+            let (more, chunks) = (!read_side.ended, tracker.markers.len());
+            drop(read_side);
             if more {
                 hire();
             }
 
-            self.encoder.clear(&mut batch);
+            self.clear(&mut batch);
             let (mut turn, mut early_writes) = (None, Ok(()));
-            self.flow.run(&block, &mut lane, |item, lane| {
-                let bytes = self.encoder.bytes(&batch);
-                if bytes >= BATCH_BYTES && self.needs_room(bytes, lane)? {
-                    lane.overflow(|lane| {
-                        early_writes = self.make_room(&mut turn, &mut batch, &block, lane);
+            self.flow.run(&block, &mut tracker, |item, tracker| {
+                let bytes = self.encoder.bytes(&batch.encoded) + size_of_val(&batch.origins[..]);
+                if bytes >= BATCH_BYTES && self.needs_room(bytes, tracker)? {
+                    tracker.overflow(|tracker| {
+                        early_writes = self.make_room(&mut turn, &mut batch, &block, tracker);
                     })?;
                 }
-                match self.encoder.put(&mut batch, item, lane) {
+                match self.encoder.put(&mut batch.encoded, item) {
                     Ok(()) => {
-                        lane.marker().counts.written += 1;
+                        batch.origins.push(tracker.at);
+                        tracker.marker().counts.written += 1;
                         Ok(())
                     }
-                    Err(error) => lane.reject(Phase::Write, error),
+                    Err(error) => {
+                        self.encoder.truncate(&mut batch.encoded, batch.origins.len());
+                        tracker.reject(Phase::Write, error)
+                    }
                 }
             });
             early_writes?;
 
-            self.encoder.close(&mut batch, lane.markers.len());
+            self.close(&mut batch, tracker.markers.len());
 
-            let Some(mut outlet) = turn.or_else(|| self.outlet.enter(&mut lane)) else {
+            let Some(mut write_side) = turn.or_else(|| self.write_side.enter(&mut tracker)) else {
                 return Ok(());
             };
-            outlet.deliver(&mut batch, &block, &mut lane)?;
-            outlet.pass(&lane);
-            self.pace.took(chunks, began.elapsed(), lane.overflowed);
+            write_side.deliver(&mut batch, &block, &mut tracker)?;
+            write_side.pass(&tracker);
+            self.pace.took(chunks, began.elapsed(), tracker.overflowed);
         }
+    }
+
+    fn clear(&self, batch: &mut Batch<E::Batch>) {
+        self.encoder.truncate(&mut batch.encoded, 0);
+        batch.origins.clear();
+    }
+
+    fn close(&self, batch: &mut Batch<E::Batch>, chunks: usize) {
+        let items = batch.origins.partition_point(|origin| origin.chunk < chunks);
+        self.encoder.close(&mut batch.encoded, items);
     }
 
     /// Whether a large batch is to be written before the item at hand is put in.
     #[cold]
-    fn needs_room(&self, bytes: usize, lane: &mut Lane) -> Result<bool> {
-        let (items, records) = (lane.marker().counts.written as usize, lane.marker().records.len());
+    fn needs_room(&self, bytes: usize, tracker: &mut Tracker) -> Result<bool> {
+        let (items, records) =
+            (tracker.marker().counts.written as usize, tracker.marker().records.len());
         Ok(match self.recovery {
             _ if items == 0 => true,
             // A database can skip a row for a deferred constraint only in a chunk that it has whole.
             Recovery::Rewinds if self.checkpointer.is_transactional() && items <= records => false,
             Recovery::Rewinds => bytes >= 2 * BATCH_BYTES,
-            Recovery::Repeats => lane.check_growth(items).map(|()| false)?,
+            Recovery::Repeats => tracker.check_growth(items).map(|()| false)?,
             Recovery::Forgets => false,
         })
     }
 
-    /// Takes the block's `turn` at the outlet early, and empties `batch`.
+    /// Takes the block's `turn` at the write side early, and empties `batch`.
     fn make_room<'s>(
         &'s self,
-        turn: &mut Option<Turn<'s, Outlet<'a, T>>>,
-        batch: &mut E::Batch,
-        block: &F::Block,
-        lane: &mut Lane,
+        turn: &mut Option<Turn<'s, WriteSide<'a, T>>>,
+        batch: &mut Batch<E::Batch>,
+        block: &C::Block,
+        tracker: &mut Tracker,
     ) -> Result<()> {
-        *turn = turn.take().or_else(|| self.outlet.enter(lane));
-        let Some(outlet) = turn else { return Ok(()) };
+        *turn = turn.take().or_else(|| self.write_side.enter(tracker));
+        let Some(write_side) = turn else { return Ok(()) };
         let written = catch(|| {
             // As far as the first write goes.
-            self.encoder.close(batch, lane.at.chunk.max(outlet.next.0 + 1));
-            outlet.make_room(batch, block, lane)
+            self.close(batch, tracker.at.chunk.max(write_side.next.0 + 1));
+            write_side.make_room(batch, block, tracker)
         });
-        self.encoder.clear(batch);
+        self.clear(batch);
         let fault = || Fault { origin: None, phase: Phase::Write, error: Interrupted.into() };
-        written.inspect_err(|_| lane.cut(0, fault()))
+        written.inspect_err(|_| tracker.cut(0, fault()))
     }
 
     /// The first real error ends the pipeline. The interruptions that it causes do not count.

@@ -1,8 +1,6 @@
 //! The threads of a pipeline, and a block's way through them.
 
 pub(super) mod crew;
-pub(super) mod intake;
-pub(crate) mod lane;
-pub(super) mod outlet;
-pub(super) mod pace;
+pub(super) mod read_side;
 pub(super) mod turnstile;
+pub(super) mod write_side;

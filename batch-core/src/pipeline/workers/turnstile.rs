@@ -4,8 +4,8 @@ use std::time::Duration;
 use batch_store::Phase;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::lane::Fault;
-use crate::pipeline::Lane;
+use crate::pipeline::block::tracker::Fault;
+use crate::pipeline::block::tracker::Tracker;
 use crate::work::Interrupted;
 
 /// A waiting block looks this often whether the pipeline has ended without it.
@@ -29,16 +29,18 @@ impl<T> Turnstile<T> {
     }
 
     /// Waits for the block's turn. If an earlier block has failed, this one is given up instead.
-    pub fn enter(&self, lane: &mut Lane) -> Option<Turn<'_, T>> {
+    pub fn enter(&self, tracker: &mut Tracker) -> Option<Turn<'_, T>> {
         let mut gate = self.gate.lock();
-        while !gate.closed && gate.next != lane.ticket {
-            if self.moved.wait_for(&mut gate, PATIENCE).timed_out() && lane.ambient.check().is_err()
+        while !gate.closed && gate.next != tracker.ticket {
+            if self.moved.wait_for(&mut gate, PATIENCE).timed_out()
+                && tracker.ambient.check().is_err()
             {
                 break;
             }
         }
-        if gate.closed || gate.next != lane.ticket {
-            lane.cut(0, Fault { origin: None, phase: Phase::Process, error: Interrupted.into() });
+        if gate.closed || gate.next != tracker.ticket {
+            tracker
+                .cut(0, Fault { origin: None, phase: Phase::Process, error: Interrupted.into() });
             return None;
         }
         // Until the turn is passed on in good order.
@@ -59,8 +61,8 @@ pub(crate) struct Turn<'a, T> {
 
 impl<T> Turn<'_, T> {
     /// Lets the next block in, unless this one has failed.
-    pub fn pass(mut self, lane: &Lane) {
-        self.gate.closed = lane.fault.is_some();
+    pub fn pass(mut self, tracker: &Tracker) {
+        self.gate.closed = tracker.fault.is_some();
         self.gate.next += 1;
     }
 }

@@ -5,8 +5,8 @@ use batch_store::postgres::{describe, is_passing};
 use postgres::error::{DbError, SqlState};
 
 use super::Session;
-use crate::pipeline::{BadRecord, Unskippable};
-use crate::sql::driver::{Sequence, TableColumns, quote, setback};
+use crate::connect::{BadRecord, ConnectionFault, Unskippable};
+use crate::sql::driver::{Sequence, TableColumns, quote};
 
 /// The classes of PostgreSQL's Appendix A that are about the statement, the session or the server.
 /// Those that it does not list are users' own.
@@ -23,7 +23,7 @@ impl Session {
         let passes = if is_read_only { !self.is_looking } else { is_passing(error) };
         if passes {
             self.lost = true;
-            return setback(describe(error), false);
+            return ConnectionFault::error(describe(error));
         }
         let Some(reported) = error.as_db_error().filter(|reported| is_about_a_row(reported)) else {
             // The table may have changed under them.

@@ -25,12 +25,10 @@ use serde::de::DeserializeOwned;
 use self::values::{Bound, Fetched};
 use super::cell::{Cell, parameters};
 use super::driver::{
-    Column, Connection, Driver, Enough, Failure, Habits, Rows, TableColumns, Tuples, Unlogged,
-    Written, setback,
+    Column, Connection, Driver, Enough, Habits, Rows, TableColumns, Tuples, Unlogged, Written,
 };
 use super::tx::decode_all;
-use crate::pipeline::{BadRecord, Unskippable};
-use crate::secret::Secret;
+use crate::connect::{BadRecord, ConnectionFault, Failure, Secret, Unskippable};
 use crate::text::count;
 
 const MOST_PREPARED: usize = 256;
@@ -60,7 +58,10 @@ impl Driver for Server {
         let client = self.connector.connect().map_err(|error| {
             let cause = format!("cannot connect to {self}: {error}");
             match error.is_passing() {
-                true => setback(cause, error.code().is_none() && !self.reached.load(Relaxed)),
+                true if error.code().is_none() && !self.reached.load(Relaxed) => {
+                    ConnectionFault::doubtful(cause)
+                }
+                true => ConnectionFault::error(cause),
                 false => Unskippable(cause).into(),
             }
         })?;
@@ -72,6 +73,10 @@ impl Driver for Server {
             is_looking: false,
             lost: false,
         }))
+    }
+
+    fn seeks_by_row(&self) -> bool {
+        true
     }
 }
 
@@ -187,8 +192,11 @@ impl Connection for Session {
         self.call(|client| client.batch_execute(sql))
     }
 
-    fn constraint_check(&self) -> &'static str {
-        "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED;"
+    fn release(&mut self, checked: bool) -> Result<()> {
+        self.script(match checked {
+            true => "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; RELEASE items",
+            false => "RELEASE items",
+        })
     }
 
     fn columns(&mut self, sql: &str) -> Result<Vec<Column>> {

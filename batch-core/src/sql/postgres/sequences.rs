@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::Session;
-use crate::pipeline::Unskippable;
+use crate::connect::Unskippable;
 use crate::sql::driver::{Connection, Sequence, TableColumns, Tuples};
 
 impl Session {

@@ -9,8 +9,8 @@ use postgres::fallible_iterator::FallibleIterator;
 
 use super::Session;
 use super::values::Bound;
-use crate::pipeline::BadRecord;
-use crate::sql::driver::{Entry, Failure, TableColumns, Tuples, Written, placeholders};
+use crate::connect::{BadRecord, Failure};
+use crate::sql::driver::{Entry, TableColumns, Tuples, Written, placeholders};
 
 /// Of one statement.
 const MOST_ROWS: usize = 256;
@@ -58,7 +58,7 @@ impl Session {
     fn copy(&mut self, into: &TableColumns, rows: Tuples) -> Result<u64, Failure> {
         let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
         self.send(&statement, rows).map_err(|error| Failure {
-            row: guilty_row(&error),
+            item: guilty_row(&error),
             error: self.classify_write(into, &error),
         })
     }

@@ -1,17 +1,18 @@
 //! Conditions on a key that agree with `ORDER BY`, and that an index can serve.
 
-use crate::sql::driver::{Column, placeholders, quote};
+use crate::sql::driver::{Column, Driver, placeholders};
 
 pub struct KeyColumn {
-    quoted: String,
+    pub quoted: String,
     /// An extension's operators are found only on the search path. Without them a `citext` is
     /// compared as text, while `ORDER BY` goes by the type itself.
     schema: Option<String>,
 }
 
 impl KeyColumn {
-    pub fn new(column: &Column) -> Self {
-        Self { quoted: quote(&column.name), schema: column.extension.as_deref().map(quote) }
+    pub fn new(column: &Column, driver: &dyn Driver) -> Self {
+        let schema = column.extension.as_ref().map(|schema| driver.quote(schema));
+        Self { quoted: driver.quote(&column.name), schema }
     }
 
     fn compare(&self, operator: &str, parameter: usize) -> String {

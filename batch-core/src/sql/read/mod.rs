@@ -1,7 +1,7 @@
 //! A query as the source of a pipeline.
 
 mod compare;
-mod feed;
+mod cursor;
 mod order;
 mod pager;
 
@@ -13,12 +13,11 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::feed::{RowBlock, RowFeed, RowFlow};
+use self::cursor::{QueryPosition, RowCursor};
 use self::pager::{Key, Pager};
 use super::cell::{Cell, parameters};
 use super::pool::Pool;
-use crate::pipeline::Pipeline;
-use crate::pipeline::parts::{Opening, Source};
+use crate::connect::{Opening, Source};
 
 /// A `SELECT` with its parameters. It needs no `ORDER BY`.
 #[must_use = "nothing is read until it has a key, and a pipeline runs"]
@@ -28,7 +27,7 @@ pub struct Query {
     parameters: Result<Vec<Cell<'static>>>,
 }
 
-/// A [`Pipeline`] of a query's rows, in the order of a key and in constant memory.
+/// A [`Pipeline`](crate::Pipeline) of a query's rows, in the order of a key and in constant memory.
 ///
 /// It reads a page at a time, each from after the last key, so the step may change the very
 /// columns that the query selects by. Each page sees the data as it is then, up to the greatest
@@ -126,21 +125,13 @@ impl<T> SqlReader<T> {
     }
 }
 
-impl<T: DeserializeOwned> Pipeline for SqlReader<T> {
-    type Item = T;
-    type Feed = RowFeed;
-    type Flow = RowFlow<T>;
-
-    fn assemble(self, opening: &mut Opening) -> Result<(RowFeed, RowFlow<T>)> {
-        let pager = Pager::open(self.query, &self.key).context(CANNOT_READ)?;
-        let feed = RowFeed::open::<T>(pager, self.range, self.page_size, &self.optional, opening)?;
-        Ok((feed, RowFlow(PhantomData)))
-    }
-}
-
 impl<T: DeserializeOwned> Source for SqlReader<T> {
-    fn take(block: &RowBlock, record: usize) -> Result<T> {
-        block.decode(record)
+    type Item = T;
+    type Cursor = RowCursor<T>;
+    const IS_REPEATABLE: bool = true;
+
+    fn open(self, opening: &mut Opening, position: Option<QueryPosition>) -> Result<RowCursor<T>> {
+        RowCursor::open(self, opening, position)
     }
 }
 

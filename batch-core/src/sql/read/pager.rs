@@ -11,10 +11,10 @@ use ciborium::Value as Cbor;
 use super::compare::{KeyColumn, compare, is_plain};
 use super::order::is_overridden;
 use super::{KeyRange, Query};
-use crate::engine::Refusal;
+use crate::connect::Refusal;
 use crate::sql::cell::Cell;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{Enough, Rows, find_column, quote};
+use crate::sql::driver::{Enough, Rows, find_column};
 use crate::sql::pool::Pool;
 use crate::sql::tx::decode_all;
 use crate::sql::unlogged;
@@ -53,21 +53,24 @@ pub struct Page {
 impl Pager {
     pub fn open(Query { pool, sql, parameters }: Query, key: &[String]) -> Result<Self> {
         ensure!(!key.is_empty(), "its key has no columns");
-        // On a line of its own, in case it ends in a comment.
-        let with = format!("WITH batch_query AS NOT MATERIALIZED (SELECT * FROM ({sql}\n) AS q)");
+        let with = pool.driver.name_query(&sql);
         let columns =
             pool.with(|connection| connection.columns(&format!("{with} SELECT * {FROM}")))?;
         let find = |name: &String| find_column(name, &columns).map_err(|why| anyhow!("it {why}"));
         let key: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
-        let compared = key.iter().map(|&index| KeyColumn::new(&columns[index])).collect();
+        let compared: Vec<_> =
+            key.iter().map(|&index| KeyColumn::new(&columns[index], &*pool.driver)).collect();
         let columns: Vec<String> = columns.into_iter().map(|column| column.name).collect();
         ensure!(
             !is_overridden(&sql, &columns, &key),
             "rows come in the order of the key, which its ORDER BY does not match. Remove that; to \
              sort by columns, put them first in the key"
         );
-        let order = key.iter().map(|&index| quote(&columns[index])).collect::<Vec<_>>().join(", ");
-        let (parameters, no_rows) = (parameters?, format!("{with} SELECT 1 {FROM} LIMIT 0"));
+        let order = compared.iter().map(|column| &*column.quoted).collect::<Vec<_>>().join(", ");
+        let (parameters, no_rows) = (
+            parameters?,
+            format!("{with} {}", pool.driver.limit(&format!("SELECT 1 {FROM}"), 0, 0)),
+        );
         let is_unlogged =
             pool.with(|connection| unlogged::is_read_by(connection, &no_rows, &parameters))?;
         let pager = Self {
@@ -82,10 +85,10 @@ impl Pager {
             is_unlogged,
         };
         // No comparison would find such a row.
-        for name in pager.key_names() {
-            let sql = format!("SELECT 1 {FROM} WHERE {} IS NULL LIMIT 1", quote(&name));
+        for (name, column) in pager.key_names().iter().zip(&pager.compared) {
+            let sql = format!("SELECT 1 {FROM} WHERE {} IS NULL", column.quoted);
             ensure!(
-                pager.run(&sql, &pager.parameters)?.len() == 0,
+                pager.row(&sql, 0, &pager.parameters)?.is_empty(),
                 "its key column `{name}` is NULL in some rows; choose a key that never is"
             );
         }
@@ -96,8 +99,9 @@ impl Pager {
         self.key.iter().map(|&index| self.columns[index].clone()).collect()
     }
 
-    fn run(&self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
-        let sql = format!("{} {sql}", self.with);
+    /// The row of `select` that follows the first `skipped`, if there is one.
+    fn row(&self, select: &str, skipped: usize, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+        let sql = format!("{} {}", self.with, self.pool.driver.limit(select, 1, skipped));
         self.pool.with(|connection| connection.query(&sql, parameters))
     }
 
@@ -113,11 +117,10 @@ impl Pager {
     /// with the server's last one follows its values.
     pub fn last_key(&self) -> Result<Option<Key>> {
         let last_crash = self.last_crash()?;
-        let names = self.key_names().into_iter().map(|name| quote(&name) + " DESC");
-        let sql =
-            format!("SELECT * {FROM} ORDER BY {} LIMIT 1", names.collect::<Vec<_>>().join(", "));
-        let rows = self.run(&sql, &self.parameters)?;
-        let key = (rows.len() > 0).then(|| self.key_of(&*rows, 0)).transpose()?;
+        let names = self.compared.iter().map(|column| format!("{} DESC", column.quoted));
+        let sql = format!("SELECT * {FROM} ORDER BY {}", names.collect::<Vec<_>>().join(", "));
+        let rows = self.row(&sql, 0, &self.parameters)?;
+        let key = (!rows.is_empty()).then(|| self.key_of(&*rows, 0)).transpose()?;
         self.check_no_crash_since(last_crash.as_ref())?;
         Ok(key.map(|key| key.into_iter().chain(last_crash).collect()))
     }
@@ -204,15 +207,13 @@ impl Pager {
             });
             let (is_start, order) = (is_start.as_deref().unwrap_or_default(), &self.order);
             let condition = format!("WHERE {above} AND {below}");
-            let sql = format!(
-                "{} SELECT *{is_start} {FROM} {condition} ORDER BY {order} LIMIT {limit}",
-                self.with
-            );
+            let select = format!("SELECT *{is_start} {FROM} {condition} ORDER BY {order}");
+            let sql = format!("{} {}", self.with, self.pool.driver.limit(&select, limit, 0));
             self.pool.with(|connection| connection.page(&sql, &parameters, enough))
         };
-        // PostgreSQL seeks by a whole row. Otherwise an index may serve only its first columns
-        // (SQLite leaves out a rowid), and each page would go over all earlier rows that share them.
-        if key.len() == 1 || (self.pool.is_server() && is_plain(key)) {
+        // Otherwise an index may serve only its first columns (SQLite leaves out a rowid), and each
+        // page would go over all earlier rows that share them.
+        if key.len() == 1 || (self.pool.driver.seeks_by_row() && is_plain(key)) {
             return run(0);
         }
         let mut fixed = self.unchanging.load(Relaxed);
@@ -233,7 +234,7 @@ impl Pager {
     /// The keys at which each of `parts` but the first begins.
     pub fn cuts(&self, parts: usize) -> Result<Vec<Key>> {
         let order = &self.order;
-        let counted = self.run(&format!("SELECT count(*) {FROM}"), &self.parameters)?;
+        let counted = self.row(&format!("SELECT count(*) {FROM}"), 0, &self.parameters)?;
         let total = decode_all::<usize>(&*counted)?.pop().unwrap_or(0);
         let (parts, mut cuts) = (parts.min(total), Vec::<Key>::new());
         for part in 1..parts {
@@ -242,10 +243,9 @@ impl Pager {
                 condition = compare(&self.compared, ">=", self.bind(last, &mut parameters)?);
             }
             let rows = part * total / parts - (part - 1) * total / parts;
-            let sql =
-                format!("SELECT * {FROM} WHERE {condition} ORDER BY {order} LIMIT 1 OFFSET {rows}");
-            let found = self.run(&sql, &parameters)?;
-            if found.len() > 0 {
+            let sql = format!("SELECT * {FROM} WHERE {condition} ORDER BY {order}");
+            let found = self.row(&sql, rows, &parameters)?;
+            if !found.is_empty() {
                 cuts.push(self.key_of(&*found, 0)?);
             }
         }

@@ -20,12 +20,11 @@ use self::values::Fetched;
 use super::cell::Cell;
 use super::decode::misfit;
 use super::driver::{
-    Column, Connection, Driver, Enough, Entry, Failure, Habits, Rows, TableColumns, Tuples,
-    Written, placeholders, setback,
+    Column, Connection, Driver, Enough, Entry, Habits, Rows, TableColumns, Tuples, Written,
+    placeholders,
 };
 use super::tx::first_word;
-use crate::disk::{Disk, RealDisk};
-use crate::pipeline::{BadRecord, Unskippable};
+use crate::connect::{BadRecord, ConnectionFault, Failure, Unskippable};
 use crate::text::count;
 
 const WAIT_FOR_LOCK: Duration = Duration::from_secs(5);
@@ -42,7 +41,8 @@ impl File {
             path != ":memory:",
             "readers and writers have connections of their own, so SQLite needs a file; use a temporary one"
         );
-        RealDisk.resolve(path).map(Self).with_context(|| format!("cannot open {}", path.display()))
+        let resolved = crate::connect::resolve(path);
+        resolved.map(Self).with_context(|| format!("cannot open {}", path.display()))
     }
 }
 
@@ -102,12 +102,9 @@ struct Session {
 
 fn classify(error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy) => setback(
-            format!(
-                "{error} by a long transaction (`PRAGMA journal_mode = WAL` lets readers go on beside one)"
-            ),
-            false,
-        ),
+        Some(ErrorCode::DatabaseBusy) => ConnectionFault::error(format!(
+            "{error} by a long transaction (`PRAGMA journal_mode = WAL` lets readers go on beside one)"
+        )),
         Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig) => {
             let message = error.to_string();
             let null_in = message.strip_prefix("NOT NULL constraint failed: ");
@@ -306,7 +303,7 @@ impl Connection for Session {
                     statement.raw_bind_parameter(index, values::decode(cell))
                 })
                 .and_then(|()| statement.raw_execute())
-                .map_err(|error| Failure { error: classify(error), row: Some(row) })?;
+                .map_err(|error| Failure { error: classify(error), item: Some(row) })?;
             if before.map_or(changed > 0, |before| self.database.total_changes() > before) {
                 let is_update = self.updates.load(Relaxed) > updates;
                 *if is_update { &mut written.updated } else { &mut written.inserted } += 1;

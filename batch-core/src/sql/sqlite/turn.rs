@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::{Condvar, Mutex};
 
-use crate::work::Ambient;
+use crate::connect::StepContext;
 
 const LOOK_FOR_STOP: Duration = Duration::from_millis(100);
 const SUSPICIOUS: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ impl WriteTurn {
             .is_some_and(|(first, _)| *first != turn.0)
         {
             MOVED.wait_for(&mut line, LOOK_FOR_STOP);
-            Ambient::current().check()?;
+            StepContext::current().check_stop()?;
             if began.take_if(|began| began.elapsed() > SUSPICIOUS).is_some() {
                 tracing::warn!(
                     "waiting for another transaction of this program in {}",

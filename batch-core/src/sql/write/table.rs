@@ -6,22 +6,16 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use super::IntoTable;
-use super::narrow::Statements;
-use crate::engine::StepContext;
-use crate::pipeline::parts::Encoder;
-use crate::pipeline::workers::lane::Origin;
-use crate::pipeline::{BadRecord, Lane, Unskippable};
+use crate::connect::{BadRecord, Encoder, Failure, StepContext, TransactionalSink, Unskippable};
 use crate::sql::cell::{for_each_field, short_type_name};
+use crate::sql::checkpoints::CheckpointTable;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{
-    Column, Connection, Failure, Habits, TableColumns, Tuples, find_column, put_cell, quote,
-    quote_table,
-};
+use crate::sql::driver::{Column, Habits, TableColumns, Tuples, find_column, put_cell};
 use crate::sql::pool::Pool;
 use crate::text::{Name, Problem, TextError, count};
 
 struct Table {
+    pool: Arc<Pool>,
     name: String,
     quoted: String,
     columns: Vec<Column>,
@@ -43,21 +37,17 @@ struct Layout {
 
 pub struct TableEncoder(Arc<Table>);
 
-pub struct TableStatements(Arc<Table>);
+pub struct IntoTable {
+    pool: Arc<Pool>,
+    name: String,
+    key: Option<Vec<String>>,
+    opened: Option<Arc<Table>>,
+}
 
-pub fn open(pool: &Arc<Pool>, into: &IntoTable) -> Result<(TableEncoder, TableStatements)> {
-    let name = into.table.clone();
-    let quoted = quote_table(&name);
-    let (columns, habits) = pool
-        .with(|connection| connection.table(&quoted))
-        .with_context(|| format!("cannot write to the table {quoted} in {pool}"))?;
-    let find = |key: &String| find_column(key, &columns).map_err(|why| anyhow!("{name} {why}"));
-    let key: Option<Vec<_>> =
-        into.key.as_ref().map(|key| key.iter().map(find).collect()).transpose()?;
-    ensure!(key.as_ref().is_none_or(|key| !key.is_empty()), "the upsert into {name} has no key");
-    let habits = Arc::new(habits);
-    let table = Arc::new(Table { name, quoted, columns, habits, key, layout: OnceLock::new() });
-    Ok((TableEncoder(table.clone()), TableStatements(table)))
+impl IntoTable {
+    pub(crate) fn new(pool: &Arc<Pool>, name: &str, key: Option<Vec<String>>) -> Self {
+        Self { pool: pool.clone(), name: name.into(), key, opened: None }
+    }
 }
 
 fn name_of<'a>(name: Name<'a>) -> Option<&'a str> {
@@ -99,7 +89,10 @@ impl Table {
             })
         };
         let key = self.key.as_ref().map(|key| key.iter().map(field_of).collect()).transpose()?;
-        let columns = fields.iter().map(|(_, index)| quote(&self.columns[*index].name)).collect();
+        let columns = fields
+            .iter()
+            .map(|(_, index)| self.pool.driver.quote(&self.columns[*index].name))
+            .collect();
         let shape =
             TableColumns { table: self.quoted.clone(), columns, habits: self.habits.clone() };
         Ok(Layout { fields, shape, key })
@@ -157,51 +150,66 @@ fn unalike() -> TextError {
 #[derive(Default)]
 pub struct Encoded {
     bytes: Vec<u8>,
-    /// Each item's origin, and where its bytes start.
-    items: Vec<(Origin, usize)>,
+    /// Where each item's bytes end.
+    ends: Vec<usize>,
+}
+
+impl Encoded {
+    fn start_of(&self, item: usize) -> usize {
+        self.ends[..item].last().copied().unwrap_or(0)
+    }
 }
 
 impl<T: Serialize> Encoder<T> for TableEncoder {
     type Batch = Encoded;
 
-    fn clear(&self, batch: &mut Encoded) {
-        batch.bytes.clear();
-        batch.items.clear();
+    #[inline]
+    fn put(&self, batch: &mut Encoded, item: T) -> Result<()> {
+        self.0.encode(&item, &mut batch.bytes).map(|()| batch.ends.push(batch.bytes.len()))
     }
 
-    #[inline]
-    fn put(&self, batch: &mut Encoded, item: T, lane: &Lane) -> Result<()> {
-        batch.items.push((lane.at, batch.bytes.len()));
-        self.0.encode(&item, &mut batch.bytes).inspect_err(|_| Encoder::<T>::undo(self, batch))
+    fn truncate(&self, batch: &mut Encoded, items: usize) {
+        batch.bytes.truncate(batch.start_of(items));
+        batch.ends.truncate(items);
     }
 
     fn bytes(&self, batch: &Encoded) -> usize {
-        batch.bytes.len() + size_of_val(&batch.items[..])
-    }
-
-    fn undo(&self, batch: &mut Encoded) {
-        batch.bytes.truncate(batch.items.pop().map_or(0, |(_, start)| start));
+        batch.bytes.len() + size_of_val(&batch.ends[..])
     }
 }
 
-impl Statements for TableStatements {
-    type Batch = Encoded;
+impl<T: Serialize> TransactionalSink<T, CheckpointTable> for IntoTable {
+    type Encoder = TableEncoder;
 
-    fn origins(batch: &Encoded) -> impl Iterator<Item = Origin> {
-        batch.items.iter().map(|(origin, _)| *origin)
+    fn open(&mut self) -> Result<TableEncoder> {
+        let (pool, name) = (self.pool.clone(), self.name.clone());
+        let quoted = pool.quote_table(&name);
+        let (columns, habits) = pool
+            .with(|connection| connection.table(&quoted))
+            .with_context(|| format!("cannot write to the table {quoted} in {pool}"))?;
+        let find = |key: &String| find_column(key, &columns).map_err(|why| anyhow!("{name} {why}"));
+        let key: Option<Vec<_>> =
+            self.key.as_ref().map(|key| key.iter().map(find).collect()).transpose()?;
+        ensure!(
+            key.as_ref().is_none_or(|key| !key.is_empty()),
+            "the upsert into {name} has no key"
+        );
+        let habits = Arc::new(habits);
+        let table = Table { pool, name, quoted, columns, habits, key, layout: OnceLock::new() };
+        Ok(TableEncoder(self.opened.insert(Arc::new(table)).clone()))
     }
 
-    fn run(
+    fn write(
         &mut self,
-        connection: &mut dyn Connection,
+        transaction: &mut CheckpointTable,
         batch: &Encoded,
         items: Range<usize>,
     ) -> Result<usize, Failure> {
-        let layout = self.0.layout.get().context("no item has been encoded")?;
-        let start_of = |item| batch.items.get(item).map_or(batch.bytes.len(), |&(_, start)| start);
-        let rows = Tuples(&batch.bytes[start_of(items.start)..start_of(items.end)]);
-        let written = connection.write(&layout.shape, layout.key.as_deref(), rows);
-        let written = written.map_err(|failure| self.0.blame(layout, failure))?;
+        let opened = self.opened.as_ref().and_then(|table| Some((table, table.layout.get()?)));
+        let (table, layout) = opened.context("no item has been encoded")?;
+        let rows = Tuples(&batch.bytes[batch.start_of(items.start)..batch.start_of(items.end)]);
+        let written = transaction.connection()?.write(&layout.shape, layout.key.as_deref(), rows);
+        let written = written.map_err(|failure| table.blame(layout, failure))?;
         let step = StepContext::current();
         if layout.key.is_some() {
             step.count("updated", written.updated);

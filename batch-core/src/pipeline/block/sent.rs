@@ -8,10 +8,9 @@ use anyhow::{Result, bail};
 use batch_store::{Fate, SentRecord, StepFile};
 use parking_lot::Mutex;
 
+use super::records::Records;
+use super::tracker::{Origin, Tracker};
 use crate::engine::{Additions, Refusal, SENT, StepRun};
-use crate::pipeline::Lane;
-use crate::pipeline::parts::Records;
-use crate::pipeline::workers::lane::Origin;
 
 /// The digest of a record whose id does not depend on its text.
 const ANY_TEXT: u64 = 0;
@@ -63,17 +62,17 @@ impl Sent {
     }
 
     /// The number and digest of the record that an item comes from.
-    pub fn name(lane: &Lane, records: &dyn Records, record: usize) -> (u64, u64) {
+    pub fn name(tracker: &Tracker, records: &dyn Records, record: usize) -> (u64, u64) {
         let text = records.identity(record).is_none().then(|| records.text_digest(record));
-        (lane.first_record + record as u64, text.flatten().map_or(ANY_TEXT, |text| text as u64))
+        (tracker.first_record + record as u64, text.flatten().map_or(ANY_TEXT, |text| text as u64))
     }
 
     /// Fails if one of the block's records was sent under another id than it would get now.
-    pub fn check(&self, lane: &Lane, records: &dyn Records) -> Result<()> {
+    pub fn check(&self, tracker: &Tracker, records: &dyn Records) -> Result<()> {
         let Some((&last, _)) = self.earlier.last_key_value() else { return Ok(()) };
         let displaced = &mut self.state.lock().displaced;
-        for record in 0..lane.markers.last().map_or(0, |marker| marker.records.end) {
-            let (number, text) = Self::name(lane, records, record);
+        for record in 0..tracker.markers.last().map_or(0, |marker| marker.records.end) {
+            let (number, text) = Self::name(tracker, records, record);
             let before = self.earlier.get(&number);
             if text == ANY_TEXT || before.is_some_and(|before| before.0 == text) {
                 continue;
@@ -82,7 +81,7 @@ impl Sent {
             let has_moved =
                 displaced.contains(&text) || (number <= last && self.earlier_texts.contains(&text));
             if has_moved || before.is_some_and(|before| before.1 == Fate::Taken) {
-                let place = lane.position(records, Origin { record, ..Origin::default() });
+                let place = tracker.place(records, Origin { record, ..Origin::default() });
                 let cause = match has_moved {
                     true => format!(
                         "{place} was on another line when it was sent, so a service would get it twice, under \

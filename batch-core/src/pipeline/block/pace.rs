@@ -6,22 +6,24 @@ use std::time::Duration;
 
 /// Blocks grow while they take less than this, and shrink at several times as much: long enough
 /// to make turn-taking free, short enough to spread slow work over the workers.
-pub(super) const BLOCK_TIME: Duration = Duration::from_millis(2);
+pub(crate) const BLOCK_TIME: Duration = Duration::from_millis(2);
 /// The same for a database, where each block costs some round trips.
 const DATABASE_BLOCK_TIME: Duration = Duration::from_millis(25);
 /// Small enough that a block and its output stay in a core's cache.
 pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 /// PostgreSQL takes about a millisecond to set up each `COPY`.
 const DATABASE_BLOCK_BYTES: usize = 768 << 10;
+/// Between two reads of a source that has no records yet.
+pub(crate) const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
 /// What the workers learn about how to cut the next blocks.
 #[derive(Default)]
 pub struct Pace {
     block_time: Duration,
-    pub(super) block_bytes: usize,
-    pub(super) chunks: AtomicUsize,
-    pub(super) fewest_chunks: AtomicUsize,
-    pub(super) state_bytes: AtomicUsize,
+    pub(crate) block_bytes: usize,
+    pub(crate) chunks: AtomicUsize,
+    pub(crate) fewest_chunks: AtomicUsize,
+    pub(crate) state_bytes: AtomicUsize,
 }
 
 impl Pace {

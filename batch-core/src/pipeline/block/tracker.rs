@@ -8,9 +8,10 @@ use batch_store::{Counts, Phase, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::pace::Pace;
+use super::records::Records;
 use crate::engine::Tally;
 use crate::pipeline::error::Overgrown;
-use crate::pipeline::parts::{Policy, Records};
+use crate::pipeline::policy::Policy;
 use crate::work::{Ambient, Interrupted, catch};
 
 /// A stage holds back at most this many more items than the block has records.
@@ -62,8 +63,8 @@ pub(crate) enum Snapshots {
     EachChunk,
 }
 
-pub struct Lane<'a> {
-    pub policy: &'a Policy,
+pub struct Tracker<'a> {
+    pub(crate) policy: &'a Policy,
     pub(crate) pace: &'a Pace,
     pub(crate) ambient: &'a Ambient,
     /// The block's number in this execution.
@@ -78,11 +79,11 @@ pub struct Lane<'a> {
     /// Whether the block has had more items than could be held.
     pub(crate) overflowed: bool,
     /// The item at hand.
-    pub at: Origin,
+    pub(crate) at: Origin,
     phase: Phase,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> Tracker<'a> {
     pub(crate) fn new(policy: &'a Policy, pace: &'a Pace, ambient: &'a Ambient) -> Self {
         Self {
             policy,
@@ -102,11 +103,6 @@ impl<'a> Lane<'a> {
     #[inline]
     pub(crate) fn marker(&mut self) -> &mut Marker {
         &mut self.markers[self.at.chunk]
-    }
-
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
-    pub(crate) fn counts_of(&mut self, chunk: usize) -> &mut Counts {
-        &mut self.markers[chunk].counts
     }
 
     /// Calls `each` once for each of `chunks` that is still whole, until it fails or panics.
@@ -168,20 +164,20 @@ impl<'a> Lane<'a> {
 
     /// Decodes each record and gives `out` the item.
     #[inline]
-    pub fn read_each<T>(
+    pub(crate) fn read_each<T>(
         &mut self,
         mut decode: impl FnMut(usize) -> Result<T>,
         mut out: impl FnMut(T, &mut Self) -> Result<()>,
     ) {
-        self.drive(0..usize::MAX, |lane| {
-            for record in lane.marker().records.clone() {
-                (lane.at.record, lane.at.branch) = (record, 0);
+        self.drive(0..usize::MAX, |tracker| {
+            for record in tracker.marker().records.clone() {
+                (tracker.at.record, tracker.at.branch) = (record, 0);
                 match decode(record) {
                     Ok(item) => {
-                        lane.marker().counts.read += 1;
-                        out(item, lane)?;
+                        tracker.marker().counts.read += 1;
+                        out(item, tracker)?;
                     }
-                    Err(error) => lane.reject(Phase::Read, error)?,
+                    Err(error) => tracker.reject(Phase::Read, error)?,
                 }
             }
             Ok(())
@@ -196,7 +192,7 @@ impl<'a> Lane<'a> {
     ) {
         let Some(((first, _), (last, _))) = items.first().zip(items.last()) else { return };
         let (chunks, mut items) = (first.chunk..last.chunk + 1, items.drain(..).peekable());
-        self.drive(chunks, |lane| lane.replay(&mut items, &mut out));
+        self.drive(chunks, |tracker| tracker.replay(&mut items, &mut out));
     }
 
     /// Gives `out` those of the held-back `items` that belong to the current chunk.
@@ -221,7 +217,7 @@ impl<'a> Lane<'a> {
             self.phase = phase;
             return Err(self.policy.explain(error));
         }
-        // With more, the chunk is sure to fail at the outlet.
+        // With more, the chunk is sure to fail at the write side.
         if self.marker().skips.len() as u64 <= self.policy.skip_limit.max(SPARE_ITEMS as u64) {
             let origin = Some(self.at);
             self.marker().skips.push(Fault { origin, phase, error });
@@ -248,9 +244,9 @@ impl<'a> Lane<'a> {
     }
 
     /// Where an item comes from, in words.
-    pub(crate) fn position(&self, records: &dyn Records, origin: Origin) -> String {
+    pub(crate) fn place(&self, records: &dyn Records, origin: Origin) -> String {
         let number = self.first_record + origin.record as u64 + 1;
-        let record = records.position(origin.record).unwrap_or_else(|| format!("item {number}"));
+        let record = records.place(origin.record).unwrap_or_else(|| format!("item {number}"));
         if origin.summary { format!("the total before {record}") } else { record }
     }
 

@@ -2,24 +2,20 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::sync::{Arc, LazyLock, mpsc};
-use std::thread;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
-use batch_store::{Progress, Value, Wrapping};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::pager::{Key, Page, Pager};
-use super::{CANNOT_READ, KeyRange};
-use crate::engine::Refusal;
-use crate::pipeline::Lane;
-use crate::pipeline::parts::{ChunkLimit, Feed, Flow, Opening, Records};
+use super::{CANNOT_READ, KeyRange, SqlReader};
+use crate::connect::{
+    Block, ChunkLimit, Cursor, Filled, Opening, Records, Refusal, Wrapping, read_ahead,
+};
 use crate::sql::decode::Decoder;
 use crate::sql::driver::Rows;
-use crate::value;
-use crate::work::{Ambient, catch};
 
 /// Pages start this small and grow, since nothing is known of how wide a row is.
 const FIRST_PAGE_ROWS: usize = 16;
@@ -28,7 +24,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const MOST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
 
 /// The key's columns, the key to end with, and the key of the last row that is done.
-type QueryPosition = (Vec<String>, Option<Key>, Option<Key>);
+pub type QueryPosition = (Vec<String>, Option<Key>, Option<Key>);
 
 struct Shared {
     pager: Pager,
@@ -39,8 +35,8 @@ struct Shared {
 }
 
 impl Shared {
-    fn position(&self, after: &Option<Key>) -> Result<Value> {
-        value::encode(&(self.pager.key_names(), &self.last, after))
+    fn position(&self, after: &Option<Key>) -> QueryPosition {
+        (self.pager.key_names(), self.last.clone(), after.clone())
     }
 
     /// Each page from after the last key of the one before. They end with the first error.
@@ -48,7 +44,7 @@ impl Shared {
         let mut next = Some((after, FIRST_PAGE_ROWS));
         Box::new(std::iter::from_fn(move || {
             let ((after, size), last) = next.take().zip(self.last.as_ref())?;
-            Some(catch(|| {
+            let mut fetch = || {
                 let size = fixed_size.map_or((size, MOST_PAGE_BYTES), |size| (size, usize::MAX));
                 let page = self.pager.page(&self.range, after.as_ref(), last, size)?;
                 if let Some(row) = page.unread.clone().last().filter(|_| !page.is_last) {
@@ -58,60 +54,52 @@ impl Shared {
                     next = Some((Some(self.pager.key_of(&*page.rows, row)?), size));
                 }
                 Ok(page)
-            }))
+            };
+            Some(fetch())
         }))
     }
 }
 
 type Pages = Box<dyn Iterator<Item = Result<Page>> + Send>;
 
-/// Asks for the pages on a thread of its own, so that a server works while earlier ones are processed.
-fn read_ahead(mut pages: Pages) -> Result<Pages> {
-    let (sender, receiver) = mpsc::sync_channel(1);
-    let fetch = move || pages.try_for_each(|page| sender.send(page)).is_ok();
-    let fetch = Ambient::clone(&Ambient::current()).carry(fetch);
-    thread::Builder::new().name("batch-fetch".into()).spawn(fetch)?;
-    Ok(Box::new(receiver.into_iter()))
-}
-
-pub struct RowFeed {
+pub struct RowCursor<T> {
     shared: Arc<Shared>,
     pages: Pages,
     page: Option<Page>,
     /// The key of the last row of the last whole chunk.
     chunk_end: Option<Key>,
+    item: PhantomData<fn() -> T>,
 }
 
-impl RowFeed {
-    pub(super) fn open<T: DeserializeOwned>(
-        pager: Pager,
-        range: KeyRange,
-        fixed_size: Option<usize>,
-        optional: &[String],
+impl<T: DeserializeOwned> RowCursor<T> {
+    pub(super) fn open(
+        reader: SqlReader<T>,
         opening: &mut Opening,
+        position: Option<QueryPosition>,
     ) -> Result<Self> {
-        opening.databases.push(pager.pool.with(|connection| connection.identity())?);
+        let SqlReader { query, key, range, page_size, optional, item } = reader;
+        let pager = Pager::open(query, &key).context(CANNOT_READ)?;
+        opening.reads_from(pager.pool.with(|connection| connection.identity())?);
         // Until a row has had an effect, the greatest key may as well be that of today's data.
-        let (names, last, after): QueryPosition =
-            match opening.position()?.filter(|_| opening.is_midway) {
-                Some(position) => position,
-                None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
-                None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
-            };
+        let (names, last, after): QueryPosition = match position.filter(|_| opening.is_midway()) {
+            Some(position) => position,
+            None if range.last.is_some() => (pager.key_names(), range.last.clone(), None),
+            None => (pager.key_names(), pager.last_key().context(CANNOT_READ)?, None),
+        };
         ensure!(
             names == pager.key_names(),
             Refusal::new(format!("the query was being read by the key {}", names.join(", ")))
         );
         let shared = Arc::new(Shared {
-            decoder: Decoder::new::<T>(&pager.columns, Some(optional))?,
+            decoder: Decoder::new::<T>(&pager.columns, Some(&optional))?,
             pager,
             range,
             last,
         });
-        opening.source = Some(shared.position(&after)?);
-        let pages = shared.clone().pages(after.clone(), fixed_size);
-        let pages = if shared.pager.pool.is_server() { read_ahead(pages)? } else { pages };
-        Ok(Self { shared, pages, page: None, chunk_end: after })
+        let pages = shared.clone().pages(after.clone(), page_size);
+        let is_server = shared.pager.pool.driver.is_server();
+        let pages = if is_server { Box::new(read_ahead(pages)?) } else { pages };
+        Ok(Self { shared, pages, page: None, chunk_end: after, item })
     }
 
     /// A page with unread rows, if there are any more.
@@ -123,20 +111,27 @@ impl RowFeed {
     }
 }
 
-#[derive(Default)]
-pub struct RowBlock {
+pub struct RowBlock<T> {
     shared: Option<Arc<Shared>>,
     pages: Vec<Arc<dyn Rows>>,
     /// Each record's index in `pages`, and its row there.
     records: Vec<(usize, usize)>,
     bytes: usize,
     chunk_ends: Vec<Option<Key>>,
+    item: PhantomData<fn() -> T>,
 }
 
-impl Feed for RowFeed {
-    type Block = RowBlock;
+impl<T> Default for RowBlock<T> {
+    fn default() -> Self {
+        let (shared, pages, records, bytes, chunk_ends, item) = Default::default();
+        Self { shared, pages, records, bytes, chunk_ends, item }
+    }
+}
 
-    fn begin(&mut self, block: &mut RowBlock) {
+impl<T: DeserializeOwned> Cursor for RowCursor<T> {
+    type Block = RowBlock<T>;
+
+    fn begin(&mut self, block: &mut RowBlock<T>) {
         block.shared.get_or_insert_with(|| self.shared.clone());
         block.pages.clear();
         block.records.clear();
@@ -144,12 +139,7 @@ impl Feed for RowFeed {
         block.chunk_ends.clear();
     }
 
-    fn read_chunk(
-        &mut self,
-        block: &mut RowBlock,
-        limit: &ChunkLimit,
-        _: &mut u64,
-    ) -> Result<usize> {
+    fn read(&mut self, block: &mut RowBlock<T>, limit: &mut ChunkLimit) -> Result<Filled> {
         let (mut taken, mut bytes) = (0, 0);
         let has_room = |taken, bytes| taken < limit.records && bytes < limit.bytes;
         while has_room(taken, bytes)
@@ -170,39 +160,42 @@ impl Feed for RowFeed {
             self.chunk_end = Some(self.shared.pager.key_of(&*block.pages[page], row)?);
         }
         block.chunk_ends.push(self.chunk_end.clone());
-        Ok(taken)
+        Ok(Filled::Chunk(taken))
     }
 
-    fn is_full(&self, block: &RowBlock, _bytes: usize) -> bool {
+    fn is_full(&self, block: &RowBlock<T>, _bytes: usize) -> bool {
         block.pages.len() > 1 || block.bytes >= PAGE_BYTES
+    }
+
+    fn start(&mut self) -> Option<QueryPosition> {
+        Some(self.shared.position(&self.chunk_end))
     }
 }
 
-impl RowBlock {
+impl<T> RowBlock<T> {
     fn row(&self, record: usize) -> Option<(&Shared, &dyn Rows, usize)> {
         let &(page, row) = self.records.get(record)?;
         Some((self.shared.as_ref()?, &*self.pages[page], row))
     }
+}
+
+impl<T: DeserializeOwned> Block for RowBlock<T> {
+    type Item = T;
+    type Position = QueryPosition;
+
+    fn position(&self, chunk: usize) -> Result<QueryPosition> {
+        Ok(self.shared.as_ref().context("the block is empty")?.position(&self.chunk_ends[chunk]))
+    }
 
     #[inline]
-    pub(super) fn decode<T: DeserializeOwned>(&self, record: usize) -> Result<T> {
+    fn decode(&self, record: usize) -> Result<T> {
         let (shared, rows, row) = self.row(record).context("there is no such record")?;
         shared.decoder.decode(rows, row)
     }
 }
 
-impl Records for RowBlock {
-    fn checkpoint(&self, chunk: usize) -> Result<(Value, Option<Progress>)> {
-        Ok((
-            self.shared
-                .as_ref()
-                .context("the block is empty")?
-                .position(&self.chunk_ends[chunk])?,
-            None,
-        ))
-    }
-
-    fn position(&self, record: usize) -> Option<String> {
+impl<T> Records for RowBlock<T> {
+    fn place(&self, record: usize) -> Option<String> {
         let (shared, rows, row) = self.row(record)?;
         Some(format!("the row with {}", shared.pager.describe(rows, row)))
     }
@@ -228,17 +221,8 @@ impl Records for RowBlock {
 
     fn identity(&self, record: usize) -> Option<u128> {
         let (shared, rows, row) = self.row(record)?;
-        Some(xxh3_128(&value::encode(&shared.pager.key_of(rows, row).ok()?).ok()?.0))
-    }
-}
-
-pub struct RowFlow<T>(pub(super) PhantomData<fn() -> T>);
-
-impl<T: DeserializeOwned> Flow for RowFlow<T> {
-    type Block = RowBlock;
-    type Item = T;
-
-    fn run(&self, block: &RowBlock, lane: &mut Lane, out: impl FnMut(T, &mut Lane) -> Result<()>) {
-        lane.read_each(|record| block.decode(record), out);
+        let mut key = Vec::new();
+        ciborium::into_writer(&shared.pager.key_of(rows, row).ok()?, &mut key).ok()?;
+        Some(xxh3_128(&key))
     }
 }

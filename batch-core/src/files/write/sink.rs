@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{Counts, FileWritten, Value};
+use batch_store::{Counts, FileWritten};
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Encoded;
@@ -16,8 +16,8 @@ use crate::engine::Refusal;
 use crate::files::charset::{BYTE_ORDER_MARK, encode_tail};
 use crate::files::compression::Compression;
 use crate::files::format::{Columns, Envelope, Style};
-use crate::pipeline::parts::{Delivery, Files, Opening, Published, Syncer, Target, restore};
-use crate::value::{self, fingerprint};
+use crate::pipeline::parts::{Delivery, Opening, Published, Sink, Syncer};
+use crate::value::fingerprint;
 
 /// A writer's options, checked.
 pub struct Plan<F> {
@@ -30,8 +30,11 @@ pub struct Plan<F> {
     pub footer: Option<Footer>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct State {
+/// The last file with its index, and what is known of its content.
+pub type Saved = ((u32, FileWritten), State);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
     /// Of the options that decide how records look, which one file must not mix.
     looks: u64,
     /// Known from the first item on.
@@ -42,7 +45,7 @@ struct State {
     member: Option<Extent>,
 }
 
-pub struct FileTarget<F> {
+pub struct FileSink<F> {
     plan: Plan<F>,
     staged: Staged,
     state: State,
@@ -52,14 +55,14 @@ pub struct FileTarget<F> {
     inherited: bool,
 }
 
-impl<F: Envelope> FileTarget<F> {
+impl<F: Envelope> FileSink<F> {
     pub fn open(
         plan: Plan<F>,
         names: Names,
         opening: &mut Opening,
-        saved: Option<&Value>,
+        saved: Option<Saved>,
     ) -> Result<Self> {
-        let (file, state) = restore::<((u32, FileWritten), State)>(saved, "output")?.unzip();
+        let (file, state) = saved.unzip();
         let looks = fingerprint(&(
             &plan.format,
             plan.style.charset.encoding,
@@ -189,12 +192,13 @@ impl<F: Envelope> FileTarget<F> {
     }
 }
 
-impl<F: Envelope> Target for FileTarget<F> {
+impl<F: Envelope> Sink for FileSink<F> {
     type Batch = Encoded;
+    type State = Saved;
 
     fn write(&mut self, batch: &mut Encoded, delivery: &mut Delivery) -> Result<()> {
         let (mut items, capacity) =
-            (batch.items_of(&delivery.chunks), self.plan.items_per_file.unwrap_or(u64::MAX));
+            (delivery.items(), self.plan.items_per_file.unwrap_or(u64::MAX));
         while !items.is_empty() {
             self.check_columns(batch.output.columns.as_ref().unwrap_or(&Vec::new()))?;
             // Only now, so that no checkpoint refers to a file that may never be needed.
@@ -211,16 +215,12 @@ impl<F: Envelope> Target for FileTarget<F> {
         Ok(())
     }
 
-    fn state(&self) -> Result<Value> {
-        value::encode(&(self.staged.position(), &self.state))
+    fn checkpoint(&mut self) -> Result<Saved> {
+        Ok((self.staged.checkpoint(), self.state.clone()))
     }
 
     fn syncer(&self) -> Syncer {
         self.staged.syncer()
-    }
-
-    fn new_files(&mut self, files: &mut Files) {
-        self.staged.new_files(files);
     }
 
     fn finish(&mut self, _: &Counts) -> Result<()> {
@@ -238,6 +238,6 @@ impl<F: Envelope> Target for FileTarget<F> {
     }
 
     fn publish(&mut self) -> Result<Published> {
-        self.staged.publish().map(|()| Published::Files)
+        self.staged.publish().map(|()| Published::Output)
     }
 }

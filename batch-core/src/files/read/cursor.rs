@@ -12,13 +12,13 @@ use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
 use crate::files::format::{Bounds, Framer, ReadFormat, frame_line};
-use crate::pipeline::parts::{ChunkLimit, Feed, Opening, Part};
+use crate::pipeline::parts::{ChunkLimit, Cursor, Filled, Opening, Part};
 use crate::text::{count, quoted};
 use crate::work::Ambient;
 
 const READ_BYTES: usize = 64 << 10;
 
-pub struct FileFeed<T, F: ReadFormat<T>> {
+pub struct FileCursor<T, F: ReadFormat<T>> {
     reader: FileReader<T, F>,
     step: Arc<StepRun>,
     ambient: Arc<Ambient>,
@@ -50,11 +50,14 @@ struct Room {
     bytes: usize,
 }
 
-impl<T, F: ReadFormat<T>> FileFeed<T, F> {
-    pub fn open(reader: FileReader<T, F>, opening: &mut Opening) -> Result<Self> {
+impl<T, F: ReadFormat<T>> FileCursor<T, F> {
+    pub fn open(
+        reader: FileReader<T, F>,
+        opening: &mut Opening,
+        position: Option<FilePosition<F::Dialect>>,
+    ) -> Result<Self> {
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
-        let (mut file_number, mut within): FilePosition<F::Dialect> =
-            opening.position()?.unwrap_or_default();
+        let (mut file_number, mut within) = position.unwrap_or_default();
         let paths = reader.list(part, file_number, opening)?;
         while let Some(None) = paths.get(file_number as usize) {
             (file_number, within) = (file_number + 1, None);
@@ -62,7 +65,7 @@ impl<T, F: ReadFormat<T>> FileFeed<T, F> {
         let current = paths
             .get(file_number as usize)
             .and_then(Option::as_ref)
-            .map(|path| reader.open(&step, path, within))
+            .map(|path| reader.open_file(&step, path, within))
             .transpose()?;
         Ok(Self {
             reader,
@@ -272,7 +275,7 @@ fn trailer_at<T, F: ReadFormat<T>>(
     }
 }
 
-impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
+impl<T, F: ReadFormat<T>> Cursor for FileCursor<T, F> {
     type Block = FileBlock<T, F>;
 
     fn begin(&mut self, block: &mut Self::Block) {
@@ -286,12 +289,7 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
         block.filled = self.carry.len();
     }
 
-    fn read_chunk(
-        &mut self,
-        block: &mut Self::Block,
-        limit: &ChunkLimit,
-        _: &mut u64,
-    ) -> Result<usize> {
+    fn read(&mut self, block: &mut Self::Block, limit: &mut ChunkLimit) -> Result<Filled> {
         let first = block.records.len();
         let mut room = Room { records: limit.records, bytes: limit.bytes };
         while room.records > 0
@@ -305,7 +303,7 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
                 Some(current) => current,
                 None => self
                     .reader
-                    .open(&self.step, path, None)
+                    .open_file(&self.step, path, None)
                     .inspect(|opened| block.files.push(opened.file.clone()))?,
             };
             let ended = self.frame_records(&mut current, block, &mut room)?;
@@ -318,7 +316,7 @@ impl<T, F: ReadFormat<T>> Feed for FileFeed<T, F> {
             within: self.current.as_ref().map(|current| (current.offset, block.files.len() - 1)),
             progress: if self.paths.len() > 1 { Some(by_files) } else { self.progress },
         });
-        Ok(block.records.len() - first)
+        Ok(Filled::Chunk(block.records.len() - first))
     }
 
     fn starts_with(&self, extents: &[&Extent]) -> Result<Option<Vec<bool>>> {

@@ -2,55 +2,89 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Error, Result};
 use batch_store::{Counts, Phase, Reject, Wrapping};
+use parking_lot::Mutex;
 
-use super::lane::Fault;
 use crate::engine::{Additions, Hook, Refusal, Tally, has_cause};
-use crate::pipeline::Lane;
+use crate::pipeline::block::tracker::Tracker;
+use crate::pipeline::block::tracker::{Fault, Origin};
 use crate::pipeline::error::Overgrown;
-use crate::pipeline::parts::{Delivery, Policy, Published, Records, Recovery, Target};
+use crate::pipeline::parts::{Block, Delivery, Files, Opening, Published, Recovery, Sink};
+use crate::pipeline::policy::Policy;
 use crate::pipeline::recovery::checkpoint::{Checkpointer, Commit, Milestone};
 use crate::secret::{self, describe};
+use crate::value;
 use crate::work::{Interrupted, catch};
 
 /// Further skips are in the store, but would flood the log.
 const SKIPS_LOGGED: u64 = 10;
 
-pub(crate) struct Outlet<'a, T> {
-    pub target: T,
+/// One worker's items, and where each comes from.
+#[derive(Default)]
+pub(crate) struct Batch<B> {
+    pub encoded: B,
+    pub origins: Vec<Origin>,
+}
+
+pub(crate) struct WriteSide<'a, S> {
+    sink: S,
     pub recovery: Recovery,
     pub policy: &'a Policy,
     pub checkpointer: &'a Checkpointer<'a>,
-    pub stages_with_state: usize,
+    stages_with_state: usize,
     /// The newest point that the pipeline could resume from.
     pub commit: Commit,
     /// The counts and files up to the last chunk written, which may be further on.
-    pub counts: Counts,
-    pub additions: Additions,
+    counts: Counts,
+    additions: Additions,
+    /// What the sink wants recorded with its next state.
+    new_files: Arc<Mutex<Files>>,
     pub drained: bool,
     /// The first chunk of the current block that is not wholly written, and whether part of it is.
     pub next: (usize, bool),
 }
 
-impl<T: Target> Outlet<'_, T> {
+impl<'a, S: Sink> WriteSide<'a, S> {
+    pub fn new(
+        sink: S,
+        opening: &'a Opening,
+        checkpointer: &'a Checkpointer<'a>,
+        commit: Commit,
+    ) -> Self {
+        Self {
+            sink,
+            recovery: opening.recovery,
+            policy: &opening.policy,
+            checkpointer,
+            stages_with_state: opening.stages_with_state,
+            counts: commit.counts.clone(),
+            commit,
+            additions: Additions::default(),
+            new_files: opening.files.clone(),
+            drained: false,
+            next: (0, false),
+        }
+    }
+
     /// Writes what `batch` has, up to the item at hand, while the block is still in the stages.
     /// After a part of a chunk, no checkpoint is offered until the rest has followed.
     pub fn make_room(
         &mut self,
-        batch: &mut T::Batch,
-        records: &dyn Records,
-        lane: &mut Lane,
+        batch: &mut Batch<S::Batch>,
+        records: &impl Block,
+        tracker: &mut Tracker,
     ) -> Result<()> {
-        let (open, has_part) = (lane.at.chunk, lane.marker().counts.written > 0);
-        self.write_until(open, false, batch, records, lane)?;
+        let (open, has_part) = (tracker.at.chunk, tracker.marker().counts.written > 0);
+        self.write_until(open, false, batch, records, tracker)?;
         if has_part {
             // The whole chunks would be rolled back with this one.
             if self.checkpointer.is_transactional() && !self.next.1 {
                 self.checkpointer.flush()?;
             }
-            self.write_until(open + 1, true, batch, records, lane)?;
+            self.write_until(open + 1, true, batch, records, tracker)?;
         }
         Ok(())
     }
@@ -58,19 +92,19 @@ impl<T: Target> Outlet<'_, T> {
     /// Writes the block's whole chunks, then fails if the block did.
     pub fn deliver(
         &mut self,
-        batch: &mut T::Batch,
-        records: &dyn Records,
-        lane: &mut Lane,
+        batch: &mut Batch<S::Batch>,
+        records: &impl Block,
+        tracker: &mut Tracker,
     ) -> Result<()> {
-        self.write_until(usize::MAX, false, batch, records, lane)?;
+        self.write_until(usize::MAX, false, batch, records, tracker)?;
         self.next = (0, false);
-        let Some(Fault { origin, phase, error }) = lane.fault.take() else { return Ok(()) };
+        let Some(Fault { origin, phase, error }) = tracker.fault.take() else { return Ok(()) };
         if self.recovery == Recovery::Repeats && has_cause::<Overgrown>(&error) {
             self.commit.checkpoint.failed_at_size = Some(self.policy.chunk_size);
             self.flush()?;
         }
         let error = match origin.filter(|_| !is_about_the_run(&error)) {
-            Some(origin) => error.context(lane.position(records, origin)),
+            Some(origin) => error.context(tracker.place(records, origin)),
             None => error,
         };
         Err(self.fail(phase, error, 1))
@@ -80,28 +114,30 @@ impl<T: Target> Outlet<'_, T> {
         &mut self,
         end: usize,
         is_partial: bool,
-        batch: &mut T::Batch,
-        records: &dyn Records,
-        lane: &mut Lane,
+        batch: &mut Batch<S::Batch>,
+        records: &impl Block,
+        tracker: &mut Tracker,
     ) -> Result<()> {
         let mut start = self.next.0;
-        while let end = end.min(lane.markers.len())
+        while let end = end.min(tracker.markers.len())
             && start < end
         {
-            lane.ambient.check()?;
+            tracker.ambient.check()?;
             let wanted = start..if self.writes_singly() { start + 1 } else { end };
-            let (chunks, skips_left) = self.within_skip_limit(lane, wanted);
+            let (chunks, skips_left) = self.within_skip_limit(tracker, wanted);
             start = chunks.end;
             if !chunks.is_empty() {
                 self.write(
-                    batch,
+                    &mut batch.encoded,
+                    records,
                     &mut Delivery {
                         chunks,
                         is_continued: self.next.1,
                         is_partial,
-                        lane,
+                        tracker,
                         records,
-                        may_narrow: true,
+                        origins: &batch.origins,
+                        is_shared: false,
                         skips_left,
                     },
                 )?;
@@ -125,14 +161,18 @@ impl<T: Target> Outlet<'_, T> {
     }
 
     /// Those of `chunks` that the skip limit allows, and how many skips it allows after them.
-    fn within_skip_limit(&self, lane: &mut Lane, chunks: Range<usize>) -> (Range<usize>, u64) {
+    fn within_skip_limit(
+        &self,
+        tracker: &mut Tracker,
+        chunks: Range<usize>,
+    ) -> (Range<usize>, u64) {
         let mut left = self.policy.skip_limit.saturating_sub(self.counts.skipped);
         for chunk in chunks.clone() {
-            let skips = &mut lane.markers[chunk].skips;
+            let skips = &mut tracker.markers[chunk].skips;
             skips.sort_by_key(|skip| skip.origin.map(|origin| origin.record));
             if skips.len() as u64 > left {
                 let fault = skips.swap_remove(left as usize);
-                lane.cut(chunk, Fault { error: self.policy.over_limit(fault.error), ..fault });
+                tracker.cut(chunk, Fault { error: self.policy.over_limit(fault.error), ..fault });
                 return (chunks.start..chunk, left);
             }
             left -= skips.len() as u64;
@@ -140,9 +180,14 @@ impl<T: Target> Outlet<'_, T> {
         (chunks, left)
     }
 
-    fn write(&mut self, batch: &mut T::Batch, delivery: &mut Delivery) -> Result<()> {
+    fn write(
+        &mut self,
+        batch: &mut S::Batch,
+        records: &impl Block,
+        delivery: &mut Delivery,
+    ) -> Result<()> {
         let (step, last) = (&self.policy.step, delivery.chunks.end - 1);
-        let marker = &delivery.lane.markers[last];
+        let marker = &delivery.tracker.markers[last];
         let announced = !marker.records.is_empty() || marker.counts.written > 0;
         if self.recovery == Recovery::Repeats
             && !marker.records.is_empty()
@@ -154,34 +199,34 @@ impl<T: Target> Outlet<'_, T> {
         if announced && !self.next.1 {
             step.listeners.tell(|listener| listener.before_chunk(&step.path, &self.counts))?;
         }
-        delivery.lane.at.chunk = last;
+        delivery.tracker.at.chunk = last;
         let (was_committable, mut counted) = (self.checkpointer.hold()?, Counts::default());
-        let write = || catch(|| self.target.write(batch, delivery));
+        let write = || catch(|| self.sink.write(batch, delivery));
         if let Err(error) = Tally::collect(&mut counted.counters, write) {
-            let attempt = delivery.lane.markers.get(last).map(|marker| marker.counts.clone());
+            let attempt = delivery.tracker.markers.get(last).map(|marker| marker.counts.clone());
             return Err(self.fail_write(error, &attempt.unwrap_or_default()));
         }
         let Some(last) = delivery.chunks.clone().last() else {
             self.checkpointer.set_committable(was_committable);
             return Ok(());
         };
-        delivery.lane.markers[last].counts += &counted;
+        delivery.tracker.markers[last].counts += &counted;
         if delivery.is_partial {
             return Ok(());
         }
         for chunk in delivery.chunks.clone() {
-            self.count(delivery.records, delivery.lane, chunk)?;
+            self.count(records, delivery.tracker, chunk)?;
         }
-        self.advance(delivery.records, delivery.lane, last)?;
+        self.advance(records, delivery.tracker, last)?;
         if announced {
             step.listeners.tell(|listener| listener.after_chunk(&step.path, &self.counts))?;
         }
         Ok(())
     }
 
-    fn count(&mut self, records: &dyn Records, lane: &mut Lane, chunk: usize) -> Result<()> {
+    fn count(&mut self, records: &impl Block, tracker: &mut Tracker, chunk: usize) -> Result<()> {
         let step = &self.policy.step;
-        let marker = &mut lane.markers[chunk];
+        let marker = &mut tracker.markers[chunk];
         records.files_read(chunk, &mut self.additions.files);
         if self.checkpointer.is_transactional() {
             records.extents(chunk, &mut self.additions.extents);
@@ -197,7 +242,7 @@ impl<T: Target> Outlet<'_, T> {
             let raw = raw.filter(|(bytes, _)| !secret::is_in(bytes));
             let reject = Reject {
                 phase,
-                position: lane.position(records, origin),
+                position: tracker.place(records, origin),
                 raw: raw.as_ref().map(|(bytes, _)| bytes.to_vec()),
                 wrapping: raw.map_or(0, |(_, wrapping)| self.number_of(wrapping)),
                 error: describe(&error),
@@ -231,16 +276,18 @@ impl<T: Target> Outlet<'_, T> {
     }
 
     /// Moves the point to resume from to the end of `chunk`, if the stages' states are known there.
-    fn advance(&mut self, records: &dyn Records, lane: &mut Lane, chunk: usize) -> Result<()> {
-        self.drained = lane.is_end_of_input(chunk);
-        let marker = &mut lane.markers[chunk];
-        if marker.states.len() < self.stages_with_state {
+    fn advance(&mut self, records: &impl Block, tracker: &mut Tracker, chunk: usize) -> Result<()> {
+        self.drained = tracker.is_end_of_input(chunk);
+        let marker = &mut tracker.markers[chunk];
+        let is_ready = self.drained || self.recovery == Recovery::Repeats || self.sink.is_ready();
+        if marker.states.len() < self.stages_with_state || !is_ready {
             return Ok(());
         }
-        lane.pace.saw_state(marker.states.iter().map(|state| state.0.len()).sum());
-        let (source, progress) = records.checkpoint(chunk)?;
+        tracker.pace.saw_state(marker.states.iter().map(|state| state.0.len()).sum());
+        let (source, progress) =
+            (value::encode(&records.position(chunk)?)?, records.progress(chunk));
         let checkpoint = &mut self.commit.checkpoint;
-        checkpoint.records = lane.first_record + marker.records.end as u64;
+        checkpoint.records = tracker.first_record + marker.records.end as u64;
         (checkpoint.source, checkpoint.states) = (Some(source), mem::take(&mut marker.states));
         checkpoint.next_chunk =
             (self.recovery == Recovery::Repeats).then_some(self.policy.chunk_size);
@@ -256,10 +303,10 @@ impl<T: Target> Outlet<'_, T> {
     }
 
     fn offer(&mut self) -> Result<()> {
-        self.commit.checkpoint.target = Some(self.target.state()?);
+        self.commit.checkpoint.target = Some(value::encode(&self.sink.checkpoint()?)?);
         let lookups = &mut self.commit.checkpoint.lookups;
         lookups.extend(self.policy.step.tables_from(lookups.len()));
-        self.target.new_files(&mut self.additions.files);
+        self.additions.files.append(&mut self.new_files.lock());
         self.checkpointer.offer(self.commit.clone(), &mut self.additions);
         Ok(())
     }
@@ -276,7 +323,9 @@ impl<T: Target> Outlet<'_, T> {
             self.commit.counts.retries += attempt.retries;
             let before = self.commit.checkpoint.target.take().unwrap_or_default();
             // If this cannot be saved, the checkpoint before it stands.
-            if let Ok(state) = self.target.state_after_failure(before) {
+            let state =
+                value::decode(&before).and_then(|before| self.sink.state_after_failure(before));
+            if let Ok(state) = state.and_then(|state| value::encode(&state)) {
                 self.commit.checkpoint.target = Some(state);
                 self.checkpointer.offer(self.commit.clone(), &mut Additions::default());
             }
@@ -308,14 +357,15 @@ impl<T: Target> Outlet<'_, T> {
             self.reach(Milestone::Drained)?;
         }
         if self.commit.checkpoint.milestone < Milestone::Sealed {
-            catch(|| self.target.finish(&self.counts))?;
+            catch(|| self.sink.finish(&self.counts))?;
             self.reach(Milestone::Sealed)?;
         }
-        match self.target.publish()? {
-            // Code after the pipeline may move them, and a restart must not miss them then.
-            Published::Files => self.reach(Milestone::Published),
-            Published::Nothing => Ok(()),
+        // Code after the pipeline may move the output, and a restart must not miss it then.
+        if catch(|| self.sink.publish())? == Published::Output {
+            self.reach(Milestone::Published)?;
         }
+        self.checkpointer.tell_source(self.commit.checkpoint.source.take());
+        Ok(())
     }
 
     fn reach(&mut self, milestone: Milestone) -> Result<()> {

@@ -1,0 +1,27 @@
+//! What a connector is written on. The manual's "Writing a connector" has the way in.
+//!
+//! | To add | Implement |
+//! |---|---|
+//! | something to read | [`Source`], with its [`Cursor`] and [`Block`] |
+//! | something to write that can go back to a checkpoint | [`Destination`], with its [`Encoder`] and [`Sink`] |
+//! | something to write that has transactions | [`Transaction`] and [`TransactionalSink`], for a [`Transactional`] |
+//!
+//! Errors say what may be done about them. A [`BadRecord`] can be skipped, and an [`Unskippable`]
+//! fails the step. After a [`ConnectionFault`] the step goes back to its checkpoint, and after a
+//! [`Refusal`] it waits for an operator.
+
+pub use batch_store::Wrapping;
+
+pub use crate::disk::resolve;
+pub use crate::engine::{
+    Answer, ConnectionFault, Refusal, StepContext, has_cause, lookup, persevere,
+};
+pub use crate::pipeline::parts::{
+    AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect, Encoder,
+    Failure, Filled, Opening, PositionOf, Published, Records, Sink, Source, StateOf, Syncer,
+    Transaction, Transactional, TransactionalSink, once,
+};
+pub use crate::pipeline::{BadRecord, Unskippable};
+pub use crate::secret::Secret;
+pub use crate::value::Storable;
+pub use crate::work::ahead::read_ahead;

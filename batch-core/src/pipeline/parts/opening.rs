@@ -1,0 +1,149 @@
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use batch_store::Value;
+use parking_lot::Mutex;
+
+use super::fence::Fence;
+use super::transaction::Transaction;
+use crate::engine::{StepRun, restore};
+use crate::pipeline::block::records::Files;
+use crate::pipeline::block::sent::Sent;
+use crate::pipeline::policy::Policy;
+use crate::value::Storable;
+
+/// A pipeline that is being opened, as its source and its destination see it.
+pub struct Opening {
+    pub(crate) policy: Policy,
+    /// The source's position in the checkpoint.
+    pub(crate) source: Option<Value>,
+    pub(crate) states: Vec<Value>,
+    pub(crate) stages_with_state: usize,
+    /// Workers that the pipeline needs however few cores there are, because they mostly wait.
+    pub(crate) waiting_workers: usize,
+    pub(crate) is_sealed: bool,
+    pub(crate) is_midway: bool,
+    /// What the parts want recorded with the next checkpoint.
+    pub(crate) files: Arc<Mutex<Files>>,
+    /// Whether the source is read through a plain iterator.
+    pub(crate) is_lookup: bool,
+    /// The source's files, resolved.
+    pub(crate) inputs: HashSet<PathBuf>,
+    pub(crate) outputs: Vec<Output>,
+    /// Which systems the source reads.
+    pub(crate) systems: Vec<String>,
+    /// Whether the source may be unable to go back to its start.
+    pub(crate) reads_once: bool,
+    /// Whether a part gives items to a service.
+    pub(crate) sends_items: bool,
+    pub(crate) sent: Arc<Sent>,
+    /// That of the weakest destination.
+    pub(crate) recovery: Recovery,
+    /// The destinations that keep the checkpoint, of which there may be one.
+    pub(crate) fences: Vec<Arc<Fence<dyn Transaction>>>,
+    /// Whether that one has been opened.
+    pub(crate) has_open_transaction: bool,
+    /// How many sources, destinations and calls have been numbered.
+    numbered: [u32; 3],
+}
+
+/// The files that a destination may write.
+pub(crate) struct Output {
+    /// Whether a resolved path could be one of them.
+    pub includes: Box<dyn Fn(&Path) -> bool>,
+    /// Whether they are meant to be inputs too.
+    pub in_place: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Source,
+    Destination,
+    Call,
+}
+
+/// What a destination can do about output that was written after the last checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Recovery {
+    /// Cut it off, so checkpoints can be grouped by time.
+    Rewinds,
+    /// Nothing, so every chunk is a checkpoint.
+    Repeats,
+    /// All output dies with the process, so a restart begins at the top.
+    Forgets,
+}
+
+impl Opening {
+    /// Whether anything has come of the items so far. Until then, a source may choose anew what it
+    /// will read.
+    pub fn is_midway(&self) -> bool {
+        self.is_midway
+    }
+
+    /// Whether the sink has [finished](super::Sink::finish), and is opened only to publish.
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed
+    }
+
+    /// Names the system that the source reads, so that a resume is refused on another. The name
+    /// holds no secret, and is the same by any address and after a failover.
+    pub fn reads_from(&mut self, system: String) {
+        self.systems.push(system);
+    }
+
+    pub(crate) fn new(policy: Policy) -> Self {
+        let (source, states, files, inputs, outputs, fences, numbered) = Default::default();
+        Self {
+            sent: Arc::new(Sent::recall(&policy.step, 0)),
+            policy,
+            source,
+            states,
+            stages_with_state: 0,
+            waiting_workers: 0,
+            is_sealed: false,
+            is_midway: false,
+            files,
+            is_lookup: false,
+            inputs,
+            outputs,
+            systems: Vec::new(),
+            reads_once: false,
+            sends_items: false,
+            recovery: Recovery::Rewinds,
+            fences,
+            has_open_transaction: false,
+            numbered,
+        }
+    }
+
+    /// A number for the next part of this kind, which parts of other kinds do not shift.
+    pub(crate) fn number(&mut self, part: Part) -> u32 {
+        let count = &mut self.numbered[part as usize];
+        *count += 1;
+        *count * 3 + part as u32
+    }
+
+    /// Whether a destination with output that a restart relies on has been opened.
+    pub(crate) fn has_output(&self) -> bool {
+        self.numbered[Part::Destination as usize] > 0
+    }
+
+    pub(crate) fn step(&self) -> &Arc<StepRun> {
+        &self.policy.step
+    }
+
+    /// The saved state of the next stage that has one.
+    pub(crate) fn next_state<T: Storable>(&mut self) -> Result<Option<T>> {
+        self.stages_with_state += 1;
+        restore(self.states.get(self.stages_with_state - 1), "state of a stage")
+    }
+}
+
+impl fmt::Debug for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Opening").field(&self.step().path).finish()
+    }
+}
