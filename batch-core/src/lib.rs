@@ -35,6 +35,9 @@
 //! In a test these are ordinary calls. [`testing::Harness`] runs a job on the real engine, and an
 //! application starts recorded runs with an [`Operator`].
 
+// The conformance test is a job, and the attributes name this crate.
+extern crate self as batch_core;
+
 mod cli;
 pub mod connect;
 #[cfg(feature = "serve")]
@@ -47,6 +50,7 @@ pub mod graph;
 pub mod io;
 mod job;
 mod launcher;
+mod location;
 mod macros;
 pub mod operator;
 mod pipeline;
@@ -75,6 +79,7 @@ pub use crate::engine::{
     Exit, Listener, MarkTransient, Outcome, StepContext, StepError, Stopped, Transient,
 };
 pub use crate::job::{Job, JobDefinition, Params};
+pub use crate::location::Location;
 pub use crate::operator::Operator;
 pub use crate::pipeline::{
     BadRecord, Call, Chunk, Destination, Group, GroupBy, Items, Joined, MergeJoin, Pipeline,
@@ -96,8 +101,8 @@ pub mod prelude {
     #[cfg(feature = "sql")]
     pub use crate::sql::Database;
     pub use crate::{
-        Chunk, Context as _, Counts, Exit, Group, Job, Joined, Listener, MarkTransient as _,
-        Outcome, Pipeline, Reader, Result, Secret, StepContext, Stopped, Transient, Writer, anyhow,
-        bail, chunk, ensure, job, partition, pure, split, step, stop,
+        Chunk, Context as _, Counts, Exit, Group, Job, Joined, Listener, Location,
+        MarkTransient as _, Outcome, Pipeline, Reader, Result, Secret, StepContext, Stopped,
+        Transient, Writer, anyhow, bail, chunk, ensure, job, partition, pure, split, step, stop,
     };
 }

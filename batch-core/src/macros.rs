@@ -9,18 +9,28 @@
 ///
 /// `main!(version = "2", invoice, remind)` vouches that all builds with that version treat items
 /// alike, so that one may finish a pipeline that another began.
+///
+/// `main!(storage = .., invoice, remind)` [registers](crate::Location::register) a storage for URLs,
+/// and can be repeated.
 #[macro_export]
 macro_rules! main {
-    (version = $version:expr, $($jobs:tt)+) => { $crate::main!(@with ::core::option::Option::Some($version), $($jobs)+); };
-    (@with $version:expr, $($(#[$attribute:meta])* $job:path),+ $(,)?) => {
+    (@with $_old:tt $storages:tt version = $version:expr, $($rest:tt)+) => {
+        $crate::main!(@with (::core::option::Option::Some($version)) $storages $($rest)+);
+    };
+    (@with $version:tt [$($storages:expr),*] storage = $storage:expr, $($rest:tt)+) => {
+        $crate::main!(@with $version [$($storages,)* $storage] $($rest)+);
+    };
+    (@with ($version:expr) [$($storage:expr),*] $($(#[$attribute:meta])* $job:path),+ $(,)?) => {
         fn main() -> ::std::process::ExitCode {
+            $($crate::Location::register($storage);)*
             let program = ::core::option_env!("CARGO_BIN_NAME").unwrap_or(::core::env!("CARGO_PKG_NAME"));
             $crate::__private::main(program, $version, $crate::jobs![$($(#[$attribute])* $job),+])
         }
     };
-    ($($(#[$attribute:meta])* $job:path),+ $(,)?) => {
-        $crate::main!(@with ::core::option::Option::None, $($(#[$attribute])* $job),+);
+    (@with $($wrong:tt)*) => {
+        ::core::compile_error!("expected `main!(job, ..)`, after any `version = ..,` or `storage = ..,`");
     };
+    ($($all:tt)+) => { $crate::main!(@with (::core::option::Option::None) [] $($all)+); };
 }
 
 /// Lists jobs for an [`Operator`](crate::Operator). Two with one name are a compile error.

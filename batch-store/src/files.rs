@@ -101,6 +101,9 @@ pub struct FileWritten {
     /// Its stamp, once it is whole.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sealed: Option<FileStamp>,
+    /// What its storage needs to go on with it or abort it, until a URL's file is published.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upload: Option<Value>,
 }
 
 /// The files that a pattern stands for in a run.

@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use batch_core::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -53,9 +53,9 @@ pub fn convert_payments(input: &Path, output: &Path) -> Result<Counts> {
 #[job]
 pub fn convert(
     /// CSV with the columns id, cents, currency, at, payer, payee and status.
-    input: PathBuf,
+    input: Location,
     /// Where to write the same rows with eur_cents added.
-    output: PathBuf,
+    output: Location,
 ) -> Result<()> {
     convert_payments(&input, &output)?;
     Ok(())

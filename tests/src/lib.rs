@@ -101,7 +101,7 @@ manual!(
     readme: "README.md", tutorial: "docs/tutorial.md", jobs: "docs/jobs.md",
     pipelines: "docs/pipelines.md", files: "docs/files.md", csv: "docs/csv.md",
     fixed_width: "docs/fixed-width.md", json: "docs/json.md", operating: "docs/operating.md",
-    testing: "docs/testing.md"
+    testing: "docs/testing.md", connectors: "docs/connectors.md"
 );
 #[cfg(feature = "sqlite")]
 manual!(databases: "docs/databases.md");

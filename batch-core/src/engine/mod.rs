@@ -14,6 +14,7 @@ pub(crate) mod remote;
 mod resume;
 mod run;
 mod step_run;
+mod storage;
 mod stray;
 
 pub use self::body::arguments::{Arguments, Collector, Copier, JobArguments, once};
@@ -42,4 +43,5 @@ pub(crate) use self::resume::redo::lasting_effect;
 pub(crate) use self::resume::restart::{Resumption, discard_outputs};
 pub(crate) use self::run::{Run, Settings};
 pub(crate) use self::step_run::{Additions, StepRun};
+pub(crate) use self::storage::{WithUrls, discard};
 pub(crate) use self::stray::{LiveRun, enter_main, require_step};

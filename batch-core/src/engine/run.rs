@@ -51,7 +51,7 @@ impl Default for Settings {
             is_test: true,
             registry: None,
             program: String::new(),
-            disk: Arc::new(RealDisk),
+            disk: Arc::new(super::WithUrls(Arc::new(RealDisk))),
             checkpoint_interval: Duration::from_millis(100),
             listeners: Listeners::default(),
             stubs: Vec::new(),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::value::SeqDeserializer;
 use serde::de::{Deserializer, Visitor};
 
+use crate::location::{check_url, is_url};
 use crate::secret::Secret;
 use crate::text::{Field, Leaf, Shape, TextError};
 use crate::value::{self, Storable, Value};
@@ -141,6 +142,9 @@ fn parse<T: Storable>(texts: &[String]) -> Result<Value> {
 /// unless `..` forces it: a run must keep its identity when a link such as `current` moves.
 fn absolute(text: &str) -> Result<String> {
     ensure!(!text.is_empty(), "expected a path");
+    if is_url(Path::new(text)) {
+        return check_url(text).map(|()| text.into());
+    }
     let mut clean = PathBuf::new();
     for component in path::absolute(Path::new(text))?.components() {
         clean.push(component);

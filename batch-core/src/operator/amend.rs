@@ -204,7 +204,8 @@ impl Operator {
         };
         let unpublished = list(record.files.values().filter_map(|file| match file {
             StepFile::Written(file)
-                if matches!(self.settings.disk.stamp(&file.temporary), Ok(Some(_))) =>
+                if file.upload.is_some()
+                    || matches!(self.settings.disk.stamp(&file.temporary), Ok(Some(_))) =>
             {
                 Some(file.path.display())
             }

@@ -1,7 +1,7 @@
 //! Whether the files that a run's parameters name are still those that it read.
 
 use std::collections::HashSet;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use batch_store::{Listing, StepFile, Value};
 use serde_json::Value as Json;
@@ -26,7 +26,8 @@ pub(super) fn named_by<'a>(
     });
     let texts: Vec<String> =
         texts.map(|json| json.as_str().map_or_else(|| json.to_string(), Into::into)).collect();
-    let named: Vec<PathBuf> = texts.iter().filter_map(|text| path::absolute(text).ok()).collect();
+    let named: Vec<PathBuf> =
+        texts.iter().filter_map(|text| crate::location::absolute(text).ok()).collect();
     let is_stamp = |text: &&String| {
         text.bytes().filter(u8::is_ascii_digit).count() >= STAMP_DIGITS && !text.contains('/')
     };

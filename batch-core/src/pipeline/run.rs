@@ -84,6 +84,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
             .inspect_err(|_| opening.sent.settle())?;
     }
     drop(running);
+    opening.files.lock().extend_from_slice(&opening.files_at_end);
     write_side.complete()?;
     Ok((write_side.commit.counts, write_side.commit.checkpoint.states))
 }

@@ -2,9 +2,9 @@
 //! by a wrapper around the store, so the engine runs as it does in production.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
 use batch_store::{Change, Counts, Error, Guard, Lock, Order, Status, Store};
@@ -43,8 +43,26 @@ pub(super) enum Fault {
 #[derive(Debug, Default)]
 pub(super) struct Trap {
     pub planned: Mutex<Option<(Fault, Point)>>,
-    pub crashed: AtomicBool,
-    pub writes: AtomicU64,
+    crashed: AtomicBool,
+    writes: AtomicU64,
+    pub locks: Locks,
+}
+
+/// Locks that die with the process that a test pretends to kill, whoever still has them.
+#[derive(Debug, Default)]
+pub(super) struct Locks(Mutex<Vec<Weak<Mutex<Option<Lock>>>>>);
+
+impl Locks {
+    pub fn watch(&self, lock: Lock) -> Lock {
+        let lock = Arc::new(Mutex::new(Some(lock)));
+        self.0.lock().push(Arc::downgrade(&lock));
+        Lock::new(lock)
+    }
+
+    pub fn release(&self) {
+        let held = std::mem::take(&mut *self.0.lock());
+        held.iter().filter_map(Weak::upgrade).for_each(|lock| drop(lock.lock().take()));
+    }
 }
 
 impl Trap {
@@ -53,6 +71,17 @@ impl Trap {
         let (fault, _) = self.planned.lock().take_if(|(_, point)| is_here(*point))?;
         self.crashed.fetch_or(fault == Fault::Crash, SeqCst);
         Some(fault)
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.crashed.load(SeqCst)
+    }
+
+    /// Counts a write and returns its number, unless the process is dead by then.
+    pub fn pass(&self) -> Option<u64> {
+        let number = self.writes.fetch_add(1, SeqCst) + 1;
+        self.spring(|point| point == Point::BeforeWrite(number));
+        (!self.has_crashed()).then_some(number)
     }
 
     fn spring_in_step(&self, is_here: impl FnOnce(Point) -> bool) -> Result<()> {
@@ -101,11 +130,7 @@ impl Store for Mortal {
     fn commit(&self, guards: &[Guard], changes: &[Change]) -> batch_store::Result<bool> {
         let dead =
             || Error::Io { store: self.location(), cause: "the test crashed the run".into() };
-        let number = self.trap.writes.fetch_add(1, SeqCst) + 1;
-        self.trap.spring(|point| point == Point::BeforeWrite(number));
-        if self.trap.crashed.load(SeqCst) {
-            return Err(dead());
-        }
+        let number = self.trap.pass().ok_or_else(dead)?;
         let applied = self.store.commit(guards, changes)?;
         self.trap
             .spring(|point| point == Point::AfterWrite(number))
@@ -130,7 +155,7 @@ impl Store for Mortal {
     }
 
     fn try_lock(&self, id: u64) -> batch_store::Result<Option<Lock>> {
-        self.store.try_lock(id)
+        Ok(self.store.try_lock(id)?.map(|lock| self.trap.locks.watch(lock)))
     }
 
     fn is_locked(&self, id: u64) -> batch_store::Result<bool> {

@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use batch_store::{MemoryStore, Store};
 
 use super::fault::{Fault, Mortal, Trap};
 use super::{Disk, Point};
-use crate::engine::{Execution, Listener, Settings};
+use crate::engine::{Execution, Listener, Settings, WithUrls};
 use crate::job::{Job, JobDefinition, Resolved};
 use crate::operator::{Operator, OperatorError, RunOptions, RunQuery, RunReport};
 use crate::value::{self, Storable};
@@ -25,7 +24,7 @@ pub struct Harness {
     settings: Settings,
     options: RunOptions,
     clock: Clock,
-    trap: Arc<Trap>,
+    pub(super) trap: Arc<Trap>,
 }
 
 /// The run after one execution. It dereferences to its [`RunReport`].
@@ -109,7 +108,7 @@ impl Harness {
     /// Gives pipelines this file system instead of the real one.
     #[must_use]
     pub fn disk(mut self, disk: Arc<dyn Disk>) -> Self {
-        self.settings.disk = disk;
+        self.settings.disk = Arc::new(WithUrls(disk));
         self
     }
 
@@ -193,7 +192,7 @@ impl Harness {
         match begin(self, &operator, &params).and_then(|execution| operator.finish(execution, job))
         {
             Ok((report, returned)) => Ok(Trial { report, returned }),
-            Err(OperatorError::Store(_)) if trap.crashed.load(SeqCst) => {
+            Err(OperatorError::Store(_)) if trap.has_crashed() => {
                 Ok(Trial { report: self.newest()?, returned: None })
             }
             Err(error) => Err(error),

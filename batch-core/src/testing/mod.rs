@@ -28,6 +28,7 @@
 //! # Result::<()>::Ok(())
 //! ```
 
+pub mod conformance;
 mod fault;
 mod harness;
 

@@ -24,6 +24,7 @@ macro_rules! on_each_database {
 
 #[cfg(feature = "postgres")]
 mod access;
+mod conformance;
 #[cfg(feature = "postgres")]
 mod faults;
 mod loads;

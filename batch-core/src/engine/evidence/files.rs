@@ -14,6 +14,7 @@ use crate::disk::{Disk, fits, starts_with};
 use crate::engine::Refusal;
 use crate::engine::body::order::precedes;
 use crate::graph::{StepInfo, keys_of};
+use crate::location::is_url;
 use crate::text::list;
 
 /// File times are coarse: a write this soon after the last one may leave the stamp as it was.
@@ -46,10 +47,19 @@ pub(crate) fn trusted_stamp(stamp: Option<FileStamp>) -> Option<FileStamp> {
 /// Whether the file's name now stands for other content than was read. A file that is gone or
 /// unreadable has been archived, or will fail the step that needs it.
 pub(crate) fn has_changed(disk: &dyn Disk, read: &FileRead) -> bool {
-    let Ok(Some(stamp)) = disk.stamp(read.name()) else { return false };
+    let stamp = match disk.stamp(read.name()) {
+        Ok(Some(stamp)) => stamp,
+        // A server that does not answer says nothing of its files.
+        Err(error) if is_url(read.name()) => {
+            tracing::warn!("cannot check {}: {error}", read.name().display());
+            return true;
+        }
+        _ => return false,
+    };
     Some(stamp) != read.stamp
         && ((stamp.len != read.len && !read.partial)
-            || !starts_with(disk, read.name(), read.len, read.checksum).unwrap_or(true))
+            || !starts_with(disk, read.name(), read.len, read.checksum)
+                .unwrap_or(!is_url(read.name())))
 }
 
 /// Whether the file that has `stamp` now is the one that was written, or a copy of it.

@@ -56,6 +56,11 @@ impl ConnectionFault {
 /// repeat. Fails in a job's body, which a restart would run again.
 pub fn persevere<T>(work: impl FnMut() -> Result<T>) -> Result<T> {
     Frame::forbid_in_body("a database is used")?;
+    reconnecting(work)
+}
+
+/// As [`persevere`], for the engine's own questions.
+pub(crate) fn reconnecting<T>(work: impl FnMut() -> Result<T>) -> Result<T> {
     outlast(work, || 0, |_, _| Ok(true))
 }
 

@@ -165,7 +165,7 @@ fn failures_to_retry(instance: &Instance, steps: &[Step]) -> HashSet<String> {
 pub(crate) fn discard_outputs(steps: &[Step], disk: &dyn Disk) {
     for file in steps.iter().flat_map(|step| step.files.values()) {
         let StepFile::Written(output) = file else { continue };
-        if let Err(error) = disk.remove(&output.temporary) {
+        if let Err(error) = crate::engine::discard(disk, output) {
             tracing::warn!("cannot remove {}: {error}", output.temporary.display());
         }
         if let Some(lock) =

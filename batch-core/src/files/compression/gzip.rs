@@ -20,12 +20,16 @@ pub const GZIP: Compression = Compression {
         encoder.write_all(bytes).and_then(|()| encoder.flush())?;
         Ok(std::mem::take(encoder.get_mut()))
     },
-    digest: || Box::new(crc32fast::Hasher::new()),
+    digest: |state| Box::new(crc32fast::Hasher::new_with_initial(state)),
 };
 
 impl Digest for crc32fast::Hasher {
     fn add(&mut self, bytes: &[u8]) {
         self.update(bytes);
+    }
+
+    fn state(&self) -> Option<u32> {
+        Some(self.clone().finalize())
     }
 
     fn trailer(&self, len: u64) -> Vec<u8> {

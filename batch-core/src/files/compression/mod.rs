@@ -10,6 +10,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use crate::location::is_url;
+
 pub type Stream = Box<dyn Read + Send>;
 
 #[derive(Clone, Copy)]
@@ -20,12 +22,16 @@ pub struct Compression {
     /// Makes blocks that may follow any others, so that pieces can be compressed side by side and
     /// a file can be cut between them.
     pub compress: fn(&[u8]) -> io::Result<Vec<u8>>,
-    pub digest: fn() -> Box<dyn Digest>,
+    /// From a [state](Digest::state), which is 0 at the start.
+    pub digest: fn(u32) -> Box<dyn Digest>,
 }
 
 /// The checksum of a member's content.
 pub trait Digest: Send {
     fn add(&mut self, bytes: &[u8]);
+
+    /// What it can go on from, unless that would put some of the content in the store.
+    fn state(&self) -> Option<u32>;
 
     /// What ends the member, after `len` bytes of content.
     fn trailer(&self, len: u64) -> Vec<u8>;
@@ -35,7 +41,7 @@ impl Compression {
     pub fn of(path: &Path) -> Result<Option<Self>> {
         let (feature, built) = match extension(path).as_str() {
             "gz" | "gzip" => ("gzip", GZIP),
-            "zst" | "zstd" => ("zstd", ZSTD),
+            "zst" | "zstd" => ("zstd", ZSTD.map(|forms| forms[usize::from(is_url(path))])),
             _ => return Ok(None),
         };
         if built.is_none() {
@@ -62,7 +68,7 @@ const GZIP: Option<Compression> = cfg_select! {
     _ => None,
 };
 
-const ZSTD: Option<Compression> = cfg_select! {
-    feature = "zstd" => Some(zstd::ZSTD),
+const ZSTD: Option<[Compression; 2]> = cfg_select! {
+    feature = "zstd" => Some([zstd::ZSTD, zstd::UPLOADED]),
     _ => None,
 };

@@ -7,7 +7,10 @@ use zstd::zstd_safe::CParameter;
 
 use super::{Compression, Digest};
 
+const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const EMPTY_LAST_BLOCK: [u8; 3] = [1, 0, 0];
 const WINDOW_LOG: u8 = 20;
+const WINDOW: u8 = (WINDOW_LOG - 10) << 3;
 /// With a checksum, and the content's length in 8 bytes.
 const DESCRIPTOR: u8 = 0b1100_0100;
 
@@ -15,11 +18,17 @@ pub const ZSTD: Compression = Compression {
     decompress: |source| Ok(Box::new(zstd::Decoder::new(source)?)),
     // Python's `zstandard.decompress` needs the length. To libzstd, the greatest is unknown.
     header: |len| {
-        let start = [0x28, 0xb5, 0x2f, 0xfd, DESCRIPTOR, (WINDOW_LOG - 10) << 3];
-        [&start[..], &len.unwrap_or(u64::MAX).to_le_bytes()].concat()
+        [&MAGIC[..], &[DESCRIPTOR, WINDOW], &len.unwrap_or(u64::MAX).to_le_bytes()].concat()
     },
     compress,
-    digest: || Box::new(Xxh64::new(0)),
+    digest: |_| Box::new(Xxh64::new(0)),
+};
+
+/// An upload can be neither overwritten nor read back, so its frame has no length or checksum.
+pub const UPLOADED: Compression = Compression {
+    header: |_| [&MAGIC[..], &[0, WINDOW]].concat(),
+    digest: |_| Box::new(Unchecked),
+    ..ZSTD
 };
 
 /// Ordinary blocks may repeat the offsets and tables of those before them. But what libzstd gives
@@ -44,8 +53,25 @@ impl Digest for Xxh64 {
         self.update(bytes);
     }
 
+    fn state(&self) -> Option<u32> {
+        None
+    }
+
     fn trailer(&self, _: u64) -> Vec<u8> {
-        let empty_last_block = [1, 0, 0];
-        [&empty_last_block[..], &(self.digest() as u32).to_le_bytes()].concat()
+        [&EMPTY_LAST_BLOCK[..], &(self.digest() as u32).to_le_bytes()].concat()
+    }
+}
+
+struct Unchecked;
+
+impl Digest for Unchecked {
+    fn add(&mut self, _: &[u8]) {}
+
+    fn state(&self) -> Option<u32> {
+        Some(0)
+    }
+
+    fn trailer(&self, _: u64) -> Vec<u8> {
+        EMPTY_LAST_BLOCK.into()
     }
 }

@@ -173,7 +173,8 @@ impl Input {
     /// The evidence of the file up to `offset`, which is its end unless `partial`. A pipe leaves none.
     pub fn evidence(&self, offset: Offset, partial: bool) -> Option<FileRead> {
         let ((len, checksum), path) = (self.in_file(offset), self.path.clone());
-        let link = std::path::absolute(&self.name).ok().filter(|name| *name != path).map(FileName);
+        let link =
+            crate::location::absolute(&self.name).ok().filter(|name| *name != path).map(FileName);
         self.stamp.map(|_| FileRead { path, link, stamp: self.proof, len, checksum, partial })
     }
 
@@ -186,15 +187,19 @@ impl Input {
         if content(self.file.stamp().with_context(|| cannot_read(&self.name))?)
             != content(self.stamp)
         {
-            bail!(Refusal::new(format!(
-                "{} changed while it was being read; when nothing writes to it any more, repeat the command",
-                self.name.display()
-            )));
+            bail!(changed_meanwhile(&self.name));
         }
         Ok(())
     }
 }
 
-fn cannot_read(name: &Path) -> String {
+pub fn changed_meanwhile(name: &Path) -> Refusal {
+    Refusal::new(format!(
+        "{} changed while it was being read; when nothing writes to it any more, repeat the command",
+        name.display()
+    ))
+}
+
+pub fn cannot_read(name: &Path) -> String {
     format!("cannot read {}", name.display())
 }

@@ -1,12 +1,13 @@
 //! Which files a reader reads.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use batch_store::{FileName, Listing, StepFile};
 
 use super::FileReader;
 use crate::engine::{Refusal, is_intact};
+use crate::location::absolute;
 use crate::pipeline::parts::Opening;
 
 /// The number of a listing among its source's files, which none of those has.
@@ -72,7 +73,7 @@ fn recorded(part: u32, opening: &Opening) -> Vec<PathBuf> {
 
 fn find(pattern: &Path, opening: &Opening) -> Result<Listing> {
     let (step, shown) = (opening.step(), pattern.display());
-    let mut listing = Listing { pattern: FileName(path::absolute(pattern)?), files: Vec::new() };
+    let mut listing = Listing { pattern: FileName(absolute(pattern)?), files: Vec::new() };
     let disk = &step.settings().disk;
     for found in disk.glob(pattern).with_context(|| format!("cannot list {shown}"))? {
         let resolved =
@@ -80,7 +81,7 @@ fn find(pattern: &Path, opening: &Opening) -> Result<Listing> {
         if is_own_output(&resolved, &listing.pattern, opening)? {
             tracing::info!("{} matches {shown}, but is this step's own output", found.display());
         } else {
-            listing.files.push(FileName(path::absolute(found)?));
+            listing.files.push(FileName(absolute(found)?));
         }
     }
     step.keep_to_earlier_list(&mut listing)?;

@@ -1,6 +1,7 @@
 //! Files as the source of a pipeline: framing in order, decoding in parallel.
 
 mod block;
+mod container;
 mod cursor;
 mod input;
 mod list;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use self::block::FilePosition;
+pub use self::container::InputFile;
 use self::cursor::FileCursor;
 use super::format::{LineFormat, Named, ReadFormat, Tabular, TextOptions};
 use crate::pipeline::parts::Opening;

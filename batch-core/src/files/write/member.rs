@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::staged::Staged;
+use super::output::OutputFile;
 use crate::disk::Disk;
 use crate::files::compression::{Compression, Digest};
 
@@ -17,11 +17,14 @@ pub struct Extent {
     start: u64,
     /// Of its content.
     len: u64,
+    /// The state of its digest, if that tells nothing of the content.
+    #[serde(default)]
+    digest: Option<u32>,
 }
 
 pub struct Member {
     compression: Compression,
-    pub extent: Extent,
+    extent: Extent,
     digest: Box<dyn Digest>,
 }
 
@@ -29,6 +32,9 @@ impl Extent {
     /// Takes the length out of the header, if the member was ended after the checkpoint.
     pub fn reset(self, compression: Compression, disk: &dyn Disk, path: &Path) -> io::Result<()> {
         let (open, ended) = ((compression.header)(None), (compression.header)(Some(0)));
+        if open == ended {
+            return Ok(());
+        }
         let (mut file, mut found) = (disk.open(path)?, Vec::new());
         file.seek(self.start)?;
         (&mut file).take(open.len() as u64).read_to_end(&mut found)?;
@@ -39,20 +45,27 @@ impl Extent {
 }
 
 impl Member {
-    pub fn begin(compression: Compression, staged: &mut Staged) -> Result<Self> {
-        let extent = Extent { start: staged.position().1.len, len: 0 };
-        staged.append(&(compression.header)(None))?;
-        Ok(Self { compression, extent, digest: (compression.digest)() })
+    pub fn begin(compression: Compression, output: &mut OutputFile) -> Result<Self> {
+        let extent = Extent { start: output.offset(), len: 0, digest: None };
+        output.append(&(compression.header)(None))?;
+        Ok(Self { compression, extent, digest: (compression.digest)(0) })
     }
 
-    /// The content is decoded again, because a digest's state would put some of it in the store.
+    pub fn extent(&self) -> Extent {
+        Extent { digest: self.digest.state(), ..self.extent }
+    }
+
+    /// Without the digest's state, the content is decoded again.
     pub fn resume(
         compression: Compression,
         extent: Extent,
         disk: &dyn Disk,
         path: &Path,
     ) -> Result<Self> {
-        let mut digest = (compression.digest)();
+        let mut digest = (compression.digest)(extent.digest.unwrap_or(0));
+        if extent.digest.is_some() {
+            return Ok(Self { compression, extent, digest });
+        }
         let mut read = || {
             let file = disk.open(path)?;
             file.seek(extent.start)?;
@@ -70,7 +83,12 @@ impl Member {
     }
 
     /// `packed` is `bytes` compressed, if a worker has done that.
-    pub fn append(&mut self, bytes: &[u8], packed: Option<&[u8]>, to: &mut Staged) -> Result<()> {
+    pub fn append(
+        &mut self,
+        bytes: &[u8],
+        packed: Option<&[u8]>,
+        to: &mut OutputFile,
+    ) -> Result<()> {
         match packed {
             _ if bytes.is_empty() => {}
             Some(packed) => to.append(packed)?,
@@ -81,10 +99,10 @@ impl Member {
         Ok(())
     }
 
-    pub fn end(self, staged: &mut Staged) -> Result<()> {
-        let Extent { start, len } = self.extent;
-        staged.append(&self.digest.trailer(len))?;
+    pub fn end(self, output: &mut OutputFile) -> Result<()> {
+        let Extent { start, len, .. } = self.extent;
+        output.append(&self.digest.trailer(len))?;
         let [open, ended] = [None, Some(len)].map(self.compression.header);
-        if open == ended { Ok(()) } else { staged.overwrite(start, &open, &ended) }
+        if open == ended { Ok(()) } else { output.overwrite(start, &open, &ended) }
     }
 }

@@ -1,11 +1,14 @@
 //! Files as the destination of a pipeline: encoding in parallel, appending in order.
 
+mod drafts;
 mod encoder;
 mod member;
 mod names;
+mod output;
 mod replace;
 mod sink;
-mod staged;
+mod temporaries;
+mod uploads;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,11 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use self::encoder::FileEncoder;
 use self::names::Names;
+pub use self::output::{OutputFile, OutputState};
 use self::sink::FileSink;
 use super::charset::is_utf16;
 use super::compression::Compression;
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
-use crate::pipeline::parts::{Destination, Opening, Output};
+use crate::pipeline::parts::{Destination, Opening};
 
 type Amount<T> = Box<dyn Fn(&T) -> i128 + Send + Sync>;
 type Footer = Box<dyn Fn(&Totals) -> String + Send>;
@@ -145,14 +149,11 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
     type Sink = FileSink<F>;
 
     fn declare(&self, opening: &mut Opening) -> Result<()> {
-        let (step, in_place) = (opening.step(), self.in_place);
-        // `open` reports a name that will not do.
-        if let Ok(names) = Names::new(step, &self.path, self.items_per_file.is_some(), in_place) {
-            step.adopt(names.destinations_from(0))?;
-            let includes = Box::new(move |path: &Path| names.includes(path));
-            opening.outputs.push(Output { includes, in_place });
-        }
-        Ok(())
+        let is_rolled = self.items_per_file.is_some();
+        OutputFile::declare_names(
+            Names::new(opening.step(), &self.path, is_rolled, self.in_place),
+            opening,
+        )
     }
 
     fn open(

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::cannot_write;
+use crate::disk::Disk;
 use crate::engine::StepRun;
 use crate::files::compression::uncompressed_name;
 
 /// Leaves room for our additions within the usual limit of 255 bytes.
 const LONGEST_NAME: usize = 200;
 
+#[derive(Clone)]
 pub struct Names {
     /// Resolved.
     path: PathBuf,
@@ -76,6 +79,14 @@ impl Names {
 
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    /// Removes a series of files in the folder. Last first, so that a crash leaves no gap.
+    pub fn remove(&self, disk: &dyn Disk, series: &[PathBuf]) -> Result<()> {
+        series.iter().rev().try_for_each(|path| {
+            let removed = disk.remove(path).and_then(|()| disk.sync_folder(self.folder()));
+            removed.with_context(|| cannot_write(path))
+        })
     }
 
     pub fn includes(&self, path: &Path) -> bool {

@@ -4,13 +4,13 @@ use std::io::ErrorKind;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{Counts, FileWritten};
+use batch_store::Counts;
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Encoded;
 use super::member::{Extent, Member};
 use super::names::Names;
-use super::staged::Staged;
+use super::output::{OutputFile, OutputState};
 use super::{Footer, Totals};
 use crate::engine::Refusal;
 use crate::files::charset::{BYTE_ORDER_MARK, encode_tail};
@@ -30,8 +30,8 @@ pub struct Plan<F> {
     pub footer: Option<Footer>,
 }
 
-/// The last file with its index, and what is known of its content.
-pub type Saved = ((u32, FileWritten), State);
+/// The last file, and what is known of its content.
+pub type Saved = (OutputState, State);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
@@ -47,7 +47,7 @@ pub struct State {
 
 pub struct FileSink<F> {
     plan: Plan<F>,
-    staged: Staged,
+    output: OutputFile,
     state: State,
     /// Of the last file, from its first byte until it is closed.
     member: Option<Member>,
@@ -85,20 +85,21 @@ impl<F: Envelope> FileSink<F> {
         };
         let (disk, unended) =
             (opening.step().settings().disk.clone(), plan.compression.zip(state.member));
-        if let Some(((compression, extent), (_, file))) = unended.zip(file.as_ref()) {
+        if let Some(((compression, extent), file)) = unended.zip(file.as_ref().map(|file| &file.1))
+        {
             match extent.reset(compression, &*disk, &file.temporary) {
                 // That is refused below.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 reset => reset.with_context(|| format!("cannot write {}", file.path.display()))?,
             }
         }
-        let staged = Staged::open(names, opening, file)?;
+        let output = OutputFile::open_names(names, opening, file)?;
         let resume = |(compression, extent)| {
-            Member::resume(compression, extent, &*disk, &staged.position().1.temporary)
+            Member::resume(compression, extent, &*disk, &output.last().temporary)
         };
         Ok(Self {
             member: unended.map(resume).transpose()?,
-            staged,
+            output,
             inherited: state.columns.is_some(),
             plan,
             state,
@@ -124,13 +125,13 @@ impl<F: Envelope> FileSink<F> {
 
     /// `packed` is `bytes` compressed, if a worker has done that.
     fn append(&mut self, bytes: &[u8], packed: Option<&[u8]>) -> Result<()> {
-        let Some(compression) = self.plan.compression else { return self.staged.append(bytes) };
+        let Some(compression) = self.plan.compression else { return self.output.append(bytes) };
         let member = match &mut self.member {
             Some(member) => member,
-            none => none.insert(Member::begin(compression, &mut self.staged)?),
+            none => none.insert(Member::begin(compression, &mut self.output)?),
         };
-        member.append(bytes, packed, &mut self.staged)?;
-        self.state.member = Some(member.extent);
+        member.append(bytes, packed, &mut self.output)?;
+        self.state.member = Some(member.extent());
         Ok(())
     }
 
@@ -139,7 +140,7 @@ impl<F: Envelope> FileSink<F> {
         encode_tail(&mut bytes, 0, self.plan.style.charset)
             .context("in the title, header or footer")?;
         // Even an empty file needs one member, to be valid when compressed.
-        if bytes.is_empty() && self.staged.position().1.len > 0 {
+        if bytes.is_empty() && self.output.offset() > 0 {
             Ok(())
         } else {
             self.append(&bytes, None)
@@ -168,7 +169,7 @@ impl<F: Envelope> FileSink<F> {
             self.plan.footer.as_ref().map(|footer| footer(&self.state.totals)).unwrap_or_default();
         self.append_text(self.lines(&footer) + F::CLOSING)?;
         self.state.member = None;
-        self.member.take().map_or(Ok(()), |member| member.end(&mut self.staged))
+        self.member.take().map_or(Ok(()), |member| member.end(&mut self.output))
     }
 
     /// Appends `items`, which all fit in the last file.
@@ -204,7 +205,7 @@ impl<F: Envelope> Sink for FileSink<F> {
             // Only now, so that no checkpoint refers to a file that may never be needed.
             if self.state.totals.items == capacity {
                 self.close_file()?;
-                self.staged.begin_file()?;
+                self.output.begin_file()?;
                 self.state.totals = Totals { items: 0, sums: vec![0; self.plan.sums] };
             }
             let end =
@@ -215,18 +216,22 @@ impl<F: Envelope> Sink for FileSink<F> {
         Ok(())
     }
 
+    fn is_ready(&self) -> bool {
+        self.output.is_ready()
+    }
+
     fn checkpoint(&mut self) -> Result<Saved> {
-        Ok((self.staged.checkpoint(), self.state.clone()))
+        Ok((self.output.checkpoint()?, self.state.clone()))
     }
 
     fn syncer(&self) -> Syncer {
-        self.staged.syncer()
+        self.output.syncer()
     }
 
     fn finish(&mut self, _: &Counts) -> Result<()> {
         if self.state.totals.items == 0 {
             if self.plan.format.learns_header() {
-                let path = self.staged.position().1.path.display();
+                let path = self.output.last().path.display();
                 tracing::warn!(
                     "{path} has no rows to take its header from; `.columns([..])` declares one"
                 );
@@ -234,10 +239,10 @@ impl<F: Envelope> Sink for FileSink<F> {
             self.open_file()?;
         }
         self.close_file()?;
-        self.staged.seal()
+        self.output.finish()
     }
 
     fn publish(&mut self) -> Result<Published> {
-        self.staged.publish().map(|()| Published::Output)
+        self.output.publish()
     }
 }

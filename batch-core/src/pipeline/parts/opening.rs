@@ -28,6 +28,8 @@ pub struct Opening {
     pub(crate) is_midway: bool,
     /// What the parts want recorded with the next checkpoint.
     pub(crate) files: Arc<Mutex<Files>>,
+    /// And what they want recorded once the input has ended.
+    pub(crate) files_at_end: Files,
     /// Whether the source is read through a plain iterator.
     pub(crate) is_lookup: bool,
     /// The source's files, resolved.
@@ -88,7 +90,8 @@ impl Opening {
         self.is_sealed
     }
 
-    /// Names the system that the source reads, so that a resume is refused on another. The name
+    /// Names the system that the source reads, as in "the database x", so that a resume is refused on
+    /// another. The name
     /// holds no secret, and is the same by any address and after a failover.
     pub fn reads_from(&mut self, system: String) {
         self.systems.push(system);
@@ -106,6 +109,7 @@ impl Opening {
             is_sealed: false,
             is_midway: false,
             files,
+            files_at_end: Files::new(),
             is_lookup: false,
             inputs,
             outputs,

@@ -79,7 +79,7 @@ impl Midway<'_> {
     pub fn check_source(&self, opening: &Opening) -> Result<()> {
         match self.basis.filter(|basis| basis.databases != opening.systems) {
             Some(basis) => bail!(Refusal::forceable(format!(
-                "the step {} read {} from the database {}, and now reads {}",
+                "the step {} read {} from {}, and now reads {}",
                 self.step.path,
                 self.done(),
                 list(&basis.databases),

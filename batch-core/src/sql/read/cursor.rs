@@ -79,7 +79,8 @@ impl<T: DeserializeOwned> RowCursor<T> {
     ) -> Result<Self> {
         let SqlReader { query, key, range, page_size, optional, item } = reader;
         let pager = Pager::open(query, &key).context(CANNOT_READ)?;
-        opening.reads_from(pager.pool.with(|connection| connection.identity())?);
+        let identity = pager.pool.with(|connection| connection.identity())?;
+        opening.reads_from(format!("the database {identity}"));
         // Until a row has had an effect, the greatest key may as well be that of today's data.
         let (names, last, after): QueryPosition = match position.filter(|_| opening.is_midway()) {
             Some(position) => position,

@@ -1,0 +1,141 @@
+//! Drafts as hidden files beside their destinations, which can be cut back to a checkpoint.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use batch_store::FileWritten;
+use parking_lot::Mutex;
+
+use super::cannot_write;
+use super::drafts::{Drafts, lost};
+use super::names::Names;
+use crate::disk::{Disk, DiskFile, extend_checksum, starts_with};
+use crate::pipeline::parts::Syncer;
+
+pub(super) struct Temporaries {
+    disk: Arc<dyn Disk>,
+    names: Names,
+    open: Arc<Mutex<Option<Arc<dyn DiskFile>>>>,
+    /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
+    superseded: Option<u32>,
+}
+
+impl Temporaries {
+    pub fn new(disk: Arc<dyn Disk>, names: Names) -> Self {
+        Self { disk, names, open: Arc::default(), superseded: None }
+    }
+
+    /// Opens the file at its recorded length.
+    fn reopen(
+        &self,
+        FileWritten { path, temporary, len, .. }: &FileWritten,
+    ) -> Result<Arc<dyn DiskFile>> {
+        let open = || {
+            if *len > 0 {
+                let file = self.disk.reopen(temporary)?;
+                return file.truncate(*len).map(|()| file);
+            }
+            self.disk.remove(temporary)?;
+            let file = self.disk.create(temporary, path)?;
+            self.disk.sync_folder(self.names.folder()).map(|()| file)
+        };
+        let file = open().with_context(|| cannot_write(path))?;
+        Ok(self.open.lock().insert(file.into()).clone())
+    }
+
+    /// Goes on in a copy of `file`, which whoever still has that open cannot reach.
+    fn move_to_own(&self, file: &mut FileWritten, index: u32) -> Result<()> {
+        let theirs = std::mem::replace(&mut file.temporary, self.names.temporary(index));
+        let ours = self.reopen(&FileWritten { len: 0, ..file.clone() })?;
+        let copy = || {
+            let (mut source, mut checksum) = (self.disk.open(&theirs)?.take(file.len), 0);
+            let mut buffer = vec![0; 1 << 20];
+            while let len @ 1.. = source.read(&mut buffer)? {
+                ours.append(&buffer[..len])?;
+                checksum = extend_checksum(checksum, &buffer[..len]);
+            }
+            io::Result::Ok(checksum)
+        };
+        let is_same =
+            file.len == 0 || copy().with_context(|| cannot_write(&file.path))? == file.checksum;
+        ensure!(is_same, "{} has changed", theirs.display());
+        Ok(())
+    }
+
+    /// Nothing is appended or published before the first checkpoint, which names our own file.
+    fn remove_superseded(&mut self) -> Result<()> {
+        let Some((index, ours)) = self.superseded.take().zip(self.names.attempt) else {
+            return Ok(());
+        };
+        (1..ours).try_for_each(|attempt| self.remove_from(Some(attempt), index))
+    }
+
+    /// An earlier execution may have got further than its checkpoint.
+    fn remove_from(&self, attempt: Option<usize>, from: u32) -> Result<()> {
+        let paths = (from..).map(|index| self.names.temporary_of(attempt, index));
+        let series = paths.take_while(|path| matches!(self.disk.stamp(path), Ok(Some(_))));
+        self.names.remove(&*self.disk, &Vec::from_iter(series))
+    }
+}
+
+impl Drafts for Temporaries {
+    fn resume(&mut self, files: &mut [FileWritten], is_sealed: bool) -> Result<()> {
+        for file in files.iter().filter(|file| file.len > 0) {
+            if !is_sealed || self.is_pending(file)? {
+                let holds = starts_with(&*self.disk, &file.temporary, file.len, file.checksum);
+                let cannot_read = || format!("cannot read {}", file.temporary.display());
+                ensure!(holds.with_context(cannot_read)?, lost(file));
+            }
+        }
+        if is_sealed {
+            return Ok(());
+        }
+        let index = files.len().saturating_sub(1) as u32;
+        self.superseded = Some(index);
+        self.remove_from(self.names.attempt, index + 1)?;
+        match files.last_mut() {
+            Some(last) if last.temporary == self.names.temporary(index) => {
+                self.reopen(last).map(drop)
+            }
+            Some(last) => self.move_to_own(last, index),
+            None => Ok(()),
+        }
+    }
+
+    fn begin(&mut self, files: &mut [FileWritten]) -> Result<()> {
+        self.syncer()()?;
+        files.last().iter().try_for_each(|last| self.reopen(last).map(drop))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.remove_superseded()?;
+        let file = self.open.lock().clone().context("the file is sealed")?;
+        Ok(file.append(bytes)?)
+    }
+
+    fn syncer(&self) -> Syncer {
+        let (open, name) = (self.open.clone(), self.names.destination(0));
+        Box::new(move || {
+            let file = open.lock().clone();
+            file.map_or(Ok(()), |file| file.sync()).with_context(|| cannot_write(&name))
+        })
+    }
+
+    fn seal(&mut self, files: &mut [FileWritten]) -> Result<()> {
+        for file in files {
+            file.sealed =
+                self.disk.stamp(&file.temporary).with_context(|| cannot_write(&file.path))?;
+        }
+        Ok(())
+    }
+
+    fn is_pending(&mut self, file: &FileWritten) -> Result<bool> {
+        Ok(self.disk.stamp(&file.temporary)?.is_some())
+    }
+
+    fn publish(&mut self, file: &mut FileWritten) -> Result<()> {
+        self.remove_superseded()?;
+        Ok(self.disk.rename(&file.temporary, &file.path)?)
+    }
+}
