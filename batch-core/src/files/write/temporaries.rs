@@ -1,7 +1,10 @@
 //! Drafts as hidden files beside their destinations, which can be cut back to a checkpoint.
 
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
 use batch_store::FileWritten;
@@ -16,9 +19,35 @@ use crate::pipeline::parts::Syncer;
 pub(super) struct Temporaries {
     disk: Arc<dyn Disk>,
     names: Names,
-    open: Arc<Mutex<Option<Arc<dyn DiskFile>>>>,
+    open: Arc<Mutex<Option<Arc<Open>>>>,
     /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
     superseded: Option<u32>,
+}
+
+struct Open {
+    file: Box<dyn DiskFile>,
+    /// Whether a checkpoint could rely on it. Until then a restart makes it anew.
+    is_used: AtomicBool,
+    is_name_durable: Mutex<bool>,
+}
+
+impl Open {
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.is_used.store(true, SeqCst);
+        self.file.append(bytes)
+    }
+
+    fn sync(&self, disk: &dyn Disk, folder: &Path) -> io::Result<()> {
+        if self.is_used.load(SeqCst) {
+            self.file.sync()?;
+            let is_name_durable = &mut *self.is_name_durable.lock();
+            if !*is_name_durable {
+                disk.sync_folder(folder)?;
+                *is_name_durable = true;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Temporaries {
@@ -27,21 +56,18 @@ impl Temporaries {
     }
 
     /// Opens the file at its recorded length.
-    fn reopen(
-        &self,
-        FileWritten { path, temporary, len, .. }: &FileWritten,
-    ) -> Result<Arc<dyn DiskFile>> {
+    fn reopen(&self, FileWritten { path, temporary, len, .. }: &FileWritten) -> Result<Arc<Open>> {
         let open = || {
             if *len > 0 {
                 let file = self.disk.reopen(temporary)?;
                 return file.truncate(*len).map(|()| file);
             }
             self.disk.remove(temporary)?;
-            let file = self.disk.create(temporary, path)?;
-            self.disk.sync_folder(self.names.folder()).map(|()| file)
+            self.disk.create(temporary, path)
         };
         let file = open().with_context(|| cannot_write(path))?;
-        Ok(self.open.lock().insert(file.into()).clone())
+        let open = Open { file, is_used: false.into(), is_name_durable: Mutex::new(*len > 0) };
+        Ok(self.open.lock().insert(open.into()).clone())
     }
 
     /// Goes on in a copy of `file`, which whoever still has that open cannot reach.
@@ -115,14 +141,16 @@ impl Drafts for Temporaries {
     }
 
     fn syncer(&self) -> Syncer {
-        let (open, name) = (self.open.clone(), self.names.destination(0));
+        let (open, disk, names) = (self.open.clone(), self.disk.clone(), self.names.clone());
         Box::new(move || {
             let file = open.lock().clone();
-            file.map_or(Ok(()), |file| file.sync()).with_context(|| cannot_write(&name))
+            let synced = file.map_or(Ok(()), |file| file.sync(&*disk, names.folder()));
+            synced.with_context(|| cannot_write(&names.destination(0)))
         })
     }
 
     fn seal(&mut self, files: &mut [FileWritten]) -> Result<()> {
+        self.open.lock().iter().for_each(|open| open.is_used.store(true, SeqCst));
         for file in files {
             file.sealed =
                 self.disk.stamp(&file.temporary).with_context(|| cannot_write(&file.path))?;
