@@ -79,7 +79,15 @@ pub fn step_loads(id: u64, path: &str) -> String {
 }
 
 pub fn load(load: &Load) -> String {
-    format!("{}{:08x}", step_loads(load.run, &load.step), load.input)
+    let Load { run, step, input, .. } = load;
+    match load.command.filter(|_| load.completed) {
+        Some(command) => format!("{}{run:016x}/{step}\0{input:08x}", completed_loads(command)),
+        None => format!("{}{input:08x}", step_loads(*run, step)),
+    }
+}
+
+pub fn completed_loads(command: u64) -> String {
+    format!("c/{command:016x}/")
 }
 
 pub fn job(job: &str) -> String {

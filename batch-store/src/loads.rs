@@ -1,8 +1,14 @@
-//! The rows that runs which have not completed have added to tables.
+//! What runs have written to tables, as far as another run could repeat or undo it.
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::is_default;
 use crate::{Order, Repository, Result, keys};
+
+/// Fewer records may be the same by chance, as a bank file's leading ones are.
+const FEWEST_SAMPLES: usize = 4;
+/// How many of a command's completed loads a new one is compared with.
+const LOADS_ASKED: usize = 1000;
 
 /// The start of a file, after decompression.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,8 +21,22 @@ pub struct Extent {
     pub samples: Vec<u32>,
 }
 
-/// What a step has committed from one of its inputs. It stays until the run completes with that
-/// step finished, and otherwise also beyond the run's purge.
+impl Extent {
+    /// Whether a file with these `samples` has most of its first records, if they are enough to tell by.
+    pub fn is_found_in(&self, samples: &[u32]) -> Option<bool> {
+        let shared = self.samples.iter().filter(|sample| samples.contains(sample));
+        (self.samples.len() >= FEWEST_SAMPLES).then(|| shared.count() * 2 > self.samples.len())
+    }
+
+    /// Whether the two look like the starts of one file.
+    pub fn resembles(&self, other: &Self) -> bool {
+        self.is_found_in(&other.samples) == Some(true)
+            || other.is_found_in(&self.samples) == Some(true)
+    }
+}
+
+/// What a step has committed from one of its inputs. It outlives the run's purge, but one that has no
+/// command goes once the run completes with that step finished.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     /// The instance's id.
@@ -33,6 +53,19 @@ pub struct Load {
     pub extent: Option<Extent>,
     /// The run that has found the table empty since, or was forced to load the same.
     pub dismissed_by: Option<u64>,
+    /// A digest of the job, the step, the table and the identifying parameters, if one of those names
+    /// the input, and without that one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub command: Option<u64>,
+    /// The digits of the date or serial number in that parameter, if it has any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stamp: String,
+    /// Whether the run has completed, with the step finished.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completed: bool,
+    /// Whether a process was at work on the run when this was read.
+    #[serde(skip)]
+    pub live: bool,
 }
 
 impl Repository {
@@ -41,7 +74,7 @@ impl Repository {
         self.list(&keys::loads(id), "", usize::MAX)
     }
 
-    /// The loads of all other runs than `except` that stand, and that no process is at work on.
+    /// The loads of all other runs than `except` that stand, and are not completed.
     pub fn loads(&self, except: u64) -> Result<Vec<Load>> {
         let (all, own) = (keys::under(keys::LOADS), keys::under(&keys::loads(except)));
         let mut loads: Vec<Load> = Vec::new();
@@ -51,12 +84,21 @@ impl Repository {
             }
         }
         loads.retain(|load| load.dismissed_by.is_none());
-        let mut at_rest = Vec::new();
-        for of_one_run in loads.chunk_by(|a, b| a.run == b.run) {
-            if !self.store.is_locked(of_one_run[0].run)? {
-                at_rest.extend_from_slice(of_one_run);
-            }
+        for of_one_run in loads.chunk_by_mut(|a, b| a.run == b.run) {
+            let live = self.store.is_locked(of_one_run[0].run)?;
+            of_one_run.iter_mut().for_each(|load| load.live = live);
         }
-        Ok(at_rest)
+        Ok(loads)
+    }
+
+    /// The newest completed loads with this command that stand, of other runs than `except`.
+    pub fn completed_loads(&self, command: u64, except: u64) -> Result<Vec<Load>> {
+        let all = keys::under(&keys::completed_loads(command));
+        let mut loads: Vec<Load> = Vec::new();
+        for (_, bytes) in self.store.scan(&all.start..&all.end, Order::Descending, LOADS_ASKED)? {
+            loads.push(self.decode(&bytes)?);
+        }
+        loads.retain(|load| load.run != except && load.dismissed_by.is_none());
+        Ok(loads)
     }
 }

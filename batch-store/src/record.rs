@@ -130,6 +130,13 @@ impl Instance {
         self.executions.last().map(Execution::turn)
     }
 
+    /// The parameters that are part of its identity.
+    pub fn identifying(&self) -> BTreeMap<String, Value> {
+        let mut params = self.params.clone();
+        params.retain(|name, _| self.executions.iter().all(|any| !any.params.contains_key(name)));
+        params
+    }
+
     /// Records that the process that was running it, if any, is gone.
     pub(crate) fn orphan(&mut self) {
         if self.status.is_running() {
@@ -301,6 +308,9 @@ pub struct Step {
     /// Whether it may have committed to a database, which forgetting the step would not undo.
     #[serde(skip_serializing_if = "is_default")]
     pub has_transactions: bool,
+    /// The tables, named as in a [`Load`], from which its `once` has removed rows, and how many.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removals: Vec<(String, u64)>,
     /// Whether its pipeline gives items to a service, under ids that forgetting the step would change.
     #[serde(skip_serializing_if = "is_default")]
     pub sends_items: bool,

@@ -31,8 +31,8 @@ pub(crate) struct StepRun {
     /// The name of the innermost job around it.
     pub(super) job: &'static str,
     pub path: String,
-    /// The innermost call of a job that has an identity: that, and its path.
-    pub(super) call: Option<Arc<(String, String)>>,
+    /// The innermost call of a job that has an identity.
+    pub(super) call: Option<Arc<Step>>,
     pub key: u128,
     pub listeners: Listeners,
     /// The files that have been recorded, in this execution or an earlier one.

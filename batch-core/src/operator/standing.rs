@@ -83,13 +83,9 @@ impl Operator {
         let (id, steps) = (instance.id, self.repository.steps_with_files(instance.id)?);
         let mut remains = Vec::new();
         if !instance.repeatable {
-            let is_incidental = |name| {
-                instance.executions.iter().any(|execution| execution.params.contains_key(name))
-            };
-            let identifying = instance.params.iter().filter(|(name, _)| !is_incidental(*name));
             let abandoned = instance.status == Status::Abandoned;
             let files = if abandoned { Vec::new() } else { files_under("", &steps) };
-            let sources = named_by(identifying.map(|(_, value)| value), files);
+            let sources = named_by(instance.identifying().values(), files);
             remains.push((instance.identity.clone(), Remains { id, abandoned, sources }));
         }
         for call in steps.iter().filter(|step| is_own_call(step)) {

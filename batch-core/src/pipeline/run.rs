@@ -60,7 +60,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         commit.checkpoint.source = Some(value::encode(&start)?);
     }
     let cursor = source.as_ref().map(|source| &source.0);
-    let loading = fence.as_ref().map(|fence| begin_loading(&step, fence, cursor, &commit));
+    let loading = fence.as_ref().map(|fence| begin_loading(&opening, fence, cursor, &commit));
     let loading = loading.transpose()?.flatten();
     let saved = restore(commit.checkpoint.target.as_ref(), "destination")?;
     let (encoder, sink) = destination.open(&mut opening, saved)?;
@@ -142,13 +142,16 @@ fn open_source<P: Pipeline>(
 
 /// `cursor` is the source, unless all of it has been written.
 fn begin_loading(
-    step: &StepRun,
+    opening: &Opening,
     fence: &Fence<dyn Transaction>,
     cursor: Option<&impl Cursor>,
     from: &Commit,
 ) -> Result<Option<Loading>> {
-    let loading = Loading::of(step, fence)?;
-    match loading.as_ref().zip(cursor) {
+    let step = opening.step();
+    let effect =
+        if step.is_recorded() { fence.ask(Transaction::effect)? } else { return Ok(None) };
+    let mut loading = Loading::of(step, effect, &opening.inputs);
+    match loading.as_mut().zip(cursor) {
         Some(_) if from.counts.written > 0 => Loading::check_resume(step, fence)?,
         Some((loading, cursor)) => loading.check_start(step, fence, cursor)?,
         None => {}

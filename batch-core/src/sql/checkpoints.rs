@@ -1,5 +1,6 @@
 //! The table of checkpoints in the users' database, and the transactions that change it.
 
+use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -7,7 +8,7 @@ use anyhow::{Context, Result};
 use super::cell::{Cell, parameters};
 use super::driver::Connection;
 use super::pool::{Lease, Pool};
-use super::tx::decode_all;
+use super::tx::{Tx, decode_all};
 use super::unlogged::Watch;
 use crate::connect::{Claim, ConnectionFault, Effect, Transaction, has_cause};
 
@@ -22,6 +23,8 @@ pub struct CheckpointTable {
     watch: Option<Watch>,
     /// The connection of the open transaction.
     open: Option<Lease>,
+    /// By the last [`lend`](Self::lend).
+    removals: Vec<(String, u64)>,
 }
 
 pub enum Writes {
@@ -33,13 +36,26 @@ pub enum Writes {
 
 impl CheckpointTable {
     pub(super) fn new(pool: &Arc<Pool>, writes: Writes) -> Self {
-        Self { pool: pool.clone(), writes, watch: None, open: None }
+        Self { pool: pool.clone(), writes, watch: None, open: None, removals: Vec::new() }
     }
 
     /// That of the open transaction.
     pub(super) fn connection(&mut self) -> Result<&mut dyn Connection> {
         Ok(&mut **self.open.as_mut().context("no transaction is open")?)
     }
+
+    /// Has `work` run the user's statements in the open transaction.
+    pub(super) fn lend<T>(&mut self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        let lent = Tx::lend(self.connection()?, |tx| Ok((work(tx)?, mem::take(&mut tx.removals))));
+        let value;
+        (value, self.removals) = lent?;
+        Ok(value)
+    }
+}
+
+/// A quoted table with its database.
+fn full_name(connection: &mut dyn Connection, table: &str) -> Result<String> {
+    Ok(format!("{table} of {}", connection.identity()?))
 }
 
 fn key(claim: &Claim) -> Result<Vec<Cell<'static>>> {
@@ -132,9 +148,7 @@ impl Transaction for CheckpointTable {
 
     fn effect(&mut self) -> Result<Effect> {
         Ok(match &self.writes {
-            Writes::Inserts(table) => {
-                Effect::Adds(format!("{table} of {}", self.pool.lease()?.identity()?))
-            }
+            Writes::Inserts(table) => Effect::Adds(full_name(&mut *self.pool.lease()?, table)?),
             Writes::Upserts => Effect::Overwrites,
             Writes::OwnStatements => Effect::Unknown,
         })
@@ -144,5 +158,14 @@ impl Transaction for CheckpointTable {
         let Writes::Inserts(table) = &self.writes else { return Ok(false) };
         let sql = self.pool.driver.limit(&format!("SELECT 1 FROM {table}"), 1, 0);
         Ok(self.pool.lease()?.look(&sql, &[])?.is_empty())
+    }
+
+    fn removals(&mut self) -> Result<Vec<(String, u64)>> {
+        let mut removals = mem::take(&mut self.removals);
+        for (table, _) in &mut removals {
+            let quoted = self.pool.quote_table(table);
+            *table = full_name(self.connection()?, &quoted)?;
+        }
+        Ok(removals)
     }
 }

@@ -144,7 +144,7 @@ impl Database {
     /// Outside a recorded run it is an ordinary transaction.
     pub fn once<T: Storable>(&self, mut work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
         let table = CheckpointTable::new(&self.0, Writes::OwnStatements);
-        connect::once(table, |table| Tx::lend(table.connection()?, &mut work))
+        connect::once(table, |table| table.lend(&mut work))
     }
 
     fn writer<How>(&self, writes: Writes, how: How) -> SqlWriter<How> {

@@ -24,6 +24,8 @@ pub struct Tx<'a> {
     connection: &'a mut dyn Connection,
     /// How a statement has failed, if one has.
     failure: Option<Failure>,
+    /// The tables from which it has removed rows, and how many if the database says.
+    pub(super) removals: Vec<(String, u64)>,
 }
 
 enum Failure {
@@ -52,7 +54,7 @@ impl Tx<'_> {
         connection: &mut dyn Connection,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut tx = Tx { connection, failure: None };
+        let mut tx = Tx { connection, failure: None, removals: Vec::new() };
         match (work(&mut tx), tx.failure) {
             (result, None) | (result @ Err(_), Some(Failure::BadRecord)) => result,
             (Err(error), _)
@@ -67,7 +69,15 @@ impl Tx<'_> {
 
     /// Runs one statement, and returns how many rows it has changed.
     pub fn execute(&mut self, sql: &str, parameters: impl Serialize) -> Result<u64> {
-        self.run(sql, &parameters, |connection, cells| connection.execute(sql, cells))
+        let rows =
+            self.run(sql, &parameters, |connection, cells| connection.execute(sql, cells))?;
+        if let Some(table) = cleared_table(sql, rows) {
+            match self.removals.iter_mut().find(|(known, _)| *known == table) {
+                Some((_, removed)) => *removed += rows,
+                None => self.removals.push((table, rows)),
+            }
+        }
+        Ok(rows)
     }
 
     /// Runs one statement, and returns its rows: structs by name, tuples by position, or the
@@ -126,6 +136,19 @@ impl Tx<'_> {
 pub(super) fn decode_all<T: DeserializeOwned>(rows: &dyn Rows) -> Result<Vec<T>> {
     let decoder = Decoder::new::<T>(rows.names(), None)?;
     (0..rows.len()).map(|row| decoder.decode(rows, row)).collect()
+}
+
+/// The table from which a statement that has changed so many `rows` has removed any, if that is plain.
+fn cleared_table(sql: &str, rows: u64) -> Option<String> {
+    const KEYWORDS: [&str; 7] = ["DELETE", "TRUNCATE", "DROP", "FROM", "TABLE", "IF", "EXISTS"];
+    let is_among =
+        |word: &str, words: &[&str]| words.iter().any(|any| any.eq_ignore_ascii_case(word));
+    let verbs = if rows == 0 { &KEYWORDS[1..3] } else { &KEYWORDS[..3] };
+    if !is_among(first_word(sql), verbs) {
+        return None;
+    }
+    let mut words = sql.split_whitespace().skip_while(|word| !is_among(word, verbs));
+    Some(words.find(|word| !is_among(word, &KEYWORDS))?.replace(['"', '`', ';', ','], ""))
 }
 
 pub(super) fn first_word(sql: &str) -> &str {

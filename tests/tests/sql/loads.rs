@@ -214,7 +214,8 @@ fn a_load_does_not_go_on_once_its_rows_are_gone(db: &Database) {
 fn after_a_new_run_has_cleared_its_rows_the_old_one_does_not_finish(db: &Database) {
     #[step]
     fn clear(db: &Database) -> Result<u64> {
-        db.once(|tx| tx.execute("DELETE FROM rows WHERE id > 0", ()))
+        // The library cannot tell what this one removes.
+        db.once(|tx| tx.execute("WITH t AS (SELECT 1) DELETE FROM rows WHERE id > 0", ()))
     }
     #[job]
     fn reload(

@@ -25,6 +25,7 @@ macro_rules! on_each_database {
 #[cfg(feature = "postgres")]
 mod access;
 mod conformance;
+mod copies;
 #[cfg(feature = "postgres")]
 mod faults;
 mod loads;

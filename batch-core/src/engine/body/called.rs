@@ -116,9 +116,8 @@ impl Called {
         refusal.map_or(Ok(Some(Self(record))), |why| Err(refuse(why)))
     }
 
-    /// Its identity and its path.
-    pub fn place(&self) -> Arc<(String, String)> {
-        Arc::new((self.0.identity.clone(), self.0.path.clone()))
+    pub fn record(&self) -> Arc<Step> {
+        Arc::new(self.0.clone())
     }
 
     /// The job's value, if another run has completed it.

@@ -24,8 +24,8 @@ pub(crate) struct Frame {
     pub(crate) partition: Option<Arc<PartitionHooks>>,
     /// The name of the innermost job; empty outside any.
     pub(crate) job: &'static str,
-    /// The innermost call of a job that has an identity: that, and its path.
-    pub(crate) call: Option<Arc<(String, String)>>,
+    /// The innermost call of a job that has an identity.
+    pub(crate) call: Option<Arc<Step>>,
     pub(crate) mode: Mode,
     /// The number of the innermost error handler around this place; zero outside any.
     pub(crate) handler: u32,

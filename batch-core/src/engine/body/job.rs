@@ -58,7 +58,7 @@ pub fn job<T: Storable + 'static>(
     if let Some(value) = called.as_ref().and_then(|called| called.stored_value(&frame)) {
         return value;
     }
-    frame.call = called.as_ref().map(Called::place).or(frame.call);
+    frame.call = called.as_ref().map(Called::record).or(frame.call);
     let outermost = frame.job.is_empty();
     if !outermost {
         frame.scope = frame.scope.inside(name);

@@ -1,15 +1,20 @@
-//! The store's record of loads: when a run's own stop counting against new runs, and when another's
-//! no longer stand.
+//! The store's record of loads: which command each is from, how far a run's own count against new
+//! runs, and when another's no longer stand.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use batch_store::{Edit, Load, Owner, Repository, Result, Status, Step};
 
+use super::params::{stamps_in, texts_of};
+use crate::disk::fits;
+use crate::engine::body::order::precedes;
 use crate::engine::{Followers, StepRun};
+use crate::value::fingerprint;
 
-/// Has the commit that completes a run remove its loads, but for those that it has left half done:
+/// Has the commit that completes a run close its loads, but for those that it has left half done:
 /// of a step whose failure the body handled, or that an operator skipped.
 pub(crate) fn close_loads(owner: &Owner, repository: &Repository) -> Result<()> {
     owner.commit()?;
@@ -20,6 +25,10 @@ pub(crate) fn close_loads(owner: &Owner, repository: &Repository) -> Result<()> 
     let finished: HashSet<_> = steps.iter().filter(has_finished).map(|step| &step.path).collect();
     let closed = |load: &&Load| finished.contains(&load.step) || load.dismissed_by.is_some();
     owner.stage(loads.iter().filter(closed).map(Edit::RemoveLoad));
+    let is_kept = |load: &&Load| load.command.is_some() && load.dismissed_by.is_none();
+    for load in loads.iter().filter(closed).filter(is_kept) {
+        owner.stage([Edit::Load(&Load { completed: true, ..load.clone() })]);
+    }
     Ok(())
 }
 
@@ -36,16 +45,47 @@ pub(crate) fn lost_load<'a>(loads: &'a [Load], steps: &[Step]) -> Option<(&'a Lo
 }
 
 impl StepRun {
-    /// A load of this step, as yet with no table or input; `None` if nothing is recorded.
-    pub fn begin_load(&self) -> Option<Load> {
+    /// A load of this step from `inputs`, as yet with none of them; `None` if nothing is recorded.
+    pub fn begin_load(&self, table: Option<String>, inputs: &HashSet<PathBuf>) -> Option<Load> {
         let journal = self.run.journal.as_ref()?;
         journal.may_have_loads.store(true, Relaxed);
-        let (identity, prefix) = match self.call.as_deref() {
-            Some((identity, prefix)) => (identity, prefix.as_str()),
-            None => (&journal.instance.identity, ""),
+        let instance = &journal.instance;
+        let (identity, prefix, params) = match self.call.as_deref() {
+            Some(call) => (&call.identity, call.path.as_str(), call.params.clone()),
+            None => (&instance.identity, "", instance.identifying()),
         };
-        let place = (identity.clone(), self.path.strip_prefix(prefix)?.into());
-        Some(Load { run: journal.owner.id(), step: self.path.clone(), place, ..Load::default() })
+        let names_input = |text: &str| {
+            let Ok(path) = path::absolute(text) else { return false };
+            match self.settings().disk.resolve(&path) {
+                Ok(resolved) if inputs.contains(&resolved) => true,
+                _ => text.contains(['*', '?', '[']) && inputs.iter().any(|file| fits(&path, file)),
+            }
+        };
+        let (names, others): (BTreeMap<_, _>, BTreeMap<_, _>) = (params.iter())
+            .map(|(name, value)| (name, texts_of(value)))
+            .partition(|(_, texts)| texts.iter().any(|text| names_input(text)));
+        let command = fingerprint(&(self.job, self.info.name, &table, others));
+        Some(Load {
+            run: journal.owner.id(),
+            step: self.path.clone(),
+            place: (identity.clone(), self.path.strip_prefix(prefix)?.into()),
+            table,
+            command: (!names.is_empty()).then_some(command),
+            stamp: names.values().flatten().flat_map(|text| stamps_in(text)).collect(),
+            ..Load::default()
+        })
+    }
+
+    /// What this step and those before it have removed from tables.
+    pub fn removals(&self) -> Result<Vec<(String, u64)>> {
+        let Some(journal) = &self.run.journal else { return Ok(Vec::new()) };
+        let (mut steps, place) =
+            (journal.repository.steps(journal.owner.id())?, self.edit(|own| own.place.clone()));
+        // A transaction that failed has removed nothing.
+        steps.retain(|step| {
+            step.has_transactions && (step.path == self.path || precedes(&step.place, &place))
+        });
+        Ok(steps.into_iter().flat_map(|step| step.removals).collect())
     }
 
     /// Other runs' loads that stand. The store is asked once, since there may be many partitions.

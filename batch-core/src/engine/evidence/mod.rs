@@ -4,5 +4,6 @@ pub(super) mod answers;
 pub(super) mod files;
 pub(super) mod loads;
 pub(super) mod lookup;
+pub(super) mod params;
 pub(super) mod published;
 pub(super) mod seen;

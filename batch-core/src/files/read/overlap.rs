@@ -10,9 +10,6 @@ use super::open::Current;
 use crate::engine::StepRun;
 use crate::files::format::ReadFormat;
 
-/// Fewer records may be the same by chance, as a bank file's leading ones are.
-const FEWEST_SAMPLES: usize = 4;
-
 impl<T, F: ReadFormat<T>> FileReader<T, F> {
     /// For each extent, whether one of the files begins with its very bytes or, having been corrected
     /// or saved anew, with most of its first records. `None` if one is a pipe.
@@ -31,11 +28,14 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             }
             let Current { mut input, file, mut offset, .. } = self.open_file(step, path, None)?;
             for &index in &shortest_first {
-                let Extent { len, checksum, samples } = extents[index];
-                input.skip_to(&mut offset, *len)?;
-                let shared = samples.iter().filter(|sample| file.findings.samples.contains(sample));
-                found[index] |= (offset.bytes, offset.checksum) == (*len, *checksum)
-                    || (samples.len() >= FEWEST_SAMPLES && shared.count() * 2 > samples.len());
+                let extent = extents[index];
+                found[index] |= match extent.is_found_in(&file.findings.samples) {
+                    Some(is_found) => is_found,
+                    None => {
+                        input.skip_to(&mut offset, extent.len)?;
+                        (offset.bytes, offset.checksum) == (extent.len, extent.checksum)
+                    }
+                };
             }
         }
         Ok(Some(found))

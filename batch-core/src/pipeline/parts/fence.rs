@@ -164,7 +164,9 @@ pub fn once<X: Transaction, T: Storable>(
             return Ok(value);
         }
         let (stored, value) = holder.in_transaction(|system| {
-            work(system).and_then(|value| Ok((value::store(&value)?, value)))
+            let (value, removals) = (work(system)?, system.removals()?);
+            step.edit(|record| record.removals = removals);
+            Ok((value::store(&value)?, value))
         })?;
         holder.commit(stored, true).map(|()| value)
     })?;

@@ -53,6 +53,13 @@ pub trait Transaction: Send + 'static {
     fn is_empty(&mut self) -> Result<bool> {
         Ok(false)
     }
+
+    /// What the open transaction of [`once`](crate::connect::once) has removed items from, named as in
+    /// [`Effect::Adds`], and how many; zero if the system does not say. A job that clears before it
+    /// loads is then not refused for rows that are gone.
+    fn removals(&mut self) -> Result<Vec<(String, u64)>> {
+        Ok(Vec::new())
+    }
 }
 
 /// What a transactional sink does with an item.

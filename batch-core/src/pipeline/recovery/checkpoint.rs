@@ -281,6 +281,9 @@ impl<'a> Checkpointer<'a> {
             if commit.counts.written > 0 && !mem::replace(&mut flush_state.has_rows, true) {
                 note_load(true);
                 self.step.save(|record| record.has_transactions = true)?;
+                if let Some(loading) = &self.loading {
+                    loading.check_first_commit(self.step, &additions.extents)?;
+                }
             }
             self.rejects.lock().save()?;
             fence.commit(state, milestone == Milestone::Sealed)?;
