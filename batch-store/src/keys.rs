@@ -90,6 +90,14 @@ pub fn completed_loads(command: u64) -> String {
     format!("c/{command:016x}/")
 }
 
+pub fn upserts(table: u64) -> String {
+    format!("w/{table:016x}/")
+}
+
+pub fn upserts_of(table: u64, run: u64) -> String {
+    format!("{}{run:016x}/", upserts(table))
+}
+
 pub fn job(job: &str) -> String {
     format!("j/{job}\0")
 }

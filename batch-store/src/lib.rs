@@ -29,7 +29,7 @@ pub use files::{
     Fate, FileName, FileRead, FileStamp, FileWritten, Listing, Publication, SentRecord, Slot,
     StepFile,
 };
-pub use loads::{Extent, Load};
+pub use loads::{Extent, Load, Upserted};
 pub use memory::MemoryStore;
 pub use owner::{Edit, Owner};
 pub use queue::{Flags, InboxRow, Request, RequestState, Submitter, Ticks};

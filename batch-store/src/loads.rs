@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::record::is_default;
-use crate::{Order, Repository, Result, keys};
+use crate::{Order, Repository, Result, Status, keys};
 
 /// Fewer records may be the same by chance, as a bank file's leading ones are.
 const FEWEST_SAMPLES: usize = 4;
@@ -68,6 +68,17 @@ pub struct Load {
     pub live: bool,
 }
 
+/// Some keys that a run has upserted while an earlier run of its job was waiting to be resumed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upserted {
+    /// A digest of the job and the table.
+    pub table: u64,
+    /// The instance's id.
+    pub run: u64,
+    /// Their digests; `None` for more than are kept.
+    pub keys: Option<Vec<u64>>,
+}
+
 impl Repository {
     /// The loads of one run.
     pub fn loads_of(&self, id: u64) -> Result<Vec<Load>> {
@@ -100,5 +111,17 @@ impl Repository {
         }
         loads.retain(|load| load.run != except && load.dismissed_by.is_none());
         Ok(loads)
+    }
+
+    /// The runs of `job` that may yet write, oldest first, each with whether it is at rest.
+    pub fn open_runs(&self, job: &str) -> Result<Vec<(u64, bool)>> {
+        let all = self.list::<(u64, Status, String)>(keys::UNFINISHED, "", usize::MAX)?;
+        let open = all.into_iter().filter(|(_, status, name)| name == job && !status.is_final());
+        open.map(|(id, ..)| Ok((id, !self.store.is_locked(id)?))).collect()
+    }
+
+    /// What the runs after `run` have upserted into a table.
+    pub fn upserted_after(&self, table: u64, run: u64) -> Result<Vec<Upserted>> {
+        self.list(&keys::upserts(table), &keys::upserts_of(table, run + 1), usize::MAX)
     }
 }

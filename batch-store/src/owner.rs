@@ -3,12 +3,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::record::encode;
 use crate::rejects::pack;
 use crate::{
     Change, Dispatch, Error, Guard, Instance, Load, Lock, Publication, Reject, Result, Share, Slot,
-    Status, Step, StepFile, Store, keys,
+    Status, Step, StepFile, Store, Upserted, keys,
 };
 
 /// A change to an instance.
@@ -26,6 +27,10 @@ pub enum Edit<'a> {
     Load(&'a Load),
     /// Removes a load, of whatever instance.
     RemoveLoad(&'a Load),
+    /// Adds to the keys that have been upserted.
+    Upserted(&'a Upserted),
+    /// Removes those of the table with this digest, of the runs up to this id.
+    RemoveUpserted(u64, u64),
     /// Says who has written a file.
     Publication(&'a Publication),
     /// Removes the step with this path, with its files, rejects and loads.
@@ -108,6 +113,13 @@ impl Owner {
                 }
                 Edit::Load(load) => changes.push(Change::Put(keys::load(load), encode(load))),
                 Edit::RemoveLoad(load) => changes.push(Change::Delete(keys::load(load))),
+                Edit::Upserted(upserted) => {
+                    let (key, bytes) = (keys::upserts_of(upserted.table, id), encode(upserted));
+                    changes.push(Change::Put(format!("{key}{:032x}", xxh3_128(&bytes)), bytes));
+                }
+                Edit::RemoveUpserted(table, run) => changes.push(Change::DeleteRange(
+                    keys::upserts(table)..keys::upserts_of(table, run + 1),
+                )),
                 Edit::Publication(publication) => {
                     let key = keys::publication(&publication.file.path);
                     changes.push(Change::Put(key, encode(publication)));

@@ -201,6 +201,8 @@ pub enum Hazard {
     LostFile,
     /// Repeating another run's load.
     DoubledRows,
+    /// Replacing rows that a later run has written.
+    LostRows,
 }
 
 impl Execution {

@@ -65,6 +65,7 @@ impl Execution {
             ignored_keys: Mutex::default(),
             may_have_loads: AtomicBool::new(!matches!(settings.role, Role::Alone)),
             rivals: Mutex::default(),
+            upserts: Mutex::default(),
             written_under_format_1: Default::default(),
             expected: Mutex::new(resumption.expected),
             files: resumption.files,

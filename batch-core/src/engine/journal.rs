@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::evidence::files::RunFiles;
+use super::evidence::upserts::OtherUpserts;
 use super::resume::replay::{Expected, diverged};
 use super::{Exit, Refusal};
 use crate::graph::{StepInfo, blank_keys};
@@ -34,6 +35,8 @@ pub(super) struct Journal {
     pub may_have_loads: AtomicBool,
     /// Other runs' loads, once a step has asked.
     pub rivals: Mutex<Option<Arc<[Load]>>>,
+    /// Other runs' upserts by table, once a step has asked.
+    pub upserts: Mutex<HashMap<u64, Arc<OtherUpserts>>>,
     /// The files of the job's earlier runs, once a step has asked.
     pub written_under_format_1: OnceLock<batch_store::Result<HashSet<PathBuf>>>,
     /// The steps that the workers of each dispatch were last seen running.

@@ -32,6 +32,7 @@ pub(crate) use self::evidence::files::{SENT, has_changed, has_sent, trusted_stam
 pub(crate) use self::evidence::loads::lost_load;
 pub use self::evidence::lookup::{Answer, lookup};
 pub(crate) use self::evidence::published::is_intact;
+pub(crate) use self::evidence::upserts::Upserts;
 pub(crate) use self::execution::{Execution, host_name};
 pub use self::failure::connection::{ConnectionFault, persevere};
 pub(crate) use self::failure::error::{Halt, restore};

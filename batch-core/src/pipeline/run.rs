@@ -7,14 +7,16 @@ use batch_store::{Counts, Value};
 
 use super::Pipeline;
 use super::block::sent::Sent;
-use super::parts::{Cursor, Destination, Fence, Opening, Recovery, Sink, StateOf, Transaction};
+use super::parts::{
+    Cursor, Destination, Effect, Fence, Opening, Recovery, Sink, StateOf, Transaction,
+};
 use super::policy::Policy;
 use super::recovery::basis::{Basis, Midway};
 use super::recovery::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
 use super::recovery::loads::Loading;
 use super::workers::crew::Crew;
 use super::workers::write_side::WriteSide;
-use crate::engine::{Refusal, StepRun, require_step, restore};
+use crate::engine::{Refusal, StepRun, Upserts, require_step, restore};
 use crate::value;
 use crate::work::Ambient;
 
@@ -150,6 +152,9 @@ fn begin_loading(
     let step = opening.step();
     let effect =
         if step.is_recorded() { fence.ask(Transaction::effect)? } else { return Ok(None) };
+    if let Effect::Overwrites(table) = &effect {
+        *fence.upserts.lock() = Upserts::begin(step, table)?;
+    }
     let mut loading = Loading::of(step, effect, &opening.inputs);
     match loading.as_mut().zip(cursor) {
         Some(_) if from.counts.written > 0 => Loading::check_resume(step, fence)?,

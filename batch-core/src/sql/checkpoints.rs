@@ -30,7 +30,7 @@ pub struct CheckpointTable {
 pub enum Writes {
     /// To the table with this quoted name.
     Inserts(String),
-    Upserts,
+    Upserts(String),
     OwnStatements,
 }
 
@@ -149,7 +149,9 @@ impl Transaction for CheckpointTable {
     fn effect(&mut self) -> Result<Effect> {
         Ok(match &self.writes {
             Writes::Inserts(table) => Effect::Adds(full_name(&mut *self.pool.lease()?, table)?),
-            Writes::Upserts => Effect::Overwrites,
+            Writes::Upserts(table) => {
+                Effect::Overwrites(full_name(&mut *self.pool.lease()?, table)?)
+            }
             Writes::OwnStatements => Effect::Unknown,
         })
     }

@@ -123,7 +123,7 @@ impl Database {
         key: impl IntoIterator<Item: Into<String>>,
     ) -> SqlWriter<IntoTable> {
         let key = Some(key.into_iter().map(Into::into).collect());
-        self.writer(Writes::Upserts, IntoTable::new(&self.0, table, key))
+        self.writer(Writes::Upserts(self.0.quote_table(table)), IntoTable::new(&self.0, table, key))
     }
 
     /// Runs your own statements for each item, in order, in the checkpoint's transaction.

@@ -30,6 +30,7 @@ mod copies;
 mod faults;
 mod loads;
 mod lookups;
+mod overtaken;
 mod protocol;
 mod readers;
 mod rejects;

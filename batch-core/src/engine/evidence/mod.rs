@@ -7,3 +7,4 @@ pub(super) mod lookup;
 pub(super) mod params;
 pub(super) mod published;
 pub(super) mod seen;
+pub(super) mod upserts;

@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 
 use super::claim::{Claim, taken_over};
 use super::transaction::Transaction;
-use crate::engine::{Frame, StepRun, persevere, require_step, restore};
+use crate::engine::{Frame, StepRun, Upserts, persevere, require_step, restore};
 use crate::value::{self, Storable};
 use crate::work::{Ambient, catch};
 
 /// The transactions of one pipeline, which its sink writes in and any thread may commit.
 pub(crate) struct Fence<X: ?Sized> {
+    pub upserts: Mutex<Option<Upserts>>,
     holder: Mutex<Holder<X>>,
 }
 
@@ -31,7 +32,7 @@ struct Holder<X: ?Sized> {
 
 impl<X: Transaction> Fence<X> {
     pub fn new(system: X) -> Self {
-        Self { holder: Mutex::new(Holder::new(system)) }
+        Self { upserts: Mutex::default(), holder: Mutex::new(Holder::new(system)) }
     }
 }
 
@@ -78,6 +79,7 @@ impl<X: Transaction + ?Sized> Fence<X> {
 
     /// Commits what has been written since the last commit, along with `state`.
     pub fn commit(&self, state: Value, finished: bool) -> Result<()> {
+        self.upserts.lock().as_mut().map_or(Ok(()), Upserts::save)?;
         self.holder.lock().commit(state, finished).context("cannot commit")
     }
 }

@@ -67,8 +67,9 @@ pub trait Transaction: Send + 'static {
 pub enum Effect {
     /// Adds it to the table or topic of this name, which also says in which system.
     Adds(String),
-    /// Writing it twice is as good as writing it once.
-    Overwrites,
+    /// Puts it under its [key](super::TransactionalSink::keys) in the table of this name, so writing
+    /// it twice is as good as writing it once.
+    Overwrites(String),
     /// Anything else.
     Unknown,
 }

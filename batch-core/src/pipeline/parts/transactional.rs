@@ -32,6 +32,16 @@ pub trait TransactionalSink<T, X>: Send {
         batch: &<Self::Encoder as Encoder<T>>::Batch,
         items: Range<usize>,
     ) -> Result<usize, Failure>;
+
+    /// If it [overwrites](super::Effect::Overwrites), a digest of each item's key that is the same in
+    /// every build. A resumed run then does not put older values over a later run's.
+    fn keys(
+        &self,
+        _batch: &<Self::Encoder as Encoder<T>>::Batch,
+        _items: Range<usize>,
+    ) -> Vec<u64> {
+        Vec::new()
+    }
 }
 
 /// A [`Destination`] that writes each item exactly once, by committing the checkpoint with it.
@@ -99,7 +109,11 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
         fence.write(|system| {
             let write = |system: &mut X, items| sink.write(system, batch, items);
             let target = Savepoints { system, write, checks, has_them: true };
-            write_chunks(&mut Narrowing::new(target, delivery))
+            write_chunks(&mut Narrowing::new(target, delivery))?;
+            let mut upserts = fence.upserts.lock();
+            upserts
+                .iter_mut()
+                .try_for_each(|upserts| upserts.note(sink.keys(batch, delivery.items())))
         })
     }
 

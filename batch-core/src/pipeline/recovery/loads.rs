@@ -34,7 +34,7 @@ impl Loading {
         let (store, instance) = step.store().zip(step.instance())?;
         let table = match effect {
             Effect::Adds(table) => Some(table),
-            Effect::Overwrites => return None,
+            Effect::Overwrites(_) => return None,
             Effect::Unknown => None,
         };
         step.begin_load(table, inputs).map(|load| Self {

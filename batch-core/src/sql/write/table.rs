@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::connect::{BadRecord, Encoder, Failure, StepContext, TransactionalSink, Unskippable};
 use crate::sql::cell::{for_each_field, short_type_name};
@@ -216,5 +217,18 @@ impl<T: Serialize> TransactionalSink<T, CheckpointTable> for IntoTable {
         }
         step.count("inserted", written.inserted);
         Ok(items.len().saturating_sub((written.inserted + written.updated) as usize))
+    }
+
+    fn keys(&self, batch: &Encoded, items: Range<usize>) -> Vec<u64> {
+        let layout = self.opened.as_ref().and_then(|table| table.layout.get());
+        let Some(key) = layout.and_then(|layout| layout.key.as_ref()) else { return Vec::new() };
+        let (mut rows, mut cells) =
+            (Tuples(&batch.bytes[batch.start_of(items.start)..]), Vec::new());
+        let digest = |_| {
+            cells.clear();
+            rows.take_row(&mut cells)?;
+            Some(key.iter().fold(0, |seed, &at| xxh3_64_with_seed(cells[at].unwrap_or(&[]), seed)))
+        };
+        items.map_while(digest).collect()
     }
 }
