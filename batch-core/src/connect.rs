@@ -23,9 +23,9 @@ pub use crate::engine::{
 pub use crate::files::{InputFile, OutputFile, OutputState};
 pub use crate::location::{Location, Stat, Storage, Upload};
 pub use crate::pipeline::parts::{
-    AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect, Encoder,
-    Failure, Filled, Opening, PositionOf, Published, Records, Sink, Source, StateOf, Syncer,
-    Transaction, Transactional, TransactionalSink, once,
+    Address, AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect,
+    Encoder, Failure, Filled, Opening, PositionOf, Published, Records, Sink, Source, StateOf,
+    Syncer, Transaction, Transactional, TransactionalSink, check_not_restored, once,
 };
 pub use crate::pipeline::{BadRecord, Unskippable};
 pub use crate::secret::Secret;

@@ -310,6 +310,10 @@ pub struct Step {
     /// Whether it may have committed to a database, which forgetting the step would not undo.
     #[serde(skip_serializing_if = "is_default")]
     pub has_transactions: bool,
+    /// Its last commit in each database, by a digest of the address: its entry among the checkpoints
+    /// there, and that entry's sequence number.
+    #[serde(skip_serializing_if = "is_default")]
+    pub receipts: BTreeMap<u64, (String, u64)>,
     /// The tables, named as in a [`Load`], from which its `once` has removed rows, and how many.
     #[serde(skip_serializing_if = "is_default")]
     pub removals: Vec<(String, u64)>,

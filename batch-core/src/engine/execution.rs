@@ -15,6 +15,7 @@ use tracing::Level;
 
 use super::evidence::files::as_file_time;
 use super::evidence::loads::close_loads;
+use super::evidence::receipts::Receipts;
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::run::Shared;
@@ -50,6 +51,8 @@ impl Execution {
         let mut pauses = pauses(&instance, &resumption.steps);
         // Workers have been writing all along.
         pauses.truncate(pauses.len().saturating_sub(resumption.attaches.into()));
+        let receipts = Receipts::default();
+        resumption.steps.iter().filter(|_| !settings.force).for_each(|step| receipts.note(step));
         let journal = Journal {
             owner,
             repository: repository.clone(),
@@ -69,6 +72,7 @@ impl Execution {
             written_under_format_1: Default::default(),
             expected: Mutex::new(resumption.expected),
             files: resumption.files,
+            receipts,
             result: Default::default(),
         };
         let shared = Arc::new(Shared { settings, ..Shared::default() });

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::evidence::files::RunFiles;
+use super::evidence::receipts::Receipts;
 use super::evidence::upserts::OtherUpserts;
 use super::resume::replay::{Expected, diverged};
 use super::{Exit, Refusal};
@@ -42,6 +43,7 @@ pub(super) struct Journal {
     /// The steps that the workers of each dispatch were last seen running.
     pub remote: Mutex<HashMap<String, Vec<Step>>>,
     pub files: RunFiles,
+    pub receipts: Receipts,
     /// The times between this instance's executions.
     pub pauses: Vec<Range<Time>>,
     pub result: OnceLock<(Value, Option<Exit>)>,
@@ -75,6 +77,7 @@ impl Journal {
                     self.graph.get(&blank_keys(&step.path)).filter(|_| step.is_remote())
                 {
                     self.files.note_step(&step, info);
+                    self.receipts.note(&step);
                 }
                 self.unvisited.lock().insert(step.path.clone(), step);
             }

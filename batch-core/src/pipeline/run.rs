@@ -162,7 +162,9 @@ fn begin_loading(
         None => {}
     }
     // Only now, so that a refusal leaves the other run able to finish.
-    fence.take_over(step).map(|()| loading)
+    fence.take_over(step)?;
+    fence.note_receipt(step);
+    Ok(loading)
 }
 
 fn only_fence(opening: &Opening) -> Result<Option<Arc<Fence<dyn Transaction>>>> {

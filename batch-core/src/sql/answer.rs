@@ -6,12 +6,14 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
+use super::checkpoints::check_before_reading;
 use super::driver::Rows;
 use super::pool::Pool;
 use crate::connect::{Answer, lookup};
 use crate::text::{Problem, TextError};
 
 pub fn look(pool: &Arc<Pool>, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
+    check_before_reading(pool)?;
     let ask = || pool.with(|connection| connection.look(sql, parameters)).map(Found);
     lookup(&(sql, parameters), ask).map(|found| found.0)
 }

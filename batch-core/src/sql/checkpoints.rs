@@ -10,7 +10,9 @@ use super::driver::Connection;
 use super::pool::{Lease, Pool};
 use super::tx::{Tx, decode_all};
 use super::unlogged::Watch;
-use crate::connect::{Claim, ConnectionFault, Effect, Transaction, has_cause};
+use crate::connect::{
+    Address, Claim, ConnectionFault, Effect, Transaction, check_not_restored, has_cause,
+};
 
 const TABLE: &str = "batch_checkpoints";
 const IS_OURS: &str = "job = $1 AND parameters = $2 AND step = $3";
@@ -51,6 +53,11 @@ impl CheckpointTable {
         (value, self.removals) = lent?;
         Ok(value)
     }
+}
+
+/// Before a query. Fails if the database has lost what an earlier step has committed.
+pub(super) fn check_before_reading(pool: &Arc<Pool>) -> Result<()> {
+    check_not_restored(&mut CheckpointTable::new(pool, Writes::OwnStatements))
 }
 
 /// A quoted table with its database.
@@ -144,6 +151,11 @@ impl Transaction for CheckpointTable {
 
     fn roll_back(&mut self) -> Result<()> {
         self.connection()?.roll_back()
+    }
+
+    fn address(&self) -> Option<Address> {
+        let (driver, place) = (&self.pool.driver, self.pool.driver.address());
+        Some(if driver.is_server() { Address::Server(place) } else { Address::File(place) })
     }
 
     fn effect(&mut self) -> Result<Effect> {

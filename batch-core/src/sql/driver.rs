@@ -21,6 +21,11 @@ pub trait Driver: Display + Send + Sync {
     /// Opens a new connection.
     fn connect(&self) -> Result<Box<dyn Connection>>;
 
+    /// What is the same for all connections that see the same tables. It holds no secret.
+    fn address(&self) -> String {
+        self.to_string()
+    }
+
     /// Whether another process does the work, and a query under way holds no commit up.
     fn is_server(&self) -> bool {
         true

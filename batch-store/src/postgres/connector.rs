@@ -290,6 +290,14 @@ fn refuse_unmet_demands(settings: &Settings, hosts: &[Host]) -> Result<(), UrlEr
     Err(UrlError(problem.into()))
 }
 
+impl Connector {
+    /// The settings that may lead to another schema, or to another of the hosts.
+    pub fn choices(&self) -> String {
+        let demands: Vec<_> = self.rounds.iter().flatten().map(|demand| demand.0).collect();
+        format!("{} {}", self.options.as_deref().unwrap_or_default(), demands.join(" "))
+    }
+}
+
 /// The URL without its password and options.
 impl fmt::Display for Connector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

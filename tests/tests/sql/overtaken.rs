@@ -6,13 +6,34 @@ use std::sync::Arc;
 use batch_core::operator::RunOptions;
 use batch_core::prelude::*;
 use batch_core::store::MemoryStore;
+use batch_core::testing::{Harness, Point};
 use batch_core::{Operator, Params, jobs};
 use batch_tests::assert_mentions;
 use parking_lot::Mutex;
 
-use crate::{Row, run};
+use crate::{Row, create_rows, ids, rows, run};
 
-on_each_database!(an_upsert_is_not_resumed_over_the_keys_of_a_later_run,);
+on_each_database!(
+    an_upsert_is_not_resumed_over_the_keys_of_a_later_run,
+    a_run_does_not_go_on_in_a_database_that_has_lost_an_earlier_step,
+);
+
+type Code<'a> = &'a (dyn Fn() -> Result<u64> + Sync);
+
+const NOTHING: Code = &|| Ok(0);
+
+#[chunk(size = 2)]
+fn work(code: Code) -> Result<u64> {
+    code()
+}
+
+#[job]
+fn two_steps(#[param(from = [NOTHING; 2])] code: [Code<'_>; 2]) -> Result<u64> {
+    'first: {
+        work(code[0])?;
+    }
+    'second: { work(code[1]) }
+}
 
 fn an_upsert_is_not_resumed_over_the_keys_of_a_later_run(db: &Database) {
     static DATABASES: Mutex<Vec<Database>> = Mutex::new(Vec::new());
@@ -58,5 +79,25 @@ fn an_upsert_is_not_resumed_over_the_keys_of_a_later_run(db: &Database) {
             start(1, 1, RunOptions::new().force());
         }
         assert_eq!(cents(), [1; 6]);
+    }
+}
+
+fn a_run_does_not_go_on_in_a_database_that_has_lost_an_earlier_step(db: &Database) {
+    create_rows(db);
+    let load = || Ok(rows(1..=4).write(db.insert("rows"))?.written);
+    let post = || db.once(|tx| tx.execute("INSERT INTO rows VALUES (1, 0)", ()));
+    let count = || Ok(db.query::<i64>("SELECT id FROM rows", ())?.len() as u64);
+    let restores =
+        ["DROP TABLE batch_checkpoints", "UPDATE batch_checkpoints SET sequence = sequence - 1"];
+    let jobs: [[Code; 2]; 2] = [[&load, &post], [&post, &count]];
+    for (code, restore) in jobs.into_iter().flat_map(|job| restores.map(|sql| (job, sql))) {
+        run(db, "DROP TABLE IF EXISTS batch_checkpoints; DELETE FROM rows");
+        let (mut harness, job) = (Harness::new::<two_steps>(), || two_steps(code));
+        harness.fail_at(Point::Before("second/work")).run(job).unwrap();
+        run(db, &format!("{restore}; DELETE FROM rows"));
+        let refused = harness.run(job).unwrap().report;
+        assert_eq!((refused.exit_code, ids(db)), (Some(6), vec![]));
+        assert_mentions(refused.error.unwrap(), &["lost what the step first/work", "--again"]);
+        assert_eq!(harness.options(RunOptions::new().force()).run(job).unwrap().error, None);
     }
 }

@@ -285,6 +285,7 @@ impl Call {
         });
         if result.is_ok() {
             step.remove_files((ANSWERS, 0)..=(SENT, u32::MAX));
+            step.run.journal.iter().for_each(|journal| journal.receipts.note(&record));
         }
         record
     }

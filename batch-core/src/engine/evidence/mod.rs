@@ -6,5 +6,6 @@ pub(super) mod loads;
 pub(super) mod lookup;
 pub(super) mod params;
 pub(super) mod published;
+pub(super) mod receipts;
 pub(super) mod seen;
 pub(super) mod upserts;

@@ -24,6 +24,8 @@ pub(crate) struct Seen {
     tables: Vec<FileRead>,
     late_tables: usize,
     patterns: BTreeSet<PathBuf>,
+    /// The databases in which the run's last commit has been found.
+    pub(super) databases: BTreeSet<u64>,
 }
 
 impl StepRun {

@@ -10,6 +10,7 @@ use batch_store::{Instance, Value};
 use parking_lot::Mutex;
 
 use super::claim::{Claim, taken_over};
+use super::receipt::{self, check_not_restored};
 use super::transaction::Transaction;
 use crate::engine::{Frame, StepRun, Upserts, persevere, require_step, restore};
 use crate::value::{self, Storable};
@@ -54,12 +55,18 @@ impl<X: Transaction + ?Sized> Fence<X> {
     pub fn open(&self, step: &StepRun) -> Result<Option<Value>> {
         let Some(instance) = step.instance() else { return Ok(None) };
         let ours = Claim::new(step, instance);
+        self.ask(check_not_restored)?;
         let Some(found) = self.ask(|system| system.read(&ours))? else { return Ok(None) };
         found.check_yields_to(&ours, instance)?;
         if found.step_key != ours.step_key {
             return Ok(None);
         }
         persevere(|| self.holder.lock().claim(&ours, instance))
+    }
+
+    /// Has the step's record say how far its entry is. Nothing may be uncommitted.
+    pub fn note_receipt(&self, step: &StepRun) {
+        self.holder.lock().note_receipt(step);
     }
 
     /// Shuts out the same step of earlier runs, which can then no longer be resumed.
@@ -129,6 +136,10 @@ impl<X: Transaction + ?Sized> Holder<X> {
         self.system.commit(claim.as_ref()).inspect_err(|_| self.abort())
     }
 
+    fn note_receipt(&self, step: &StepRun) {
+        self.claim.iter().for_each(|claim| receipt::note(step, &self.system, claim));
+    }
+
     fn abort(&mut self) {
         self.is_open = false;
         self.system.abort();
@@ -162,6 +173,7 @@ pub fn once<X: Transaction, T: Storable>(
     };
     let ours = Claim { step: format!("{} (once)", step.path), ..Claim::new(step, instance) };
     let value = persevere(|| {
+        check_not_restored(&mut holder.system)?;
         if let Some(value) = restore(holder.claim(&ours, instance)?.as_ref(), "value")? {
             return Ok(value);
         }
@@ -172,5 +184,6 @@ pub fn once<X: Transaction, T: Storable>(
         })?;
         holder.commit(stored, true).map(|()| value)
     })?;
+    holder.note_receipt(step);
     step.save(|record| record.has_transactions = true).map(|()| value)
 }

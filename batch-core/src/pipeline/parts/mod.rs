@@ -5,6 +5,7 @@ mod delivery;
 mod fence;
 mod narrow;
 mod opening;
+mod receipt;
 mod sink;
 mod source;
 mod transaction;
@@ -18,11 +19,12 @@ pub use self::narrow::Failure;
 pub(super) use self::narrow::{Narrowing, Undoable, Undone};
 pub use self::opening::Opening;
 pub(crate) use self::opening::{Output, Part, Recovery};
+pub use self::receipt::check_not_restored;
 pub use self::sink::{AsIs, Destination, Encoder, Published, Sink, StateOf, Syncer};
 pub(super) use self::source::StoredHook;
 pub use self::source::{
     Block, ChunkLimit, CommitHook, Cursor, Decode, Filled, Flow, PositionOf, Source,
 };
-pub use self::transaction::{Effect, Transaction};
+pub use self::transaction::{Address, Effect, Transaction};
 pub use self::transactional::{Transactional, TransactionalSink};
 pub use super::block::records::{Files, Records};

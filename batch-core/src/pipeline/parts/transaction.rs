@@ -44,6 +44,11 @@ pub trait Transaction: Send + 'static {
         Ok(())
     }
 
+    /// Where it is. A run then notices if the system has lost what its earlier steps committed.
+    fn address(&self) -> Option<Address> {
+        None
+    }
+
     /// What writing an item does, which decides whether a half-done load is a danger.
     fn effect(&mut self) -> Result<Effect> {
         Ok(Effect::Unknown)
@@ -60,6 +65,16 @@ pub trait Transaction: Send + 'static {
     fn removals(&mut self) -> Result<Vec<(String, u64)>> {
         Ok(Vec::new())
     }
+}
+
+/// Where a system is, in words that hold no secret. All sessions with one address have the same claims,
+/// and a restored system keeps its address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// In another process.
+    Server(String),
+    /// In a file, which a job may replace between two steps.
+    File(String),
 }
 
 /// What a transactional sink does with an item.

@@ -287,6 +287,7 @@ impl<'a> Checkpointer<'a> {
             }
             self.rejects.lock().save()?;
             fence.commit(state, milestone == Milestone::Sealed)?;
+            fence.note_receipt(self.step);
             note_load(false);
         }
         let records = commit.checkpoint.records;

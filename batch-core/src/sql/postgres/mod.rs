@@ -54,6 +54,10 @@ impl fmt::Display for Server {
 }
 
 impl Driver for Server {
+    fn address(&self) -> String {
+        format!("{self} {}", self.connector.choices())
+    }
+
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let client = self.connector.connect().map_err(|error| {
             let cause = format!("cannot connect to {self}: {error}");

@@ -13,6 +13,7 @@ use super::order::is_overridden;
 use super::{KeyRange, Query};
 use crate::connect::Refusal;
 use crate::sql::cell::Cell;
+use crate::sql::checkpoints::check_before_reading;
 use crate::sql::decode::misfit;
 use crate::sql::driver::{Enough, Rows, find_column};
 use crate::sql::pool::Pool;
@@ -53,6 +54,7 @@ pub struct Page {
 impl Pager {
     pub fn open(Query { pool, sql, parameters }: Query, key: &[String]) -> Result<Self> {
         ensure!(!key.is_empty(), "its key has no columns");
+        check_before_reading(&pool)?;
         let with = pool.driver.name_query(&sql);
         let columns =
             pool.with(|connection| connection.columns(&format!("{with} SELECT * {FROM}")))?;
