@@ -320,6 +320,9 @@ pub struct Step {
     /// Whether its pipeline gives items to a service, under ids that forgetting the step would change.
     #[serde(skip_serializing_if = "is_default")]
     pub sends_items: bool,
+    /// Whether its code has asked for its key, and so has probably made a request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_given_key: bool,
     /// The other run's load for which it was refused. That run may have completed since.
     #[serde(skip_serializing_if = "is_default")]
     pub overlaps: Option<Load>,

@@ -66,6 +66,7 @@ impl StepContext {
         if let Err(error) = require_step(&self.0, "`idempotency_key`") {
             panic!("{error}");
         }
+        self.step().inspect(|step| step.edit(|record| record.has_given_key = true));
         crate::text::uuid(self.step().map_or_else(|| fastrand::u128(..), |step| step.key))
     }
 

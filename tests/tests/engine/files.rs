@@ -137,7 +137,7 @@ fn a_change_during_the_read_is_refused() {
 }
 
 #[test]
-fn a_change_to_a_file_that_an_earlier_step_read_is_refused() {
+fn a_change_to_a_file_that_an_earlier_step_read_is_refused_or_checked_again() {
     #[chunk]
     fn validate(input: &Path) -> Result<u32> {
         Csv::read(input).fold(0, |rows, _: Row| *rows += 1)
@@ -169,8 +169,8 @@ fn a_change_to_a_file_that_an_earlier_step_read_is_refused() {
     let mut harness = Harness::new::<checked>();
     harness.fail_at(Point::Chunk("copy", 2)).run(|| checked(&folder, false)).unwrap();
     folder.write("in.csv", CLEAN);
-    assert_mentions(harness.run(|| checked(&folder, false)).unwrap_err(), &advice);
-    harness.options(RunOptions::new().force()).resume(|| checked(&folder, false)).unwrap();
+    let resumed = harness.run(|| checked(&folder, false)).unwrap();
+    assert_eq!(resumed.steps[0].executions[0].number, 2);
     assert_eq!(folder.read("out.csv"), CLEAN);
 }
 

@@ -21,6 +21,7 @@ on_each_database!(
     a_load_does_not_go_on_once_its_rows_are_gone,
     after_a_new_run_has_cleared_its_rows_the_old_one_does_not_finish,
     a_clock_that_has_gone_back_refuses_nothing,
+    a_row_that_passed_the_check_and_is_then_fixed_is_checked_again,
 );
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -239,4 +240,44 @@ fn after_a_new_run_has_cleared_its_rows_the_old_one_does_not_finish(db: &Databas
     assert_mentions(old, &["a later run, 2,", "`abandon 1`"]);
     harness.options(RunOptions::new().force()).run(|| reload(&input, db)).unwrap();
     assert_eq!(ids(db), all(0..=6));
+}
+
+fn a_row_that_passed_the_check_and_is_then_fixed_is_checked_again(db: &Database) {
+    #[chunk]
+    fn check(input: &Path, has_effect: bool) -> Result<i64> {
+        let _key = has_effect.then(|| StepContext::current().idempotency_key());
+        Csv::read(input).fold(0, |sum, row: Row| *sum += row.cents)
+    }
+    #[step]
+    fn send(file: &Path) -> Result<bool> {
+        Ok(file.exists())
+    }
+    #[job]
+    fn checked(
+        input: &Path,
+        sent: &Path,
+        has_effect: bool,
+        #[param(from = &Database::sqlite("unused")?)] db: &Database,
+    ) -> Result<i64> {
+        let total = check(input, has_effect)?;
+        send(sent)?;
+        load(db, input, How::Insert)?;
+        Ok(total)
+    }
+    create_rows(db);
+    for (sent, has_effect, goes_on) in
+        [("other", false, true), ("other", true, false), ("in.csv", false, false)]
+    {
+        run(db, "DROP TABLE IF EXISTS batch_checkpoints; DELETE FROM rows");
+        let (folder, mut harness) = (Folder::default(), Harness::new::<checked>());
+        let input = folder.write("in.csv", "id,cents\n1,1\n2,1\n3,-5\n4,1\n");
+        let job = || checked(&input, &folder.path(sent), has_effect, db);
+        assert_eq!(harness.run(job).unwrap().exit_code, Some(1));
+        folder.edit("in.csv", "-5", "5");
+        if goes_on {
+            assert_eq!((harness.run(job).unwrap().returned, ids(db)), (Some(8), all(1..=4)));
+        } else {
+            assert_mentions(harness.run(job).unwrap_err(), &["`redo 1 check --only`"]);
+        }
+    }
 }

@@ -1,15 +1,17 @@
 //! What a restart keeps, runs again and forgets, or why it must not begin.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
-use batch_store::{Edit, Instance, Kind, Owner, Status, Step, StepFile};
+use batch_store::{Argument, Edit, Instance, Kind, Owner, Status, Step, StepFile};
 
 use super::replay::Expected;
 use crate::disk::Disk;
-use crate::engine::evidence::files::RunFiles;
+use crate::engine::body::order::precedes;
+use crate::engine::evidence::files::{RunFiles, is_same_turn};
 use crate::engine::execution::last_signs_of_life;
 use crate::engine::{Followers, Settings, has_changed};
-use crate::graph::{Graph, blank_keys};
+use crate::graph::{Graph, StepInfo, blank_keys};
 use crate::text::{count, shell_word};
 
 /// The records that an execution starts from.
@@ -21,8 +23,8 @@ pub(crate) struct Resumption {
     /// Whether workers of the last execution are still at it.
     pub(crate) attaches: bool,
     forgotten: Vec<Step>,
-    /// Indexes into `steps`.
-    changed: Vec<usize>,
+    /// Paths among `steps`.
+    changed: HashSet<String>,
 }
 
 impl Resumption {
@@ -55,8 +57,8 @@ impl Resumption {
         }
 
         let known: HashMap<_, _> = graph.steps().into_iter().collect();
-        let mut changed = Vec::new();
-        for (index, step) in steps.iter_mut().enumerate() {
+        let mut changed = HashSet::new();
+        for step in &mut steps {
             let info = known.get(&blank_keys(&step.path));
             if step.kind == Kind::Step && info.is_none() {
                 return Err(format!(
@@ -82,26 +84,35 @@ impl Resumption {
                 }
             }
             if reopen || release || accept_inputs {
-                changed.push(index);
+                changed.insert(step.path.clone());
             }
         }
         let until = last_signs_of_life(instance, &steps).pop().unwrap_or_default();
+        let (mut forgotten, mut refusal) = (forgotten, None);
+        let files = loop {
+            let mut files = files_of(&steps, &known);
+            let Err((cause, culprit)) = files.check_all(&*settings.disk, until) else {
+                break files;
+            };
+            let refusal =
+                refusal.get_or_insert_with(|| settings.explain(&cause, id, &culprit, &steps));
+            // Format 1 did not record all that a step has done.
+            let check = steps.iter().position(|step| {
+                step.path == culprit
+                    && instance.format > 1
+                    && !attaches
+                    && is_mere_check(step, &steps, &known, &*settings.disk)
+            });
+            forgotten.push(steps.remove(check.ok_or_else(|| refusal.clone())?));
+            tracing::info!(run = id, "{culprit} runs again, since {cause}");
+        };
         let expected = Expected::of(instance, &steps, &known, settings);
-        let mut planned =
-            Self { expected, attaches, forgotten, changed, ..Self::as_recorded(steps, graph) };
-        let verified = planned.files.check_all(&*settings.disk, until);
-        verified
-            .map_err(|(refusal, step)| settings.explain(&refusal, id, &step, &planned.steps))?;
-        Ok(planned)
+        Ok(Self { steps, files, expected, attaches, forgotten, changed })
     }
 
     /// With nothing to forget, reopen or check.
     pub fn as_recorded(steps: Vec<Step>, graph: &Graph) -> Self {
-        let (known, files): (HashMap<_, _>, _) =
-            (graph.steps().into_iter().collect(), RunFiles::default());
-        for step in &steps {
-            known.get(&blank_keys(&step.path)).inspect(|info| files.note_step(step, info));
-        }
+        let files = files_of(&steps, &graph.steps().into_iter().collect());
         Self { steps, files, ..Self::default() }
     }
 
@@ -113,7 +124,8 @@ impl Resumption {
         disk: &dyn Disk,
     ) -> batch_store::Result<()> {
         let forgotten = self.forgotten.iter().map(|step| Edit::Forget(&step.path));
-        let changed = self.changed.iter().map(|&index| &self.steps[index]).flat_map(|step| {
+        let changed = self.steps.iter().filter(|step| self.changed.contains(&step.path));
+        let changed = changed.flat_map(|step| {
             step.files
                 .iter()
                 .map(|(&slot, file)| Edit::File(&step.path, slot, file))
@@ -124,6 +136,55 @@ impl Resumption {
         discard_outputs(&self.forgotten, disk);
         Ok(())
     }
+}
+
+fn files_of(steps: &[Step], known: &HashMap<String, &StepInfo>) -> RunFiles {
+    let files = RunFiles::default();
+    for step in steps {
+        known.get(&blank_keys(&step.path)).inspect(|info| files.note_step(step, info));
+    }
+    files
+}
+
+/// Whether `check` has only looked through its input for a later pipeline, which is unfinished. If
+/// that input has been corrected, it can look again.
+fn is_mere_check(
+    check: &Step,
+    steps: &[Step],
+    known: &HashMap<String, &StepInfo>,
+    disk: &dyn Disk,
+) -> bool {
+    let is_chunk = |step: &Step| {
+        known.get(&blank_keys(&step.path)).is_some_and(|info| info.options.chunk.is_some())
+    };
+    let has_effect = |step: &Step| {
+        !is_chunk(step)
+            || step.has_output
+            || step.has_transactions
+            || step.sends_items
+            || step.has_given_key
+            || step.files.values().any(|file| matches!(file, StepFile::Written(_)))
+    };
+    let is_input = |path: PathBuf| {
+        let is_at = |file: &_| matches!(file, StepFile::Read(read) if read.path.starts_with(&path));
+        check.files.values().any(is_at)
+    };
+    let names_input = |Argument(_, _, json): &Argument| {
+        let path = json.as_deref().and_then(|json| serde_json::from_str::<PathBuf>(json).ok());
+        path.and_then(|path| disk.resolve(&path).ok()).is_some_and(is_input)
+    };
+    // An operator may have approved the old content, or a step's own code may have used it.
+    let relies_on_it = |step: &Step| {
+        step.kind == Kind::Stop
+            || (step.status == Status::Completed
+                && has_effect(step)
+                && step.each_argument.iter().any(names_input))
+    };
+    let is_load = |step: &Step| {
+        step.has_output && !step.is_finished() && is_same_turn(&check.path, &step.path)
+    };
+    let later = || steps.iter().filter(|step| precedes(&check.place, &step.place));
+    !has_effect(check) && later().any(is_load) && !later().any(relies_on_it)
 }
 
 /// The first step whose output a reaction to one of the `reopened` failures could have removed.
