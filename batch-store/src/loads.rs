@@ -45,7 +45,7 @@ pub struct Load {
     pub step: String,
     /// The identity of the innermost job around the step that has one, and the step's path in that job.
     pub place: (String, String),
-    /// The table and its database, unless the statements were the step's own.
+    /// The table and its database, or a file that is rewritten in place; none for the step's own statements.
     pub table: Option<String>,
     /// The input's number among the step's.
     pub input: u32,

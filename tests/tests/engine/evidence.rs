@@ -354,6 +354,27 @@ fn a_redo_of_a_step_that_worked_in_place_takes_force() {
 }
 
 #[test]
+fn again_does_not_rewrite_what_an_abandoned_run_has_rewritten_in_place() {
+    let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
+    let path = folder.write("prices", "100\n");
+    let tax = || Ok(numbers(&path).map(|n| n + 10).write(Csv::create(&path).in_place())?.written);
+    let job = || two_chunked([&tax, NOTHING]);
+    harness.fail_at(Point::Before("second")).run(job).unwrap();
+    harness.operator().unwrap().abandon(1).unwrap();
+    harness.operator().unwrap().purge(Default::default()).unwrap();
+    harness.options(RunOptions::new().again());
+    for _ in 0..2 {
+        let refusal = harness.run(job).unwrap().report.error.unwrap();
+        assert_mentions(refusal, &["run 1 has already rewritten", "--force"]);
+    }
+    folder.write("prices", "1000\n");
+    for expected in ["1010\n", "1020\n"] {
+        assert_eq!(harness.run(job).unwrap().error, None);
+        assert_eq!(folder.read("prices"), expected);
+    }
+}
+
+#[test]
 fn force_for_one_thing_does_not_let_a_later_step_replace_a_strangers_file() {
     let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
     let roll = || Ok(vec![1].write(Csv::create(folder.path("out.csv")).roll_every(1))?.written);

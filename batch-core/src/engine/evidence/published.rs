@@ -1,16 +1,17 @@
 //! Who wrote the file that is at a path now. The store knows, across runs and beyond their purge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use batch_store::{Edit, FileStamp, FileWritten, Publication, StepFile};
+use batch_store::{Edit, FileStamp, FileWritten, Hazard, Load, Publication, StepFile};
 use parking_lot::Mutex;
 
 use super::files::{WRITTEN_ASIDE, is_as_written, is_same_turn};
 use crate::disk::{Disk, checksum};
 use crate::engine::remote::Role;
 use crate::engine::{Additions, StepRun};
+use crate::value::fingerprint;
 
 /// What plain calls have published. They have no store, and so know only of their own process.
 static UNRECORDED: Mutex<BTreeMap<PathBuf, Publication>> = Mutex::new(BTreeMap::new());
@@ -57,6 +58,33 @@ impl StepRun {
             *run == journal.owner.id() && !is_same_turn(other, &step.path)
         };
         Ok(writer.filter(is_beside).map(|(_, other)| other))
+    }
+
+    /// Before it replaces its input at `path`. Fails if this run takes the place of one that never
+    /// completed, and that has left its own output there.
+    pub fn begin_rewrite(&self, path: &Path, stamp: FileStamp) -> Result<()> {
+        let step = self.outermost();
+        let file = Some(path.to_string_lossy().into());
+        let Some(ours) = step.begin_load(file, &HashSet::new()) else { return Ok(()) };
+        let is_again = step.instance().is_some_and(|instance| instance.again);
+        let mut earlier = if is_again { step.rival_loads()?.to_vec() } else { Vec::new() };
+        earlier.retain(|load| (&load.place, &load.table) == (&ours.place, &ours.table));
+        if !earlier.is_empty()
+            && let Some(Publication { writer: (run, _), file, .. }) = step.publication(path)?
+            && earlier.iter().any(|load| load.run == run)
+            && is_as_written(&*step.settings().disk, &file, stamp)
+        {
+            let cause = format!(
+                "run {run} has already rewritten {} and never completed, so the step {} would work \
+                 on its own output; put the original back",
+                path.display(),
+                step.path
+            );
+            step.object(Hazard::DoubledRows, cause)?;
+        }
+        let ours = Load { input: fingerprint(&ours.table) as u32, ..ours };
+        step.run.stage([Edit::Load(&ours)]);
+        Ok(())
     }
 
     /// Takes the files that are there, up to the first gap, for this step's own, if its job wrote

@@ -30,6 +30,7 @@ impl Replacer {
                 );
                 bail!(Refusal { redoable: false, ..Refusal::new(cause) });
             }
+            self.step.begin_rewrite(path, stamp)?;
         } else if let Some(writer) = self.step.writer_of_unread(path, stamp)? {
             self.object(format!(
                 "the step {writer} has written {name}, and nothing has read it since; give each step \
