@@ -31,6 +31,7 @@ pub(crate) use self::context::Tally;
 pub(crate) use self::evidence::files::{SENT, has_changed, has_sent, trusted_stamp};
 pub(crate) use self::evidence::loads::lost_load;
 pub use self::evidence::lookup::{Answer, lookup};
+pub(crate) use self::evidence::params::{names, texts_of};
 pub(crate) use self::evidence::published::is_intact;
 pub(crate) use self::evidence::upserts::Upserts;
 pub(crate) use self::execution::{Execution, host_name};

@@ -4,42 +4,19 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use batch_store::{Listing, StepFile, Value};
-use serde_json::Value as Json;
 
 use super::Operator;
-use crate::engine::{has_changed, is_intact};
+use crate::engine::{has_changed, is_intact, names, texts_of};
 use crate::text::list;
-use crate::value::to_json;
 
-/// A parameter with this many digits is a date or a serial number, of which paths are made.
-const STAMP_DIGITS: usize = 6;
-
-/// Of `files`, the inputs and listings that are at or under a path among `params`, or have a stamp
-/// among them in their own, with any outputs that such a listing could come to include.
+/// Of `files`, the inputs and listings that one of `params` names, with any
+/// outputs that such a listing could come to include.
 pub(super) fn named_by<'a>(
     params: impl Iterator<Item = &'a Value>,
     files: Vec<StepFile>,
 ) -> Vec<StepFile> {
-    let texts = params.map(to_json).flat_map(|json| match json {
-        Json::Array(items) => items,
-        one => vec![one],
-    });
-    let texts: Vec<String> =
-        texts.map(|json| json.as_str().map_or_else(|| json.to_string(), Into::into)).collect();
-    let named: Vec<PathBuf> =
-        texts.iter().filter_map(|text| crate::location::absolute(text).ok()).collect();
-    let is_stamp = |text: &&String| {
-        text.bytes().filter(u8::is_ascii_digit).count() >= STAMP_DIGITS && !text.contains('/')
-    };
-    let stamps: Vec<_> = texts
-        .iter()
-        .filter(is_stamp)
-        .flat_map(|text| [text.clone(), text.replace('-', "")])
-        .collect();
-    let is_named = |path: &Path| {
-        named.iter().any(|named| path.starts_with(named))
-            || stamps.iter().any(|stamp| path.to_string_lossy().contains(stamp))
-    };
+    let texts: Vec<String> = params.flat_map(texts_of).collect();
+    let is_named = |path: &Path| texts.iter().any(|text| names(text, path));
     let listings = || {
         files.iter().filter_map(|file| match file {
             StepFile::Listing(listing) if is_named(&listing.pattern.0) => Some(listing),

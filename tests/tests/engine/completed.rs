@@ -113,3 +113,24 @@ fn a_date_names_the_source_whose_path_is_made_of_it() {
     folder.write("20270103.csv", "2\n");
     assert_eq!(operator.start("daily", &params, &RunOptions::new()).unwrap_err().exit_code(), 6);
 }
+
+#[test]
+fn a_word_or_a_small_number_names_the_source_whose_path_has_it() {
+    #[job]
+    fn daily(_key: String, #[param(identifying = false)] input: PathBuf) -> Result<Counts> {
+        copy(&input, &input.with_file_name("rates"), &input.with_file_name("out"))
+    }
+    for (key, code) in [("east", 6), ("2", 6), ("north", 6), ("csv", 5), ("20", 5), ("eas", 5)] {
+        let folder = Folder::default();
+        let operator =
+            Operator::with_store(Arc::new(MemoryStore::default()), jobs![daily]).unwrap();
+        fs::create_dir(folder.path("branch=north")).unwrap();
+        folder.write("branch=north/rates", "1\n");
+        let input = folder.write("branch=north/East_day02.csv", "1\n");
+        let params = Params::new().with("key", key).with("input", &input);
+        let start = || operator.start("daily", &params, &RunOptions::new());
+        assert_eq!(start().unwrap().wait().unwrap().error, None);
+        fs::write(input, "2\n").unwrap();
+        assert_eq!(start().unwrap_err().exit_code(), code, "{key}");
+    }
+}

@@ -2,7 +2,7 @@
 //! runs, and when another's no longer stand.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +12,7 @@ use super::params::{stamps_in, texts_of};
 use crate::disk::fits;
 use crate::engine::body::order::precedes;
 use crate::engine::{Followers, StepRun};
+use crate::location;
 use crate::value::fingerprint;
 
 /// Has the commit that completes a run close its loads, but for those that it has left half done:
@@ -55,7 +56,7 @@ impl StepRun {
             None => (&instance.identity, "", instance.identifying()),
         };
         let names_input = |text: &str| {
-            let Ok(path) = path::absolute(text) else { return false };
+            let Ok(path) = location::absolute(text) else { return false };
             match self.settings().disk.resolve(&path) {
                 Ok(resolved) if inputs.contains(&resolved) => true,
                 _ => text.contains(['*', '?', '[']) && inputs.iter().any(|file| fits(&path, file)),
