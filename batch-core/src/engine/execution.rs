@@ -13,6 +13,7 @@ use batch_store::{Edit, Instance, Owner, Repository, ShareEnd, Status, Step, Tim
 use parking_lot::Mutex;
 use tracing::Level;
 
+use super::body::called::Calls;
 use super::evidence::files::as_file_time;
 use super::evidence::loads::close_loads;
 use super::evidence::receipts::Receipts;
@@ -61,6 +62,7 @@ impl Execution {
             execution: instance.executions.len(),
             graph: graph.steps().into_iter().collect(),
             pauses,
+            calls: Calls::of(&resumption.steps),
             unvisited: Mutex::new(
                 resumption.steps.into_iter().map(|step| (step.path.clone(), step)).collect(),
             ),

@@ -9,6 +9,7 @@ use batch_store::{Kind, Load, Owner, Repository, Step, Time, Value};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::body::called::Calls;
 use super::evidence::files::RunFiles;
 use super::evidence::receipts::Receipts;
 use super::evidence::upserts::OtherUpserts;
@@ -42,6 +43,7 @@ pub(super) struct Journal {
     pub written_under_format_1: OnceLock<batch_store::Result<HashSet<PathBuf>>>,
     /// The steps that the workers of each dispatch were last seen running.
     pub remote: Mutex<HashMap<String, Vec<Step>>>,
+    pub calls: Calls,
     pub files: RunFiles,
     pub receipts: Receipts,
     /// The times between this instance's executions.

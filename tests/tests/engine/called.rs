@@ -41,11 +41,26 @@ fn check(books: PathBuf, day: u32) -> Result<u32> {
     audit(&books, day)
 }
 
+#[job]
+fn twice(books: PathBuf, day: u32) -> Result<u32> {
+    let first = 'first: { daily(&books, day) };
+    if first.is_err() {
+        reopen(&books, day)?;
+    }
+    let second = 'second: { daily(&books, day)? };
+    Ok(second + 'third: { daily(&books, day)? })
+}
+
+#[step]
+fn reopen(books: &Path, day: u32) -> Result<()> {
+    Ok(fs::remove_file(books.with_file_name(format!("closed-{day}")))?)
+}
+
 struct Bank(Folder, Operator);
 
 impl Bank {
     fn new() -> Self {
-        let (folder, jobs) = (Folder::default(), jobs![daily, audit, catch_up, check]);
+        let (folder, jobs) = (Folder::default(), jobs![daily, audit, catch_up, check, twice]);
         folder.write("books", "");
         Self(folder, Operator::with_store(Arc::new(MemoryStore::default()), jobs).unwrap())
     }
@@ -152,4 +167,16 @@ fn a_repeatable_job_runs_each_time_that_it_is_called() {
         bank.run(job, 7).unwrap();
     }
     assert_eq!(bank.books(), "777");
+}
+
+#[test]
+fn one_run_completes_a_job_once_however_often_it_calls_it() {
+    let bank = Bank::new();
+    bank.0.write("closed-2", "");
+    bank.run("daily", 3).unwrap();
+    for day in 1..=3 {
+        assert_eq!(bank.run("twice", day).unwrap().value, Some((day * 20).into()));
+    }
+    bank.run_with("twice", 1, &RunOptions::new().again()).unwrap();
+    assert_eq!(bank.books(), "3121");
 }

@@ -1,10 +1,11 @@
 //! A job that can also be run by itself is completed once for its parameters, whoever calls it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
 use batch_store::{Kind, Status, Step, Value};
+use parking_lot::Mutex;
 
 use crate::engine::{Frame, Halt, JobArguments, Refusal};
 use crate::text::shell_word;
@@ -32,6 +33,23 @@ pub(crate) enum Claim {
     Taken(String),
     /// That run has had it, and there is no value to go on with.
     Spent(u64, String),
+}
+
+/// The call that has each identity within one run.
+pub(crate) struct Calls(Mutex<HashMap<String, Step>>);
+
+impl Calls {
+    pub fn of(steps: &[Step]) -> Self {
+        let own = steps.iter().filter(|step| step.kind == Kind::Call && step.done_by.is_none());
+        Self(Mutex::new(own.map(|call| (call.identity.clone(), call.clone())).collect()))
+    }
+
+    /// Returns the other call that has its identity, if there is one.
+    fn begin(&self, call: &Step) -> Option<Step> {
+        let mut calls = self.0.lock();
+        let first = calls.entry(call.identity.clone()).or_insert_with(|| call.clone());
+        (first.path != call.path).then(|| first.clone())
+    }
 }
 
 /// The record of one such call.
@@ -85,7 +103,13 @@ impl Called {
                     ..Step::default()
                 };
                 // A run of format 1 may be in the middle of it, with no record that says so.
-                match claim(redone || journal.instance.again || journal.instance.format < 2)? {
+                let is_afresh = redone || journal.instance.format < 2;
+                let twin = journal.calls.begin(&record).filter(|_| !is_afresh);
+                let twin = twin.map(|twin| match (twin.status, twin.value.clone()) {
+                    (Status::Completed, Some(value)) => Claim::CompletedBy(id, value),
+                    _ => Claim::Spent(id, format!("{} has the same parameters", self::name(&twin))),
+                });
+                match twin.map_or_else(|| claim(is_afresh || journal.instance.again), Ok)? {
                     Claim::Granted => record,
                     Claim::CompletedBy(run, value) => {
                         tracing::warn!(
@@ -113,6 +137,9 @@ impl Called {
         if position.mark(&mut record) {
             frame.note(&record);
         }
+        if record.done_by.is_some_and(|run| run != id) {
+            journal.calls.0.lock().remove(&record.identity);
+        }
         refusal.map_or(Ok(Some(Self(record))), |why| Err(refuse(why)))
     }
 
@@ -132,13 +159,20 @@ impl Called {
         }))
     }
 
-    pub fn complete<T: Storable>(mut self, frame: &Frame, value: &T) {
+    /// After a failure, the body may try the job once more.
+    pub fn end<T: Storable>(mut self, frame: &Frame, value: Option<&T>) {
+        let Some(journal) = &frame.run.journal else { return };
+        let Some(value) = value else {
+            journal.calls.0.lock().retain(|_, call| call.path != self.0.path);
+            return;
+        };
         // Nothing else needs it stored, so one that cannot be fails only whoever asks for it.
         let value = value::store(value).ok();
         if (self.0.status, &self.0.value) != (Status::Completed, &value) {
             (self.0.status, self.0.value) = (Status::Completed, value);
             frame.note(&self.0);
         }
+        journal.calls.0.lock().insert(self.0.identity.clone(), self.0);
     }
 }
 

@@ -92,11 +92,11 @@ pub fn job<T: Storable + 'static>(
     let result = frame.conclude(result);
     let outcome = frame.outcome(&result);
     let told = listeners.tell(|listener| listener.after_job(name, &outcome));
-    let value = result.and_then(|value| frame.insist(told).map(|()| value))?;
+    let result = result.and_then(|value| frame.insist(told).map(|()| value));
     if let Some(called) = called {
-        called.complete(&frame, &value);
+        called.end(&frame, result.as_ref().ok());
     }
-    Ok(value)
+    result
 }
 
 /// `stop!`. Its identity is the text of its reason before formatting.
