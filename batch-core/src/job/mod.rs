@@ -12,7 +12,7 @@ use anyhow::Result;
 pub(crate) use self::parameter::Kind;
 pub use self::parameter::{Launch, Parameter, ParameterSpec, default_value};
 pub use self::params::Params;
-pub(crate) use self::params::{Resolved, check_secrets, flag_name};
+pub(crate) use self::params::{Resolved, check_secrets, flag_name, identity_of};
 pub use self::schedule::{Missed, Schedule};
 use crate::graph::Graph;
 

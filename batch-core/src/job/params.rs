@@ -28,6 +28,10 @@ impl Params {
         Self::default()
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|texts| !texts.as_ref().is_ok_and(Vec::is_empty))
+    }
+
     /// Sets one parameter.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
@@ -60,12 +64,17 @@ pub(crate) fn flag_name(parameter: &str) -> String {
 }
 
 /// A job's parameters, checked and in their stored form.
+#[derive(Default)]
 pub(crate) struct Resolved {
     pub values: BTreeMap<String, Value>,
     pub non_identifying: BTreeMap<String, Value>,
     pub identity: String,
     /// Whether the job has no parameter that could tell one run from another.
     pub anonymous: bool,
+    /// The fingerprints that the identity is made of.
+    pub parts: BTreeMap<&'static str, u64>,
+    /// Those of the identifying parameters that have a constant default.
+    pub defaulted: BTreeMap<&'static str, u64>,
 }
 
 impl Resolved {
@@ -83,7 +92,7 @@ impl Resolved {
         }
         let (mut values, mut non_identifying, mut identifying) =
             (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        let mut anonymous = true;
+        let (mut anonymous, mut defaulted) = (true, BTreeMap::new());
         for spec in &specs {
             let Some(value) = resolve(spec, given.0.get(spec.name), stored.get(spec.name))? else {
                 continue;
@@ -92,14 +101,16 @@ impl Resolved {
             let fingerprint = fingerprint_of(spec, &value)?;
             if !spec.identifying {
                 non_identifying.insert(spec.name.into(), value.clone());
-            } else if implied(spec) != Some(fingerprint) {
-                identifying.insert(spec.name, fingerprint);
+            } else {
+                let implied = implied(spec);
+                identifying
+                    .extend((implied != Some(fingerprint)).then_some((spec.name, fingerprint)));
+                defaulted.extend(implied.and(spec.default).map(|_| (spec.name, fingerprint)));
             }
             values.insert(spec.name.into(), value);
         }
-        let identity =
-            format!("{:032x}", xxh3_128(&value::encode(&(job.graph.name, identifying))?.0));
-        Ok(Self { values, non_identifying, identity, anonymous })
+        let identity = identity_of(job, &identifying);
+        Ok(Self { values, non_identifying, identity, anonymous, parts: identifying, defaulted })
     }
 
     /// Of the arguments that another job passes. Paths are made absolute, as on the command line.
@@ -118,6 +129,11 @@ impl Resolved {
         values.retain(|name, _| !self.non_identifying.contains_key(name));
         values
     }
+}
+
+pub(crate) fn identity_of(job: &JobDefinition, parts: &BTreeMap<&str, u64>) -> String {
+    let bytes = value::encode(&(job.graph.name, parts)).expect("names and numbers can be encoded");
+    format!("{:032x}", xxh3_128(&bytes.0))
 }
 
 /// The fingerprint of the value that leaving the flag out always gives. That value is no part of

@@ -102,6 +102,8 @@ impl Operator {
     ) -> Result<RunHandle> {
         let job = self.job(job)?;
         let params = self.resolve(job, given, stored)?;
+        let params =
+            self.as_run_before(job, params, |name| given.has(name), !options.flags.again)?;
         self.spawn(job, Launch(params.values.clone()), self.begin(job, &params, options)?)
     }
 

@@ -24,6 +24,7 @@
 
 mod amend;
 mod cluster;
+mod defaults;
 mod error;
 mod handle;
 mod history;

@@ -15,6 +15,8 @@ pub(super) struct Standing {
     pub status: Status,
     /// The run's job, if that is another, which has called this one.
     pub caller: Option<String>,
+    /// Empty once it is purged.
+    pub params: BTreeMap<String, Value>,
     value: Option<Value>,
     evidence: Evidence,
 }
@@ -32,15 +34,19 @@ impl Operator {
         latest: Option<&Latest>,
     ) -> Result<Option<Standing>> {
         let Some(&Latest { id, ref instance }) = latest else { return Ok(None) };
-        let (status, caller, value, evidence) = match instance {
+        let (status, caller, params, value, evidence) = match instance {
             None => {
                 let Remains { abandoned, sources, .. } = self.repository.remains(identity, id)?;
                 let status = if abandoned { Status::Abandoned } else { Status::Completed };
-                (status, None, None, Evidence::Purged(sources))
+                (status, None, BTreeMap::new(), None, Evidence::Purged(sources))
             }
-            Some(own) if own.identity == identity => {
-                (own.status, None, own.value.clone(), Evidence::Steps(String::new()))
-            }
+            Some(own) if own.identity == identity => (
+                own.status,
+                None,
+                own.params.clone(),
+                own.value.clone(),
+                Evidence::Steps(String::new()),
+            ),
             Some(caller) => {
                 let call = self
                     .repository
@@ -55,12 +61,13 @@ impl Operator {
                 (
                     status_of(&call, caller),
                     Some(caller.job.clone()),
+                    call.params,
                     call.value,
                     Evidence::Steps(call.path),
                 )
             }
         };
-        Ok(Some(Standing { id, status, caller, value, evidence }))
+        Ok(Some(Standing { id, status, caller, params, value, evidence }))
     }
 
     /// In words, how the sources that `identifying` parameters name have changed since a completion.
@@ -132,10 +139,23 @@ pub(super) fn files_under(prefix: &str, steps: &[Step]) -> Vec<StepFile> {
 }
 
 impl Registry for Operator {
-    fn identify(&self, job: &str, arguments: &BTreeMap<String, Value>) -> Option<Identified> {
-        let job = self.jobs.iter().find(|listed| listed.graph.name == job && !listed.repeatable)?;
-        let params = Resolved::of_call(job, arguments).ok().filter(|params| !params.anonymous)?;
-        Some(Identified { params: params.identifying(), identity: params.identity })
+    fn identify(
+        &self,
+        job: &str,
+        arguments: &BTreeMap<String, Value>,
+        recorded: Option<Step>,
+    ) -> Result<Option<Identified>> {
+        let job = self.jobs.iter().find(|listed| listed.graph.name == job && !listed.repeatable);
+        let resolved = job.and_then(|job| Some((job, Resolved::of_call(job, arguments).ok()?)));
+        let Some((job, resolved)) = resolved.filter(|(_, params)| !params.anonymous) else {
+            return Ok(None);
+        };
+        let params = resolved.identifying();
+        let identity = match recorded.filter(|call| call.params == params) {
+            Some(call) => call.identity,
+            None => self.as_run_before(job, resolved, |_| true, false)?.identity,
+        };
+        Ok(Some(Identified { params, identity }))
     }
 
     fn claim(&self, call: &Identified, run: u64, afresh: bool) -> Result<Claim> {

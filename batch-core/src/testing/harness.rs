@@ -188,6 +188,7 @@ impl Harness {
             non_identifying: BTreeMap::new(),
             identity: self.job.graph.name.into(),
             anonymous,
+            ..Resolved::default()
         };
         match begin(self, &operator, &params).and_then(|execution| operator.finish(execution, job))
         {

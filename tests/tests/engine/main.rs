@@ -6,6 +6,7 @@ mod builds;
 mod called;
 mod chunks;
 mod completed;
+mod defaults;
 mod every_construct;
 mod evidence;
 mod failures;

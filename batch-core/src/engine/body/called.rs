@@ -13,8 +13,14 @@ use crate::value::{self, Storable};
 
 /// The operator's knowledge of the program's jobs, and of the runs that they have had.
 pub(crate) trait Registry: Send + Sync {
-    /// `None` unless the job is one that is completed only once for these arguments.
-    fn identify(&self, job: &str, arguments: &BTreeMap<String, Value>) -> Option<Identified>;
+    /// `None` unless the job is one that is completed only once for these arguments. `recorded` is
+    /// the call as an earlier execution made it.
+    fn identify(
+        &self,
+        job: &str,
+        arguments: &BTreeMap<String, Value>,
+        recorded: Option<Step>,
+    ) -> Result<Option<Identified>, batch_store::Error>;
 
     /// Makes `run` the one that does it, unless another has or is at it and it is not wanted `afresh`.
     fn claim(&self, call: &Identified, run: u64, afresh: bool)
@@ -63,8 +69,12 @@ impl Called {
         else {
             return Ok(None);
         };
-        let Some(call) = registry.identify(job, &arguments) else { return Ok(None) };
-        let (position, path) = (frame.advance()?, frame.scope.inside(job).path_of(""));
+        let path = frame.scope.inside(job).path_of("");
+        let call = registry.identify(job, &arguments, journal.peek(&path, Kind::Call));
+        let Some(call) = call.map_err(|error| frame.run.halt(Halt::Store(error)))? else {
+            return Ok(None);
+        };
+        let position = frame.advance()?;
         let earlier = frame.recall(std::slice::from_ref(&path), Kind::Call)?;
         let redone = earlier.as_ref().is_some_and(|record| record.reopened);
         let stands = |record: &Step| {
