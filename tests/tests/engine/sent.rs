@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use batch_core::Status;
-use batch_core::operator::Redo;
+use batch_core::operator::{Redo, RunOptions};
 use batch_core::prelude::*;
 use batch_core::testing::{Harness, Point};
 use batch_tests::{Folder, assert_mentions};
@@ -103,6 +103,26 @@ fn what_was_sent_is_known_after_a_crash_too() {
         (harness.run(|| job(&code)).unwrap().exit_code, &*service.items()),
         (Some(6), "a b c")
     );
+}
+
+#[test]
+fn what_a_writer_had_of_any_chunk_is_known_after_a_crash() {
+    let mut refusals = 0;
+    for write in 2.. {
+        let (folder, service, mut harness) =
+            (Folder::default(), Service::default(), Harness::new::<job>());
+        let code = || Lines::read(folder.path("in")).write(&service);
+        harness.options(RunOptions::new().chunk_size(2));
+        folder.write("in", "a\nb\nc\nd\ne\n");
+        harness.crash_at(Point::BeforeWrite(write)).run(|| job(&code)).unwrap();
+        if service.items().contains('e') {
+            break;
+        }
+        folder.write("in", "a\nb\nd\ne\n");
+        refusals += usize::from(harness.run(|| job(&code)).unwrap().exit_code == Some(6));
+        assert!(service.items().matches('d').count() <= 1, "{write}");
+    }
+    assert!(refusals > 0);
 }
 
 #[test]

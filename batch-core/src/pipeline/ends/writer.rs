@@ -17,6 +17,7 @@ use crate::pipeline::parts::{
 };
 use crate::secret::describe;
 use crate::text::uuid;
+use crate::work::catch;
 
 /// A destination of your own. It gets each chunk at least once.
 ///
@@ -111,6 +112,7 @@ impl<W: Writer> Destination<W::Item> for W {
             number: opening.number(Part::Destination),
             sent: opening.sent.clone(),
             checked: None,
+            announced: None,
             settled: saved.unwrap_or_default(),
         };
         Ok((AsIs, sink))
@@ -123,6 +125,8 @@ pub struct WriterSink<W> {
     sent: Arc<Sent>,
     /// The ticket of the last block that was checked against that.
     checked: Option<u64>,
+    /// The number of the last record that has been announced there.
+    announced: Option<u64>,
     /// The items of the current chunk that narrowing has dealt with. If the step then fails, a
     /// restart leaves them out.
     settled: Vec<Settled>,
@@ -145,12 +149,13 @@ impl<W: Writer> Sink for WriterSink<W> {
         }
         let items = delivery.items();
         let origins = &delivery.origins[items.clone()];
-        // No checkpoint yet says that anything relies on this build and its lookups.
         let is_first = delivery.tracker.first_record == 0 && delivery.chunks.start == 0;
-        if is_first {
-            let name =
-                |origin: &Origin| Sent::name(delivery.tracker, delivery.records, origin.record);
-            self.sent.announce(&origins.iter().map(name).collect::<Vec<_>>())?;
+        let name = |origin: &Origin| Sent::name(delivery.tracker, delivery.records, origin.record);
+        // The rest of the block too, to save a commit for each chunk.
+        if origins.last().map(|last| name(last).0) > self.announced {
+            let names = Vec::from_iter(delivery.origins[items.start..].iter().map(name));
+            self.sent.announce(&names)?;
+            self.announced = names.last().map(|last| last.0);
         }
         let ids = delivery.tracker.item_ids(delivery.records, self.number, origins.iter().copied());
         let is_known = |(settled, id): &(&Settled, &u128)| settled.id == **id;
@@ -213,7 +218,7 @@ impl<W: Writer> Undoable for Attempt<'_, W> {
     fn write(&mut self, items: Range<usize>) -> Undone<usize, Failure> {
         let part = items.start - self.first..items.end - self.first;
         let part = Chunk { items: &self.chunk.items[part.clone()], ids: &self.chunk.ids[part] };
-        if let Err(error) = self.sink.writer.write(&part) {
+        if let Err(error) = catch(|| self.sink.writer.write(&part)) {
             return Ok(Err(error.into()));
         }
         self.sink.settled.extend(part.ids.iter().map(|&id| Settled { id, error: None }));
