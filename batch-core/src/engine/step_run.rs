@@ -2,17 +2,18 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use batch_store::{
     Counts, Edit, Extent, Hazard, Progress, Reject, Repository, Slot, Step, StepFile, Time,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::evidence::answers::Answers;
 use super::evidence::files::WRITTEN_ASIDE;
@@ -34,6 +35,8 @@ pub(crate) struct StepRun {
     /// The innermost call of a job that has an identity.
     pub(super) call: Option<Arc<Step>>,
     pub key: u128,
+    /// What a plain call's items have in its place, if a step around it gives them one.
+    borrowed_key: OnceLock<u128>,
     pub listeners: Listeners,
     /// The files that have been recorded, in this execution or an earlier one.
     pub(super) files: Mutex<BTreeMap<Slot, StepFile>>,
@@ -78,6 +81,7 @@ impl StepRun {
             call: frame.call.clone(),
             path: record.path.clone(),
             key: record.key,
+            borrowed_key: OnceLock::new(),
             files: Mutex::new(mem::take(&mut record.files)),
             listeners,
             clock: Ambient::current().clock.clone(),
@@ -167,6 +171,32 @@ impl StepRun {
     /// Whether this is a plain call from inside a step that is recorded.
     pub fn has_recorded_host(&self) -> bool {
         self.run.host.as_ref().is_some_and(|host| host.is_recorded())
+    }
+
+    /// What the ids of its pipeline's items are made from.
+    pub fn key_of_items(&self) -> u128 {
+        self.borrowed_key.get().copied().unwrap_or(self.key)
+    }
+
+    /// Gives the items of a pipeline that is not recorded the same ids in each attempt at the step around
+    /// it. An attempt may leave out pipelines that are done, so they are told apart by their `source`
+    /// and by what the step has saved, and only then by their order.
+    pub fn borrow_key(&self, source: Option<u64>) -> Result<()> {
+        // What a stage does for one item is repeated from any checkpoint, in no fixed order.
+        let host = self.run.host.as_ref();
+        let Some(host) = host.filter(|host| host.is_recorded() && !host.has_begun_pipeline())
+        else {
+            return Ok(());
+        };
+        let source = source.context(
+            "a restart would send these items under new ids; use a `Reader` of your own with `call` or \
+             a `Writer` only in a `#[chunk]` function that the job itself calls",
+        )?;
+        let kind = host.edit(|record| fingerprint(&(source, &record.saved)));
+        let number = *host.seen.lock().senders.entry(kind).and_modify(|n| *n += 1).or_default();
+        let parts = [host.key, kind.into(), number].map(u128::to_le_bytes);
+        self.borrowed_key.get_or_init(|| xxh3_128(parts.as_flattened()));
+        Ok(())
     }
 
     /// The number of this attempt at the step, from 1.

@@ -71,6 +71,9 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         record.has_output = opening.has_output() || size_of::<StateOf<D::Sink>>() > 0;
         record.sends_items |= opening.sends_items;
     });
+    if opening.sends_items {
+        step.borrow_key(name_of_source(&opening, commit.checkpoint.source.as_ref()))?;
+    }
     if source.is_some() {
         commit.checkpoint.basis = Some(Basis::of(&opening));
         step.keep_answers();
@@ -89,6 +92,16 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     opening.files.lock().extend_from_slice(&opening.files_at_end);
     write_side.complete()?;
     Ok((write_side.commit.counts, write_side.commit.checkpoint.states))
+}
+
+/// A digest that tells it from others: of its first file, its database, or where it starts, which for a
+/// `Vec` covers the items.
+fn name_of_source(opening: &Opening, start: Option<&Value>) -> Option<u64> {
+    match (opening.inputs.iter().min(), opening.systems.first()) {
+        (Some(file), _) => Some(value::fingerprint(&file.to_string_lossy())),
+        (None, Some(system)) => Some(value::fingerprint(system)),
+        (None, None) => start.map(value::fingerprint),
+    }
 }
 
 /// Sets `opening` to go on from `commit`, or from the start if that is the safe way.

@@ -177,3 +177,31 @@ fn a_joined_record_that_is_fixed_gets_another_id() {
     let ids = ids.into_inner();
     assert!(ids[0] == ids[1] && ids[1] != ids[2], "{ids:?}");
 }
+
+#[test]
+fn pipelines_in_a_plain_step_keep_their_ids_whichever_of_them_an_attempt_repeats() {
+    #[step]
+    fn plain(code: Code) -> Result<Counts> {
+        code()
+    }
+    #[job]
+    fn plainly(#[param(from = &|| bail!("none"))] code: Code<'_>) -> Result<Counts> {
+        plain(code)
+    }
+    let (folder, service, mut harness) =
+        (Folder::default(), Service::default(), Harness::new::<plainly>());
+    let code = || {
+        if folder.read("in").contains("bad") {
+            vec!["x".to_owned()].write(&service)?;
+        }
+        for _ in 0..2 {
+            vec!["y"].call(|item, id| service.take(item, id)).write(&mut Vec::new())?;
+        }
+        Lines::read(folder.path("in")).write(&service)
+    };
+    for (text, status) in [("a\nbad\n", Status::Failed), ("a\nb\n", Status::Completed)] {
+        folder.write("in", text);
+        assert_eq!(harness.run(|| plainly(&code)).unwrap().status, status);
+    }
+    assert_eq!(service.items(), "a b x y y");
+}

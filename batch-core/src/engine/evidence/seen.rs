@@ -24,6 +24,8 @@ pub(crate) struct Seen {
     tables: Vec<FileRead>,
     late_tables: usize,
     patterns: BTreeSet<PathBuf>,
+    /// How many pipelines of each kind have sent items, after the first.
+    pub(crate) senders: BTreeMap<u64, u128>,
     /// The databases in which the run's last commit has been found.
     pub(super) databases: BTreeSet<u64>,
 }

@@ -275,7 +275,7 @@ impl<'a> Tracker<'a> {
             }
             let number = if identity.is_some() { 0 } else { self.first_record + record as u64 };
             let text = identity.or(text).unwrap_or_else(|| xxh3_128(&[]));
-            digest([step.key, purpose.into(), number.into(), place.into(), text])
+            digest([step.key_of_items(), purpose.into(), number.into(), place.into(), text])
         };
         origins.map(id).collect()
     }

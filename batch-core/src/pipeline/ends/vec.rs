@@ -20,7 +20,8 @@ impl<T: Serialize + Send> Source for Vec<T> {
 
     fn open(self, opening: &mut Opening, at: Option<(usize, u64)>) -> Result<Self::Cursor> {
         let digest = |digest, item| fingerprint(&(digest, item));
-        let digest = if opening.step().is_recorded() { self.iter().fold(0, digest) } else { 0 };
+        let is_wanted = opening.step().is_recorded() || opening.step().has_recorded_host();
+        let digest = if is_wanted { self.iter().fold(0, digest) } else { 0 };
         let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
         let mut cursor = reader.open(opening, at)?;
         // Items may get their ids before any chunk is done.
