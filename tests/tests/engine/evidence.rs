@@ -129,6 +129,22 @@ fn a_table_must_not_change_under_a_half_done_pipeline_however_it_is_read() {
 }
 
 #[test]
+fn many_files_that_a_stage_reads_are_tables_unless_each_item_has_its_own() {
+    for (files, exit_code) in [(10, 6), (50, 0)] {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
+        let table = |n: u64| format!("rate{}", n % files);
+        (0..files).for_each(|n| drop(folder.write(&table(n), "1\n")));
+        let rate = |n| numbers(folder.path(&table(n))).into_iter().flatten().sum::<u64>();
+        let total = || Vec::from_iter(0..50).map(rate).fold(0, |sum, n| *sum += n);
+        let job = || plain_then_chunked([NOTHING, &total]);
+        harness.options(RunOptions::new().threads(1));
+        harness.crash_at(Point::Chunk("chunked", 48)).run(job).unwrap();
+        folder.write(&table(49), "2\n");
+        assert_eq!(harness.run(job).unwrap().exit_code, Some(exit_code));
+    }
+}
+
+#[test]
 fn a_completed_pipelines_table_may_change_unless_another_step_reads_it_too() {
     let (folder, mut harness) = (Folder::default(), Harness::new::<two_chunked>());
     let path = folder.write("rate", "5\n");

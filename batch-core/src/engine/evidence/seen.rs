@@ -9,8 +9,11 @@ use batch_store::{Argument, FileName, FileRead, FileStamp, Listing, Publication,
 use super::files::READ_ASIDE;
 use crate::engine::{Additions, StepRun, has_changed};
 
-/// Of the files that stages read, a few may be tables that were loaded late. More are items' own.
-const MOST_LATE_TABLES: usize = 8;
+/// Of the files that stages read, a few may be tables that were loaded late. More are items' own,
+/// unless there are several records to each.
+const FIRST_LATE_TABLES: usize = 8;
+const RECORDS_PER_TABLE: u64 = 4;
+const MOST_LATE_TABLES: usize = 1000;
 
 /// How far back to look for the table that an iterator is reading.
 const MOST_OPEN_TABLES: usize = 16;
@@ -22,6 +25,8 @@ pub(crate) struct Seen {
     files: BTreeMap<PathBuf, StepFile>,
     /// The files in which the pipeline's items are looked up.
     tables: Vec<FileRead>,
+    /// The files that stages have read to the end, and how many of them are among those.
+    late: Vec<FileRead>,
     late_tables: usize,
     patterns: BTreeSet<PathBuf>,
     /// How many pipelines of each kind have sent items, after the first.
@@ -37,7 +42,7 @@ impl StepRun {
         let (is_late, seen) = (host.has_begun_pipeline(), &mut *host.seen.lock());
         let path = match &file {
             StepFile::Read(read) | StepFile::Lookup(read) => {
-                let mut tables = seen.tables.iter_mut().rev();
+                let tables = seen.tables.iter_mut().rev();
                 if !is_late {
                     // An iterator reports each time that it has read further.
                     match tables.take(MOST_OPEN_TABLES).find(|table| {
@@ -47,11 +52,10 @@ impl StepRun {
                         None => seen.tables.push(read.clone()),
                     }
                 } else if !read.partial
-                    && seen.late_tables < MOST_LATE_TABLES
-                    && tables.all(|table| table.path != read.path)
+                    && seen.late.len() <= MOST_LATE_TABLES
+                    && tables.chain(&mut seen.late).all(|table| table.path != read.path)
                 {
-                    seen.late_tables += 1;
-                    seen.tables.push(read.clone());
+                    seen.late.push(read.clone());
                 }
                 read.path.clone()
             }
@@ -67,6 +71,16 @@ impl StepRun {
     /// The step's lookup tables, leaving out the first `known`.
     pub fn tables_from(&self, known: usize) -> Vec<FileRead> {
         self.seen.lock().tables.iter().skip(known).cloned().collect()
+    }
+
+    /// Counts among them the files that stages have read for so many `records`, if those may be tables.
+    pub fn add_late_tables(&self, records: u64) {
+        let Seen { tables, late, late_tables, .. } = &mut *self.seen.lock();
+        let are_shared =
+            late.len() <= MOST_LATE_TABLES && late.len() as u64 * RECORDS_PER_TABLE <= records;
+        let end = if are_shared { late.len() } else { late.len().min(FIRST_LATE_TABLES) };
+        tables.extend_from_slice(late.get(*late_tables..end).unwrap_or_default());
+        *late_tables = end.max(*late_tables);
     }
 
     /// Counts among them one that only an earlier execution has read.

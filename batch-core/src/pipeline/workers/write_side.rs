@@ -304,6 +304,7 @@ impl<'a, S: Sink> WriteSide<'a, S> {
 
     fn offer(&mut self) -> Result<()> {
         self.commit.checkpoint.target = Some(value::encode(&self.sink.checkpoint()?)?);
+        self.policy.step.add_late_tables(self.commit.checkpoint.records);
         let lookups = &mut self.commit.checkpoint.lookups;
         lookups.extend(self.policy.step.tables_from(lookups.len()));
         self.additions.files.append(&mut self.new_files.lock());
