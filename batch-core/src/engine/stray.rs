@@ -1,17 +1,19 @@
 //! Threads that users have spawned themselves. They have no frame, as a unit test has none, but what
 //! is a plain call in a test would there be a write or a key that no run knows of.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::thread;
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 
-use super::Frame;
+use super::{Frame, Run, StepRun};
 use crate::work::Ambient;
 
 static UNDER_MAIN: AtomicBool = AtomicBool::new(false);
-static LIVE_RUNS: AtomicUsize = AtomicUsize::new(0);
+static LIVE_RUNS: Mutex<Vec<Weak<Run>>> = Mutex::new(Vec::new());
 
 /// Declares that this process does nothing but run jobs.
 pub(crate) fn enter_main() {
@@ -19,25 +21,32 @@ pub(crate) fn enter_main() {
 }
 
 /// Counts an operator's run while it exists.
-pub(crate) struct LiveRun(());
+pub(crate) struct LiveRun(Weak<Run>);
 
 impl LiveRun {
-    pub fn begin() -> Self {
-        LIVE_RUNS.fetch_add(1, Relaxed);
-        Self(())
+    pub fn begin(run: &Arc<Run>) -> Self {
+        LIVE_RUNS.lock().push(Arc::downgrade(run));
+        Self(Arc::downgrade(run))
     }
 }
 
 impl Drop for LiveRun {
     fn drop(&mut self) {
-        LIVE_RUNS.fetch_sub(1, Relaxed);
+        LIVE_RUNS.lock().retain(|run| !run.ptr_eq(&self.0));
     }
+}
+
+/// The step that must have spawned a stray thread, since no other is running.
+pub(super) fn only_step() -> Option<Arc<StepRun>> {
+    let runs = LIVE_RUNS.lock().clone();
+    let mut steps = runs.iter().filter_map(Weak::upgrade).flat_map(|run| run.active.lock().clone());
+    steps.next().filter(|_| steps.next().is_none())
 }
 
 /// Whether this thread, if it has no frame, was probably spawned by a step. An application's own
 /// threads have names: the main one, those of its runtime, and those of its tests.
 pub(super) fn is_stray() -> bool {
-    UNDER_MAIN.load(Relaxed) || (LIVE_RUNS.load(Relaxed) > 0 && thread::current().name().is_none())
+    UNDER_MAIN.load(Relaxed) || (thread::current().name().is_none() && !LIVE_RUNS.lock().is_empty())
 }
 
 /// Fails if `what` is used on a stray thread.

@@ -29,7 +29,7 @@ impl RunHandle {
             Self { id: execution.id(), run: Arc::downgrade(&execution.run), end: Arc::default() };
         let end = handle.end.clone();
         let task = move || {
-            let live = LiveRun::begin();
+            let live = LiveRun::begin(&execution.run);
             let report = catch(|| Ok(operator.finish(execution, body).map(|(report, _)| report)));
             drop(live);
             *end.0.lock() =

@@ -201,6 +201,18 @@ fn spawning(file: PathBuf) -> Result<Vec<String>> {
     spawn(&file)
 }
 
+#[chunk(size = 1)]
+fn price(rates: &Path) -> Result<u64> {
+    let read = || Csv::read::<u64>(rates).into_iter().sum::<Result<u64>>();
+    let rate = thread::scope(|scope| scope.spawn(read).join()).ok().context("lost")??;
+    Csv::read("amounts").fold(0, |sum, amount: u64| *sum += amount * rate)
+}
+
+#[job]
+fn threaded(rates: PathBuf) -> Result<u64> {
+    price(&rates)
+}
+
 batch_core::main!(
     leaky,
     waiting,
@@ -210,6 +222,7 @@ batch_core::main!(
     intricate,
     calling,
     expand,
+    threaded,
     #[cfg(all(feature = "postgres", feature = "sqlite"))]
     reconcile,
     #[cfg(feature = "sqlite")]

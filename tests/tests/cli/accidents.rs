@@ -60,3 +60,16 @@ fn a_thread_without_a_step_cannot_write_to_a_database() {
         batch_tests::assert_mentions(error, &[what, "belongs to no step"]);
     }
 }
+
+#[test]
+fn a_table_that_a_step_has_read_on_a_thread_of_its_own_must_not_change() {
+    let (fixture, command) = (Program::fixture(), "run threaded --rates rates");
+    fixture.write("rates", "2\n");
+    fixture.write("amounts", "1\n1\nx\n");
+    fixture.expect(1, command);
+    fixture.edit("amounts", "x", "1");
+    fixture.write("rates", "3\n");
+    fixture.expect(6, command).says(&["rates has changed"]);
+    fixture.write("rates", "2\n");
+    assert_eq!(fixture.json(command)["value"], 6);
+}

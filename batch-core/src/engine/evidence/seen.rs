@@ -7,6 +7,7 @@ use anyhow::Result;
 use batch_store::{Argument, FileName, FileRead, FileStamp, Listing, Publication, StepFile};
 
 use super::files::READ_ASIDE;
+use crate::engine::stray::only_step;
 use crate::engine::{Additions, StepRun, has_changed};
 
 /// Of the files that stages read, a few may be tables that were loaded late. More are items' own,
@@ -38,8 +39,12 @@ pub(crate) struct Seen {
 impl StepRun {
     /// Tells the step around this one, if any, of a file or a listing that no checkpoint will have.
     pub fn note_aside(&self, file: StepFile) {
-        let Some(host) = &self.run.host else { return };
-        let (is_late, seen) = (host.has_begun_pipeline(), &mut *host.seen.lock());
+        let is_stray = self.run.shared.is_stray;
+        let Some(host) = (if is_stray { only_step() } else { self.run.host.clone() }) else {
+            return;
+        };
+        // Another attempt may not have known whose thread it is, so its tables are never taken for new ones.
+        let (is_late, seen) = (host.has_begun_pipeline() || is_stray, &mut *host.seen.lock());
         let path = match &file {
             StepFile::Read(read) | StepFile::Lookup(read) => {
                 let tables = seen.tables.iter_mut().rev();
