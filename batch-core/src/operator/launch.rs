@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use batch_store::{Flags, Instance, Owner, Status, Time, Tuning, Value};
 
+use super::sources::in_words;
 use super::standing::{Standing, files_under};
 use super::{Launcher, Operator, OperatorError, Result, RunHandle};
 use crate::engine::remote::Role;
@@ -301,18 +302,20 @@ impl Operator {
         })?;
         let steps = self.repository.steps_with_files(id)?;
         self.check_not_overtaken(&owner, &instance, &steps, settings.force)?;
-        if let Some(files) = self.arrivals(&files_under("", &steps)) {
+        let arrivals = self.arrivals(&files_under("", &steps));
+        if let Some(files) = in_words(&arrivals) {
             tracing::warn!(
                 run = id,
                 "this run does not read {files}, which came after it made its list"
             );
         }
-        let resumption =
+        let mut resumption =
             Resumption::plan(&instance, steps, job.graph, &settings, (confirmed, attaches))
                 .map_err(|why| OperatorError::Refused {
                     id,
                     message: format!("cannot resume run {id}: {why}"),
                 })?;
+        resumption.files.watch_arrivals(arrivals);
         let after = instance.last_turn();
         self.add_execution(&mut instance, after, params, &settings, options);
         resumption.commit(&owner, &instance, &*settings.disk)?;

@@ -46,6 +46,10 @@ pub(super) fn outputs(files: &[StepFile]) -> HashSet<&Path> {
     paths.collect()
 }
 
+pub(super) fn in_words(files: &[PathBuf]) -> Option<String> {
+    (!files.is_empty()).then(|| list(files.iter().map(|path| path.display())))
+}
+
 impl Operator {
     /// In words, how a run's `sources` have changed, if they have. Being gone is no change.
     pub(super) fn change_in(&self, sources: &[StepFile]) -> Option<String> {
@@ -55,14 +59,13 @@ impl Operator {
         });
         match changed {
             Some(path) => Some(format!("{} now has other content", path.display())),
-            None => self
-                .arrivals(sources)
+            None => in_words(&self.arrivals(sources))
                 .map(|files| format!("it has not read {files}, which came later")),
         }
     }
 
-    /// Names the files that a run's patterns match now, and that are on none of its lists.
-    pub(super) fn arrivals(&self, files: &[StepFile]) -> Option<String> {
+    /// The files that a run's patterns match now, and that are on none of its lists.
+    pub(super) fn arrivals(&self, files: &[StepFile]) -> Vec<PathBuf> {
         let listings: Vec<&Listing> = (files.iter())
             .filter_map(
                 |file| if let StepFile::Listing(listing) = file { Some(listing) } else { None },
@@ -89,6 +92,6 @@ impl Operator {
             }
         }
         arrived.sort();
-        (!arrived.is_empty()).then(|| list(arrived.iter().map(|path| path.display())))
+        arrived
     }
 }

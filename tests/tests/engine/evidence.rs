@@ -198,6 +198,32 @@ fn a_pattern_has_one_list_in_a_run_until_its_files_are_gone() {
     assert_eq!(harness.run(|| two_chunked([&all, &next_delivery])).unwrap().returned, Some(106));
 }
 
+#[test]
+fn a_late_file_that_is_archived_unread_is_named() {
+    #[job]
+    fn load_and_archive(#[param(from = [NOTHING; 2])] code: [Code<'_>; 2]) -> Result<u64> {
+        Ok(chunked(code[0])? + plain(code[1])?)
+    }
+    for (archived, exit_code) in [(&["a.csv"][..], 0), (&["a.csv", "late.csv"], 6)] {
+        let (folder, mut harness) = (Folder::default(), Harness::new::<load_and_archive>());
+        let archive = || {
+            archived.iter().try_for_each(|name| fs::remove_file(folder.path(name)))?;
+            Ok(0)
+        };
+        let job = || load_and_archive([&|| sum(folder.path("*.csv")), &archive]);
+        folder.write("a.csv", "1\n");
+        harness.fail_at(Point::Before("plain")).run(job).unwrap();
+        folder.write("late.csv", "2\n");
+        let resumed = harness.run(job).unwrap().report;
+        assert_eq!(resumed.exit_code, Some(exit_code));
+        if let Some(error) = resumed.error {
+            assert_mentions(error, &["late.csv", "`resume 1`"]);
+            folder.write("late.csv", "2\n");
+            assert_eq!(harness.run(job).unwrap().returned, Some(1));
+        }
+    }
+}
+
 #[chunk]
 fn export(n: u64, output: &Path) -> Result<Counts> {
     vec![n].write(Csv::create(output))

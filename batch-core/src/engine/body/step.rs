@@ -15,7 +15,7 @@ use crate::engine::{
     Additions, Arguments, Frame, Halt, Listeners, Outcome, Refusal, StepRun, with_retries,
 };
 use crate::graph::{StepInfo, matches_step};
-use crate::text::{count, shell_word};
+use crate::text::{count, list, shell_word};
 use crate::value::{self, Storable};
 use crate::work::{Ambient, Interrupted, catch};
 
@@ -215,6 +215,7 @@ impl Call {
             *error = anyhow!("{error:#} ({note})");
         }
         let record = self.mark_ended(&step, status, &result);
+        self.check_arrivals();
         if self.listeners.may_have(crate::engine::Hook::AfterStep) {
             run.commit()?;
             let outcome =
@@ -226,6 +227,22 @@ impl Call {
             None if run.journal.is_some() => self.stored_failure(&record),
             None => error,
         })
+    }
+
+    /// Halts the job if the step's own code has taken away a file that the next run would have read.
+    fn check_arrivals(&self) {
+        let (run, is_plain) = (&self.frame.run, self.info.options.chunk.is_none());
+        let Some(journal) = run.journal.as_ref().filter(|_| is_plain) else { return };
+        let lost = journal.files.lost_arrivals(&*run.shared.settings.disk);
+        if !lost.is_empty() {
+            run.halt(Halt::Refused(format!(
+                "no step has read {}, which came after this run made its list and is gone after the step \
+                 {}; put that back for the next run, and {} goes on",
+                list(lost.iter().map(|path| path.display())),
+                self.path,
+                run.shared.settings.command(format_args!("resume {}", journal.owner.id()))
+            )));
+        }
     }
 
     fn mark_started(&self, record: &mut Step) {

@@ -20,6 +20,9 @@ use crate::text::list;
 /// File times are coarse: a write this soon after the last one may leave the stamp as it was.
 const STAMP_RESOLUTION: Duration = Duration::from_secs(2);
 
+/// Each is looked for after every plain step.
+const MOST_ARRIVALS: usize = 100;
+
 /// The parts of a step that hold the files of its own code. Its pipeline's parts come after them.
 pub(crate) const WRITTEN_ASIDE: u32 = 0;
 pub(crate) const READ_ASIDE: u32 = 1;
@@ -109,6 +112,8 @@ pub(crate) struct RunFiles {
     gone: Vec<(PathBuf, Use)>,
     /// Those that were then newer than its last execution, with their stamps.
     touched: HashMap<PathBuf, FileStamp>,
+    /// Some of those that then matched its patterns, and were on none of its lists.
+    arrivals: Vec<PathBuf>,
 }
 
 impl RunFiles {
@@ -163,6 +168,19 @@ impl RunFiles {
         if !stands {
             listings.insert(listing.pattern.0.clone(), (step.into(), listing.clone()));
         }
+    }
+
+    pub fn watch_arrivals(&mut self, files: Vec<PathBuf>) {
+        self.arrivals = files.into_iter().take(MOST_ARRIVALS).collect();
+    }
+
+    /// Those of them that have gone unread, as by a step that archives a whole folder.
+    pub fn lost_arrivals(&self, disk: &dyn Disk) -> Vec<&PathBuf> {
+        let is_lost = |path: &&PathBuf| {
+            matches!(disk.stamp(path), Ok(None))
+                && !disk.resolve(path).is_ok_and(|path| self.knows(&path))
+        };
+        self.arrivals.iter().filter(is_lost).collect()
     }
 
     pub fn has_written(&self, path: &Path) -> bool {
