@@ -52,7 +52,8 @@ impl Operator {
                     .repository
                     .steps(id)?
                     .into_iter()
-                    .find(|call| is_own_call(call) && call.identity == identity);
+                    .filter(|call| is_own_call(call) && call.identity == identity)
+                    .min_by_key(|call| call.status != Status::Completed);
                 // The claim is committed a moment before the call's record.
                 let Some(call) = call.or_else(|| caller.status.is_running().then(Step::default))
                 else {

@@ -177,6 +177,7 @@ fn one_run_completes_a_job_once_however_often_it_calls_it() {
     for day in 1..=3 {
         assert_eq!(bank.run("twice", day).unwrap().value, Some((day * 20).into()));
     }
+    assert_eq!(bank.run("daily", 2).unwrap_err().exit_code(), 5);
     bank.run_with("twice", 1, &RunOptions::new().again()).unwrap();
     assert_eq!(bank.books(), "3121");
 }
