@@ -26,9 +26,18 @@ pub(crate) fn fingerprint<T: Serialize + ?Sized>(value: &T) -> u64 {
 
 /// Whether a NaN or an infinity is anywhere in `value`.
 pub(crate) fn has_non_finite<T: Serialize + ?Sized>(value: &T) -> bool {
+    look_at(value).non_finite
+}
+
+/// Whether `skip_serializing_if` leaves out a field anywhere in `value`.
+pub(super) fn omits_a_field<T: Serialize>(value: &T) -> bool {
+    look_at(value).omits
+}
+
+fn look_at<T: Serialize + ?Sized>(value: &T) -> Digest {
     let mut digest = Digest { only_looking: true, ..Digest::default() };
     let _ = value.serialize(&mut digest);
-    digest.non_finite
+    digest
 }
 
 #[derive(Default)]
@@ -37,6 +46,7 @@ struct Digest {
     part: Part,
     only_looking: bool,
     non_finite: bool,
+    omits: bool,
 }
 
 /// What is being hashed: the whole value, or the innermost member of an unordered collection.
@@ -258,6 +268,12 @@ macro_rules! parts {
                 $(self.digest.serialize_str($name)?;)?
                 self.add(value)
             }
+
+            $(fn skip_field(&mut self, $name: &'static str) -> Result<(), Error> {
+                let _ = $name;
+                self.digest.omits = true;
+                Ok(())
+            })?
 
             fn end(self) -> Result<(), Error> {
                 self.close()

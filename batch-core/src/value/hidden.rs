@@ -10,32 +10,42 @@ use serde::de::{
     Visitor,
 };
 
-/// A value that was read back, and whether any struct in it has such a field.
-pub(super) struct Inspected<T>(pub T, pub bool);
+/// Whether any struct in a value has such a field.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Found {
+    #[default]
+    No,
+    /// A struct also has names that were not read: aliases, or fields that were not written.
+    UnlessOmitted,
+    Yes,
+}
+
+/// A value that was read back.
+pub(super) struct Inspected<T>(pub T, pub Found);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Inspected<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let found = Cell::new(false);
+        let found = Cell::default();
         T::deserialize(Watch(from, &found)).map(|value| Self(value, found.get()))
     }
 }
 
 /// Any of serde's helpers, which passes the watch on to those that it hands out.
-struct Watch<'a, T>(T, &'a Cell<bool>);
+struct Watch<'a, T>(T, &'a Cell<Found>);
 
 /// A visitor, and the number of fields if it makes a struct.
-struct Visit<'a, V>(V, &'a Cell<bool>, Option<usize>);
+struct Visit<'a, V>(V, &'a Cell<Found>, Option<usize>);
 
 /// The parts of a value. Those read so far are laid out in order, which takes the most room.
 struct Parts<'a, A> {
     access: A,
-    found: &'a Cell<bool>,
+    found: &'a Cell<Found>,
     count: usize,
     size: usize,
 }
 
 impl<'a, A> Parts<'a, A> {
-    fn new(access: A, found: &'a Cell<bool>) -> Self {
+    fn new(access: A, found: &'a Cell<Found>) -> Self {
         Self { access, found, count: 0, size: 0 }
     }
 
@@ -46,11 +56,12 @@ impl<'a, A> Parts<'a, A> {
 
     fn judge<'de, V: Visitor<'de>>(&self, fields: Option<usize>) {
         // A `Deserialize` written by hand may well work the rest out.
-        if fields == Some(self.count)
+        if let Some(fields) = fields
             && size_of::<V::Value>() > self.size.next_multiple_of(align_of::<V::Value>())
             && type_name::<V>().contains("::__Visitor")
         {
-            self.found.set(true);
+            let found = if fields == self.count { Found::Yes } else { Found::UnlessOmitted };
+            self.found.set(self.found.get().max(found));
         }
     }
 }
@@ -125,7 +136,10 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Visit<'_, V> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
         let mut parts = Parts::new(access, self.1);
-        self.0.visit_seq(&mut parts).inspect(|_| parts.judge::<V>(self.2))
+        // Nothing tells of a field that a tuple struct omits.
+        let is_whole = |fields: &usize| parts.access.size_hint() == Some(*fields);
+        let fields = self.2.filter(is_whole);
+        self.0.visit_seq(&mut parts).inspect(|_| parts.judge::<V>(fields))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {

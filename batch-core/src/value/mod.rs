@@ -12,8 +12,9 @@ pub(crate) use batch_store::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::fingerprint::omits_a_field;
 pub(crate) use self::fingerprint::{fingerprint, has_non_finite};
-use self::hidden::Inspected;
+use self::hidden::{Found, Inspected};
 pub(crate) use self::json::{to_brief_json, to_json};
 use crate::secret;
 
@@ -44,7 +45,8 @@ pub(crate) fn store_state<T: Storable>(state: &T) -> Result<Value> {
     let mut is_partial = false;
     let mut stored = store_with(state, |stored| {
         decode(stored).map(|Inspected(copy, found)| {
-            is_partial = found;
+            is_partial =
+                found == Found::Yes || (found == Found::UnlessOmitted && !omits_a_field(state));
             copy
         })
     })?;

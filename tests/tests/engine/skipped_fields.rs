@@ -113,6 +113,38 @@ fn so_is_a_step_that_has_saved_part_of_its_state() {
 }
 
 #[test]
+fn an_alias_hides_no_skipped_field_and_one_that_is_never_written_counts() {
+    #[derive(Default, Deserialize, Serialize)]
+    struct Renamed {
+        #[serde(alias = "total")]
+        count: usize,
+        #[serde(skip)]
+        seen: BTreeSet<u32>,
+    }
+    #[derive(Default, Deserialize, Serialize)]
+    struct Unwritten {
+        #[serde(default, skip_serializing)]
+        seen: BTreeSet<u32>,
+        count: usize,
+    }
+    macro_rules! distinct {
+        ($state:ident) => {{
+            #[chunk(size = 1)]
+            fn count() -> Result<usize> {
+                let add = |it: &mut $state, n| it.count += usize::from(it.seen.insert(n % 10));
+                Ok(numbers()?.fold($state::default(), add)?.count)
+            }
+            #[job]
+            fn job() -> Result<usize> {
+                count()
+            }
+            failed(jobs![job])(false).value
+        }};
+    }
+    assert_eq!([distinct!(Renamed), distinct!(Unwritten)], [Some(10.into()), Some(10.into())]);
+}
+
+#[test]
 fn padding_and_other_room_do_not_pass_for_a_skipped_field() {
     #[derive(Default, Deserialize, Serialize)]
     #[repr(C, align(64))]
@@ -124,6 +156,7 @@ fn padding_and_other_room_do_not_pass_for_a_skipped_field() {
     }
     #[derive(Default, Deserialize, Serialize)]
     struct Whole {
+        #[serde(alias = "spaced")]
         padded: Box<Padded>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         absent: Vec<u8>,
