@@ -12,6 +12,7 @@ mod options;
 mod pipelines;
 mod schedule;
 mod step;
+mod tallies;
 mod tokens;
 
 use proc_macro::TokenStream;
@@ -46,7 +47,7 @@ fn expand(attribute: Attribute, options: TokenStream, item: TokenStream) -> Toke
             let function = Function::new(attribute, item, &options, &mut errors);
             match attribute {
                 Attribute::Job => job::expand(function, &options, &mut errors),
-                Attribute::Step | Attribute::Chunk => step::expand(function, &options),
+                Attribute::Step | Attribute::Chunk => step::expand(function, &options, &mut errors),
             }
         }
         Ok(_) => {

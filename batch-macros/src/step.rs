@@ -6,17 +6,19 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Ident, Type};
 
+use crate::errors::Errors;
 use crate::function::{Argument, Function, listeners};
 use crate::options::{Attribute, Options, Retry, Skip};
-use crate::pipelines;
 use crate::tokens::option;
+use crate::{pipelines, tallies};
 
-pub fn expand(mut function: Function, options: &Options) -> TokenStream {
+pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) -> TokenStream {
     if is_retried(&function, options) || function.attribute == Attribute::Chunk {
         // Each attempt changes a copy of its arguments.
         function.item.attrs.push(syn::parse_quote!(#[allow(unused_mut)]));
     }
     if function.attribute == Attribute::Chunk {
+        tallies::reject(&mut function.item.block, errors);
         pipelines::allow_one(&mut function.item.block);
     }
     let Function { name, doc, item, .. } = &function;
