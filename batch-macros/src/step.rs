@@ -9,7 +9,7 @@ use syn::{Ident, Type};
 use crate::errors::Errors;
 use crate::function::{Argument, Function, listeners};
 use crate::options::{Attribute, Options, Retry, Skip};
-use crate::tokens::option;
+use crate::tokens::{option, returned};
 use crate::{pipelines, tallies};
 
 pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) -> TokenStream {
@@ -80,7 +80,7 @@ fn body(function: &Function, result: &Type, options: &Options) -> TokenStream {
         quote!(::batch_core::__private::once(|| -> #result #block))
     };
     let (listeners, attached) = (listeners(options), Ident::new("listeners", Span::mixed_site()));
-    let run = quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::step);
+    let run = returned(result, "step");
     quote! {
         #[allow(unused_mut)]
         let mut #digest = ::batch_core::__private::Arguments::begin();
@@ -112,9 +112,7 @@ fn step_options(function: &Function, options: &Options) -> TokenStream {
         quote!(::batch_core::graph::ChunkOptions { size: #size, time_limit: #time_limit, skip: #skip, version: #version })
     }));
     let value_from_json = match &function.result {
-        Some(result) if !function.result_is_generic() => {
-            quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::value_from_json)
-        }
+        Some(result) if !function.result_is_generic() => returned(result, "value_from_json"),
         _ => quote!(::batch_core::__private::any_value_from_json),
     };
     quote! {

@@ -30,4 +30,9 @@ fn loops() -> Result<()> {
     Ok(())
 }
 
+#[job]
+fn connecting() -> Result<Connection> {
+    Ok(Connection)
+}
+
 fn main() {}

@@ -17,4 +17,9 @@ fn file() -> Result<Counts> {
     vec![1u32].map(|_| Opaque).write(Csv::create("out.csv"))
 }
 
+#[chunk]
+fn fallible() -> Result<Counts> {
+    vec!["1"].map(|text| text.parse::<u32>()).write(Csv::create("out.csv"))
+}
+
 fn main() {}

@@ -13,7 +13,6 @@ mod values;
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::spanned::Spanned;
 use syn::{GenericParam, Ident, parse_quote};
 
 use self::body::{Body, Walker};
@@ -21,6 +20,7 @@ use self::params::Params;
 use crate::errors::Errors;
 use crate::function::{Function, listeners};
 use crate::options::Options;
+use crate::tokens::returned;
 
 pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) -> TokenStream {
     let before = errors.count();
@@ -85,8 +85,7 @@ pub fn expand(mut function: Function, options: &Options, errors: &mut Errors) ->
     };
     let (block, listeners) = (&item.block, listeners(options));
     let body = result.as_ref().map(|result| {
-        let run =
-            quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::job);
+        let run = returned(result, "job");
         let arguments = params.arguments();
         quote!(#run(#name, #arguments, #listeners, || -> #result #block))
     });

@@ -9,7 +9,7 @@ use syn::{Expr, ExprLit, Ident, Lit, LitStr, Type};
 use crate::errors::Errors;
 use crate::function::{Argument, doc};
 use crate::options::{Names, flag, value};
-use crate::tokens::option;
+use crate::tokens::{option, returned};
 
 /// The flags that `run` takes beside a job's own.
 const BUILT_IN: [&str; 14] = [
@@ -128,7 +128,7 @@ impl Params {
             );
             ident
         });
-        let finish = quote_spanned!(result.span()=> <#result as ::batch_core::__private::Returned>::without_value);
+        let finish = returned(result, "without_value");
         // A parameter may have the job's name.
         let callee = Ident::new("callee", Span::mixed_site());
         quote!(|#launch| {

@@ -13,6 +13,7 @@ use super::calls;
 use super::decisions::Subject;
 use super::results::Value;
 use super::syntax::{is_closure, is_fallible_method, root_of, text};
+use crate::tokens::at_end_of;
 
 /// The starts of the names of methods whose value holds no error of their receiver.
 const LOSE_THE_ERROR: [&str; 7] = ["is_", "ok", "unwrap_or", "len", "count", "any", "to_string"];
@@ -60,7 +61,8 @@ impl Walker<'_> {
                 for (argument, _) in
                     call.args.iter_mut().zip(each).filter(|(_, value)| value.may_differ)
                 {
-                    *argument = parse_quote_spanned!(argument.span()=> ::batch_core::__private::compared(#argument));
+                    let compared = at_end_of(&*argument, "compared");
+                    *argument = parse_quote_spanned!(argument.span()=> ::batch_core::__private::#compared(#argument));
                 }
             }
             Expr::Path(func) if calls::may_read(func) && !self.place.in_callback => {
