@@ -54,7 +54,7 @@ pub(crate) fn require_step(ambient: &Ambient, what: &str) -> Result<()> {
     ensure!(
         !Frame::of(ambient).map_or_else(is_stray, |frame| frame.run.shared.is_stray),
         "{what} is used on a thread that belongs to no step, so a restart would not know of it; start \
-         the thread with `work::WorkManager`, or give it a `StepContext` from the step's own thread"
+         the thread with `work::WorkManager`, or do this on the step's own thread"
     );
     Ok(())
 }
