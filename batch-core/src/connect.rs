@@ -5,6 +5,7 @@
 //! | something to read | [`Source`], with its [`Cursor`] and [`Block`] |
 //! | something to write that can go back to a checkpoint | [`Destination`], with its [`Encoder`] and [`Sink`] |
 //! | something to write that has transactions | [`Transaction`] and [`TransactionalSink`], for a [`Transactional`] |
+//! | a text format | the traits in [`format`](mod@format); [`rows`](crate::rows) maps cells to types |
 //! | a format that is not text | a source over an [`InputFile`], and a sink over an [`OutputFile`] |
 //! | a place for files, such as a bucket | [`Storage`] and [`Upload`], for a [`Location`] |
 //!
@@ -20,7 +21,7 @@ pub use crate::disk::resolve;
 pub use crate::engine::{
     Answer, ConnectionFault, Refusal, StepContext, has_cause, lookup, persevere,
 };
-pub use crate::files::{InputFile, OutputFile, OutputState};
+pub use crate::files::{InputFile, OutputFile, OutputState, format};
 pub use crate::location::{Location, Stat, Storage, Upload};
 pub use crate::pipeline::parts::{
     Address, AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect,
@@ -28,6 +29,6 @@ pub use crate::pipeline::parts::{
     Syncer, Transaction, Transactional, TransactionalSink, check_not_restored, once,
 };
 pub use crate::pipeline::{BadRecord, Unskippable};
-pub use crate::secret::Secret;
+pub use crate::secret::{Secret, quoted};
 pub use crate::value::Storable;
 pub use crate::work::ahead::read_ahead;

@@ -54,6 +54,7 @@ mod location;
 mod macros;
 pub mod operator;
 mod pipeline;
+pub mod rows;
 mod secret;
 #[cfg(feature = "sql")]
 pub mod sql;

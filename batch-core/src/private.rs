@@ -76,7 +76,7 @@ impl<T: Storable> Returned for Result<T> {
     }
 
     fn value_from_json(json: &str) -> Result<Value> {
-        value::store(&crate::text::from_json::<T>(json)?)
+        value::store(&crate::rows::JsonMapping::default().read::<T>(json)?)
     }
 
     fn without_value(self) -> Result<()> {

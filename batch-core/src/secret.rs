@@ -143,6 +143,16 @@ pub(crate) fn mask(text: &str) -> Cow<'_, str> {
     text
 }
 
+/// `text` in quotes for a message: masked, escaped, and cut to a readable length.
+pub fn quoted(text: &str) -> String {
+    // Masked first: a cut could leave half of a secret that nothing recognises.
+    let text = mask(text);
+    match text.char_indices().nth(80) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
 /// An error and its causes on one line, masked.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     mask(&format!("{error:#}")).into_owned()

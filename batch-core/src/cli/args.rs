@@ -13,7 +13,7 @@ use super::worker;
 use crate::job::{JobDefinition, Kind, ParameterSpec, Params, flag_name};
 use crate::operator::words::{plain, summary};
 use crate::operator::{RunOptions, STOP};
-use crate::text::{Field, Leaf};
+use crate::rows::{self, Field};
 use crate::value;
 
 const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 bad usage, 3 stopped, 4 already running, 5 already completed, 6 refused";
@@ -189,7 +189,7 @@ fn parameter_id(spec: &ParameterSpec) -> String {
 pub fn parameter(spec: &ParameterSpec) -> Option<Arg> {
     let Kind::Given { shape, .. } = spec.source.0 else { return None };
     let mut help = vec![summary(spec.doc)];
-    if let Leaf::Choice(names) = shape.leaf {
+    if let rows::Kind::Choice(names) = shape.kind {
         help.push(format!("[one of: {}]", names.join(", ")));
     }
     if let Some(default) = spec.default.and_then(|default| default().ok()) {
@@ -203,10 +203,14 @@ pub fn parameter(spec: &ParameterSpec) -> Option<Arg> {
         .help_heading("Parameters")
         .required(spec.is_required())
         .allow_negative_numbers(true)
-        .value_hint(if shape.leaf == Leaf::Path { ValueHint::AnyPath } else { ValueHint::Other });
-    Some(match shape.leaf {
+        .value_hint(if shape.kind == rows::Kind::Path {
+            ValueHint::AnyPath
+        } else {
+            ValueHint::Other
+        });
+    Some(match shape.kind {
         _ if shape.list => arg.action(ArgAction::Append).num_args(1..),
-        Leaf::Bool => arg.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
+        rows::Kind::Bool => arg.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
         _ => arg,
     })
 }

@@ -9,7 +9,7 @@ use encoding_rs::{
 };
 
 use crate::pipeline::BadRecord;
-use crate::text::quoted;
+use crate::secret::quoted;
 
 pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -28,17 +28,18 @@ fn by_label(label: &str) -> Result<&'static Encoding> {
 /// which suits reading, but would write bytes that the file's recipient does not expect.
 #[derive(Clone, Copy, Debug)]
 pub struct Charset {
+    /// The whole of it.
     pub encoding: &'static Encoding,
     /// Its name and its last character, if it is only a part of the encoding.
     part: Option<(&'static str, char)>,
 }
 
 impl Charset {
-    pub fn whole(encoding: &'static Encoding) -> Self {
+    pub(crate) fn whole(encoding: &'static Encoding) -> Self {
         Self { encoding, part: None }
     }
 
-    pub fn by_label(label: &str) -> Result<Self> {
+    pub(crate) fn by_label(label: &str) -> Result<Self> {
         let (encoding, label) = (by_label(label)?, label.to_ascii_lowercase());
         let part = (encoding == WINDOWS_1252 && !label.contains("1252")).then(|| {
             let is_ascii = label.contains("ascii") || label.contains("ansi_x3");
@@ -46,8 +47,55 @@ impl Charset {
         });
         Ok(Self { encoding, part })
     }
+
+    /// Turns the UTF-8 in `bytes[start..]` into this.
+    #[inline]
+    pub fn encode_tail(self, bytes: &mut Vec<u8>, start: usize) -> Result<()> {
+        let encoding = self.encoding;
+        if encoding == UTF_8 || (encoding.is_ascii_compatible() && bytes[start..].is_ascii()) {
+            return Ok(());
+        }
+        let text = String::from_utf8(bytes.split_off(start))?;
+        Ok(self.encode(&text, None, bytes)?)
+    }
+
+    /// Appends `text`, which is the whole record unless a `field` is named.
+    pub fn encode(
+        self,
+        text: &str,
+        field: Option<&str>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadRecord> {
+        let Self { encoding, part } = self;
+        if let Some((name, last)) = part
+            && let Some(character) = text.chars().find(|&character| character > last)
+        {
+            return Err(unmappable(character, name, field));
+        }
+        if is_utf16(encoding) {
+            out.extend(text.encode_utf16().flat_map(if encoding == UTF_16LE {
+                u16::to_le_bytes
+            } else {
+                u16::to_be_bytes
+            }));
+            return Ok(());
+        }
+        let (mut encoder, start) = (encoding.new_encoder(), out.len());
+        // The variant for a `Vec` touches all of its spare capacity, at every call.
+        out.resize(
+            start
+                + encoder.max_buffer_length_from_utf8_without_replacement(text.len()).unwrap_or(0),
+            0,
+        );
+        let (result, _, written) =
+            encoder.encode_from_utf8_without_replacement(text, &mut out[start..], true);
+        out.truncate(start + written);
+        let EncoderResult::Unmappable(character) = result else { return Ok(()) };
+        Err(unmappable(character, encoding.name(), field))
+    }
 }
 
+/// The complaint about text that is not in `encoding`.
 pub fn not_in(encoding: &'static Encoding) -> String {
     let what = if encoding == UTF_8 { "UTF-8, or has a broken character" } else { encoding.name() };
     format!("the text is not {what}; name the file's encoding, as in `.encoding(\"windows-1252\")`")
@@ -55,50 +103,6 @@ pub fn not_in(encoding: &'static Encoding) -> String {
 
 pub fn is_utf16(encoding: &'static Encoding) -> bool {
     encoding == UTF_16LE || encoding == UTF_16BE
-}
-
-/// Turns the UTF-8 in `bytes[start..]` into `charset`.
-#[inline]
-pub fn encode_tail(bytes: &mut Vec<u8>, start: usize, charset: Charset) -> Result<()> {
-    let encoding = charset.encoding;
-    if encoding == UTF_8 || (encoding.is_ascii_compatible() && bytes[start..].is_ascii()) {
-        return Ok(());
-    }
-    let text = String::from_utf8(bytes.split_off(start))?;
-    Ok(encode(&text, charset, None, bytes)?)
-}
-
-/// Appends `text`, which is the whole record unless a `field` is named.
-pub fn encode(
-    text: &str,
-    Charset { encoding, part }: Charset,
-    field: Option<&str>,
-    out: &mut Vec<u8>,
-) -> Result<(), BadRecord> {
-    if let Some((name, last)) = part
-        && let Some(character) = text.chars().find(|&character| character > last)
-    {
-        return Err(unmappable(character, name, field));
-    }
-    if is_utf16(encoding) {
-        out.extend(text.encode_utf16().flat_map(if encoding == UTF_16LE {
-            u16::to_le_bytes
-        } else {
-            u16::to_be_bytes
-        }));
-        return Ok(());
-    }
-    let (mut encoder, start) = (encoding.new_encoder(), out.len());
-    // The variant for a `Vec` touches all of its spare capacity, at every call.
-    out.resize(
-        start + encoder.max_buffer_length_from_utf8_without_replacement(text.len()).unwrap_or(0),
-        0,
-    );
-    let (result, _, written) =
-        encoder.encode_from_utf8_without_replacement(text, &mut out[start..], true);
-    out.truncate(start + written);
-    let EncoderResult::Unmappable(character) = result else { return Ok(()) };
-    Err(unmappable(character, encoding.name(), field))
 }
 
 fn unmappable(character: char, name: &str, field: Option<&str>) -> BadRecord {

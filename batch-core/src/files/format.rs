@@ -1,17 +1,29 @@
-//! What a file format provides. Checkpoints, checksums, compression and staging are not its concern.
+//! What a text format provides. Checkpoints, checksums, compression and staging are not its concern.
+//!
+//! | To | Implement | And give users |
+//! |---|---|---|
+//! | read | [`ReadFormat`], with its [`Framer`] and [`Decoder`] | a [`FileReader`] |
+//! | write | [`WriteFormat`] and [`Envelope`] | a [`FileWriter`] |
+//!
+//! A format's options are fields of its value, which `with_format` reaches. [`LineFormat`],
+//! [`Named`] and [`Tabular`] each add the options that such formats share.
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use batch_store::Wrapping;
-use encoding_rs::{Encoding, UTF_8};
+pub use encoding_rs::Encoding;
+use encoding_rs::{DecoderResult, UTF_8};
 use serde::Serialize;
 
-use super::charset::{self, Charset};
+pub use super::charset::{Charset, not_in};
+pub use super::compression::uncompressed_name;
+pub use super::{FileReader, FileWriter, Totals};
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{DateFormat, DecimalMark, Problem, Spelling, TextError, quoted};
+use crate::rows::Spelling;
+use crate::secret::quoted;
 use crate::value::Storable;
 
 /// How much of a file's start a format sees when it looks for its header.
@@ -19,7 +31,9 @@ pub const HEAD_BYTES: usize = 1 << 20;
 
 /// The start of a file, after any byte order mark.
 pub struct Head<'a> {
+    /// As the user gave it.
     pub path: &'a Path,
+    /// At most [`HEAD_BYTES`].
     pub bytes: &'a [u8],
     /// Whether that is all of it.
     pub whole: bool,
@@ -59,9 +73,11 @@ impl Head<'_> {
 
 /// What the start of a file says about the rest.
 pub struct Sniffed<D> {
+    /// How its records are framed.
     pub dialect: D,
     /// The number of bytes before the first record.
     pub len: usize,
+    /// What makes such a file of rejected records.
     pub wrapping: Wrapping,
 }
 
@@ -69,6 +85,7 @@ pub struct Sniffed<D> {
 pub trait ReadFormat<T>: Send {
     /// It is kept in the checkpoint.
     type Dialect: Framer;
+    /// All workers share one for each file.
     type Decoder: Decoder<T>;
     /// Whether its framer can tell ASCII from the second bytes of Shift_JIS and its kin.
     const FRAMES_MULTI_BYTE: bool = true;
@@ -78,6 +95,7 @@ pub trait ReadFormat<T>: Send {
         false
     }
 
+    /// Looks at a file's start. It is not asked again when a step resumes in that file.
     fn sniff(&self, head: &Head) -> Result<Sniffed<Self::Dialect>>;
 
     /// `optional` are the fields that the file may lack.
@@ -104,11 +122,14 @@ pub trait Framer: Storable + Clone + Send + Sync + 'static {
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>>;
 }
 
-#[derive(Clone, Copy)]
+/// Where a record ends.
+#[derive(Clone, Copy, Debug)]
 pub struct Bounds {
-    /// Its length without the terminator, and with it.
+    /// Its length without the terminator.
     pub content: usize,
+    /// Its length with it, which is not 0.
     pub len: usize,
+    /// How many it has, with the terminator.
     pub line_breaks: u64,
     /// Whether it holds nothing, and is passed over.
     pub blank: bool,
@@ -117,20 +138,23 @@ pub struct Bounds {
 /// The bytes of a record, or of a part of one.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
+    /// In the file's encoding, without the terminator.
     pub bytes: &'a [u8],
     /// The same, if they are known to be text as they stand.
-    pub text: Option<&'a str>,
-    pub encoding: &'static Encoding,
+    pub(super) text: Option<&'a str>,
+    pub(super) encoding: &'static Encoding,
     /// Whether the file ends here without a terminator, so that it may have been cut off.
-    pub unterminated: bool,
+    pub(super) unterminated: bool,
 }
 
 impl<'a> Record<'a> {
+    /// Its text, or the error for a record that has none.
     #[inline]
     pub fn text(&self) -> Result<Cow<'a, str>> {
         self.decode().ok_or_else(|| self.undecodable(None))
     }
 
+    /// Its text, if it is valid in the file's encoding.
     #[inline]
     pub fn decode(&self) -> Option<Cow<'a, str>> {
         self.text.map(Cow::Borrowed).or_else(|| {
@@ -138,20 +162,36 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// Hands `visit` the text, if it decodes. A short one is not allocated.
-    #[inline]
-    pub fn with_text<T>(&self, visit: impl FnOnce(&str) -> T) -> Option<T> {
-        if self.text.is_none() && self.bytes.len() <= 32 && !self.bytes.is_ascii() {
-            let (mut decoder, mut room) =
-                (self.encoding.new_decoder_without_bom_handling(), [0; 112]);
-            let (result, _, len) =
-                decoder.decode_to_utf8_without_replacement(self.bytes, &mut room, true);
-            let text = str::from_utf8(&room[..len]).ok();
-            return text.filter(|_| result == encoding_rs::DecoderResult::InputEmpty).map(visit);
-        }
-        self.decode().as_deref().map(visit)
+    /// As [`decode`](Self::decode), with `room` to use in place of allocating.
+    #[inline(always)]
+    pub fn decode_in<'b>(&self, room: &'b mut String) -> Option<&'b str>
+    where
+        'a: 'b,
+    {
+        self.text.or_else(|| self.transcode(room))
     }
 
+    fn transcode<'b>(&self, room: &'b mut String) -> Option<&'b str>
+    where
+        'a: 'b,
+    {
+        if self.bytes.is_ascii() {
+            return str::from_utf8(self.bytes).ok();
+        }
+        let mut decoder = self.encoding.new_decoder_without_bom_handling();
+        room.clear();
+        room.reserve(decoder.max_utf8_buffer_length_without_replacement(self.bytes.len())?);
+        let (result, _) = decoder.decode_to_string_without_replacement(self.bytes, room, true);
+        (result == DecoderResult::InputEmpty).then_some(room)
+    }
+
+    /// The same record, once it has been decoded to `text`.
+    pub fn as_text<'b>(&self, text: &'b str) -> Record<'b> {
+        let unterminated = self.unterminated;
+        Record { bytes: text.as_bytes(), text: Some(text), encoding: UTF_8, unterminated }
+    }
+
+    /// A part of it, which must be within its bytes.
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self {
@@ -166,10 +206,10 @@ impl<'a> Record<'a> {
         quoted(&self.encoding.decode_without_bom_handling(self.bytes).0)
     }
 
+    /// The error for a record, or a `field` of one, that is not in the file's encoding.
     #[cold]
     pub fn undecodable(&self, field: Option<&str>) -> Error {
-        BadRecord::new(field, charset::not_in(self.encoding), Some(format!(": {}", self.quoted())))
-            .into()
+        BadRecord::new(field, not_in(self.encoding), Some(format!(": {}", self.quoted()))).into()
     }
 
     /// The error for a record that is too short, which at the very end means more than one bad record.
@@ -185,8 +225,13 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Makes items of a file's records, on all cores.
 pub trait Decoder<T>: Send + Sync {
-    fn decode(&self, record: Record) -> Result<T>;
+    /// What a worker keeps from one record to the next, so as not to allocate.
+    type Scratch: Default;
+
+    /// A [`BadRecord`] can be skipped.
+    fn decode(&self, record: Record, scratch: &mut Self::Scratch) -> Result<T>;
 }
 
 /// The names of an output's columns.
@@ -195,9 +240,13 @@ pub type Columns = Vec<Cow<'static, str>>;
 /// How a writer's text looks.
 #[derive(Clone, Debug)]
 pub struct Style {
+    /// What the records are to be encoded in.
     pub charset: Charset,
+    /// Whether the file starts with one.
     pub byte_order_mark: bool,
+    /// What ends a record.
     pub line_end: &'static str,
+    /// Of dates and numbers.
     pub spelling: Spelling,
 }
 
@@ -215,6 +264,7 @@ impl Default for Style {
 /// One worker's encoded records.
 #[derive(Default)]
 pub struct Output {
+    /// What a failed item has added is taken off again.
     pub bytes: Vec<u8>,
     /// Those of the items so far, which the first one sets.
     pub columns: Option<Columns>,
@@ -229,14 +279,20 @@ pub trait WriteFormat<T>: Envelope {
 }
 
 /// What a format puts around its records. All of it is UTF-8 here.
+///
+/// A step resumes a file only if the value serializes as it did.
 pub trait Envelope: Clone + Serialize + Send + Sync {
     /// How many bytes at the start of a record only separate it from the one before.
     const SEPARATOR_LEN: usize = 0;
-    const CLOSING: &str = "";
 
     /// Fails if the options make no sense.
     fn check(&self, _style: &Style) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether a file in UTF-8 starts with one.
+    fn wants_byte_order_mark(&self) -> bool {
+        false
     }
 
     /// The columns, if the user has declared them.
@@ -249,14 +305,20 @@ pub trait Envelope: Clone + Serialize + Send + Sync {
         false
     }
 
+    /// What comes before each file's records, after any title.
     fn opening(&self, _columns: &Columns, _style: &Style) -> Result<String> {
         Ok(String::new())
+    }
+
+    /// What comes after them, and after any footer.
+    fn closing(&self) -> String {
+        String::new()
     }
 }
 
 /// The options that readers and writers share, as given. They are checked when the file is opened.
 #[derive(Clone, Debug, Default)]
-pub struct TextOptions {
+pub(super) struct TextOptions {
     pub encoding: Option<String>,
     pub date_formats: Vec<String>,
     pub years_from: Option<i16>,
@@ -265,51 +327,10 @@ pub struct TextOptions {
 
 impl TextOptions {
     pub fn resolve(&self) -> Result<(Charset, Spelling)> {
-        let dates = self
-            .date_formats
-            .iter()
-            .map(|pattern| DateFormat::new(pattern, self.years_from))
-            .collect::<Result<_, _>>()
-            .map_err(Error::msg)?;
-        let decimal_mark = match self.decimal_mark {
-            None => DecimalMark::Presumed,
-            Some('.') => DecimalMark::Point,
-            Some(',') => DecimalMark::Comma,
-            Some(other) => return Err(anyhow!("the decimal mark is '.' or ',', not {other:?}")),
-        };
         Ok((
             self.encoding.as_deref().map_or(Ok(Charset::whole(UTF_8)), Charset::by_label)?,
-            Spelling { dates, decimal_mark },
+            Spelling::new(&self.date_formats, self.years_from, self.decimal_mark)?,
         ))
-    }
-}
-
-/// The error for a `field` that holds `found`.
-#[cold]
-pub fn bad_field(error: TextError, field: &str, found: &str) -> Error {
-    match *error.0 {
-        Problem::Expected(what) => BadRecord::new(
-            Some(field),
-            format!("expected {what}"),
-            Some(format!(", found {}", quoted(found))),
-        )
-        .into(),
-        Problem::Custom(message) => BadRecord::new(
-            Some(field),
-            "not valid",
-            Some(format!(": {} ({message})", quoted(found))),
-        )
-        .into(),
-        unfit => Unskippable(unfit.to_string()).into(),
-    }
-}
-
-/// The error for an item that could not be turned into cells.
-#[cold]
-pub fn unwritable(error: TextError) -> Error {
-    match *error.0 {
-        Problem::Unfit(message) => Unskippable(message).into(),
-        other => BadRecord::new(None, "cannot be written", Some(format!(": {other}"))).into(),
     }
 }
 

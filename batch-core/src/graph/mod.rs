@@ -24,7 +24,8 @@ pub(crate) use self::identity::{Scope, blank_keys, key_text, keys_of, matches_st
 #[doc(hidden)]
 pub use self::options::{ChunkOptions, ErrorFilter, Retry, Skip, StepOptions};
 pub use self::render::Format;
-use crate::text::{list, quoted};
+use crate::secret::quoted;
+use crate::text::list;
 
 /// A job: its name, its documentation and what it runs.
 #[derive(Debug)]

@@ -8,13 +8,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{FileReader, FileWriter};
-use crate::files::charset::encode_tail;
-use crate::files::format::{
+use crate::connect::BadRecord;
+use crate::connect::format::{
     Bounds, Decoder, Envelope, Framer, Head, LineFormat, Output, ReadFormat, Record, Sniffed,
     Style, WriteFormat, frame_line,
 };
-use crate::pipeline::BadRecord;
-use crate::text::Spelling;
+use crate::rows::Spelling;
 
 /// Text files in which each line is an item, empty ones too.
 ///
@@ -34,12 +33,12 @@ pub struct Lines(());
 impl Lines {
     /// Reads each line, without its line end.
     pub fn read(path: impl AsRef<Path>) -> FileReader<String, Self> {
-        FileReader::new(path.as_ref(), Self(()))
+        FileReader::new(path, Self(()))
     }
 
     /// Writes each item as it displays. One that has a line break is a bad record.
     pub fn create<T: Display>(path: impl AsRef<Path>) -> FileWriter<T, Self> {
-        FileWriter::new(path.as_ref(), Self(()))
+        FileWriter::new(path, Self(()))
     }
 }
 
@@ -66,8 +65,10 @@ impl Framer for Lines {
 }
 
 impl Decoder<String> for Lines {
+    type Scratch = ();
+
     #[inline]
-    fn decode(&self, record: Record) -> Result<String> {
+    fn decode(&self, record: Record, (): &mut ()) -> Result<String> {
         record.text().map(String::from)
     }
 }
@@ -84,6 +85,6 @@ impl<T: Display> WriteFormat<T> for Lines {
             BadRecord::new(None, "a line cannot hold a line break", None)
         );
         bytes.extend_from_slice(style.line_end.as_bytes());
-        encode_tail(bytes, start, style.charset)
+        style.charset.encode_tail(bytes, start)
     }
 }

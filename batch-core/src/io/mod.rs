@@ -8,10 +8,11 @@ mod csv;
 mod fixed;
 mod json;
 mod lines;
+mod options;
 mod scan;
 
 pub use self::csv::{Csv, CsvOutput, Row};
 pub use self::fixed::{Column, FixedWidth, Layout};
 pub use self::json::{Json, JsonLines};
 pub use self::lines::Lines;
-pub use crate::files::{FileReader, FileWriter, Totals};
+pub use crate::connect::format::{FileReader, FileWriter, Totals};

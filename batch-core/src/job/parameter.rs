@@ -10,8 +10,8 @@ use serde::de::value::SeqDeserializer;
 use serde::de::{Deserializer, Visitor};
 
 use crate::location::{check_url, is_url};
+use crate::rows::{self, CellError, Field, JsonMapping, Shape};
 use crate::secret::Secret;
-use crate::text::{Field, Leaf, Shape, TextError};
 use crate::value::{self, Storable, Value};
 
 pub struct ParameterSpec {
@@ -30,7 +30,10 @@ impl ParameterSpec {
     pub(crate) fn is_required(&self) -> bool {
         match self.source.0 {
             Kind::Given { shape, .. } => {
-                self.default.is_none() && !shape.optional && !shape.list && shape.leaf != Leaf::Bool
+                self.default.is_none()
+                    && !shape.optional
+                    && !shape.list
+                    && shape.kind != rows::Kind::Bool
             }
             Kind::Secret { optional } => !optional,
         }
@@ -124,12 +127,15 @@ pub fn default_value<T: Storable>(value: T) -> Result<Value> {
 fn parse<T: Storable>(texts: &[String]) -> Result<Value> {
     let shape = Shape::of::<T>();
     ensure!(shape.list || texts.len() <= 1, "expected one value");
-    let value: T = match (shape.leaf, texts) {
-        (Leaf::Struct(_) | Leaf::Tuple(_) | Leaf::Map | Leaf::Nested, [_, ..]) => {
+    let value: T = match (shape.kind, texts) {
+        (
+            rows::Kind::Struct(_) | rows::Kind::Tuple(_) | rows::Kind::Map | rows::Kind::Nested,
+            [_, ..],
+        ) => {
             let json = if shape.list { format!("[{}]", texts.join(",")) } else { texts.concat() };
-            crate::text::from_json(&json).context("expected JSON of the parameter's type")?
+            JsonMapping::default().read(&json).context("expected JSON of the parameter's type")?
         }
-        (Leaf::Path, _) => T::deserialize(Texts(
+        (rows::Kind::Path, _) => T::deserialize(Texts(
             &texts.iter().map(|text| absolute(text)).collect::<Result<Vec<_>>>()?,
             shape,
         ))?,
@@ -166,20 +172,20 @@ impl<'a> Texts<'a> {
 }
 
 impl<'de> Deserializer<'de> for Texts<'_> {
-    type Error = TextError;
+    type Error = CellError;
 
-    crate::text::forward_to_field!(self => self.only());
+    crate::rows::forward_to_field!(self => self.only());
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, TextError> {
+    ) -> Result<V::Value, CellError> {
         self.only().deserialize_enum(name, variants, visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         if self.0.is_empty() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
@@ -187,11 +193,11 @@ impl<'de> Deserializer<'de> for Texts<'_> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, TextError> {
+    ) -> Result<V::Value, CellError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         if self.1.list {
             visitor.visit_seq(SeqDeserializer::new(self.0.iter().map(|text| Field::plain(text))))
         } else {

@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::parameter::{Kind, optional_secret, required_secret};
 use super::{JobDefinition, ParameterSpec};
-use crate::secret::password_in;
-use crate::text::{Leaf, quoted};
+use crate::rows;
+use crate::secret::{password_in, quoted};
 use crate::value::{self, Value};
 
 /// The parameters to start a job with, by name.
@@ -116,7 +116,7 @@ impl Resolved {
     /// Of the arguments that another job passes. Paths are made absolute, as on the command line.
     pub fn of_call(job: &JobDefinition, arguments: &BTreeMap<String, Value>) -> Result<Self> {
         let paths = (job.parameters)().into_iter().filter_map(|spec| match spec.source.0 {
-            Kind::Given { shape, .. } if shape.leaf == Leaf::Path => {
+            Kind::Given { shape, .. } if shape.kind == rows::Kind::Path => {
                 Some((spec.name, value::to_json(arguments.get(spec.name)?)))
             }
             _ => None,
@@ -141,7 +141,8 @@ pub(crate) fn identity_of(job: &JobDefinition, parts: &BTreeMap<&str, u64>) -> S
 fn implied(spec: &ParameterSpec) -> Option<u64> {
     let Kind::Given { shape, .. } = spec.source.0 else { return None };
     // A default path depends on the working directory.
-    let varies = spec.default.is_some() && (!spec.constant_default || shape.leaf == Leaf::Path);
+    let varies =
+        spec.default.is_some() && (!spec.constant_default || shape.kind == rows::Kind::Path);
     fingerprint_of(spec, &resolve(spec, None, None).ok()?.filter(|_| !varies)?).ok()
 }
 
@@ -193,7 +194,7 @@ fn resolve(
             return Ok(Some(stored.clone()));
         }
         // Read back as text, so that a default path is made absolute too.
-        (None, None, Some(default)) if shape.leaf == Leaf::Path => {
+        (None, None, Some(default)) if shape.kind == rows::Kind::Path => {
             texts(&value::to_json(&default()?))?
         }
         (None, None, Some(default)) => return default().map(Some),

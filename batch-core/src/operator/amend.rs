@@ -10,8 +10,9 @@ use super::standing::files_under;
 use super::{Operator, OperatorError, Result};
 use crate::engine::{Followers, discard_outputs, lasting_effect};
 use crate::graph::{blank_keys, matches_step};
-use crate::secret::describe;
-use crate::text::{count, from_json, list, quoted, shell_word};
+use crate::rows::JsonMapping;
+use crate::secret::{describe, quoted};
+use crate::text::{count, list, shell_word};
 
 /// How much [`Operator::redo`] forgets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +123,8 @@ impl Operator {
         if let Some(call) =
             records.iter().find(|call| is_refused_call(call) && matches_step(step, &call.path))
         {
-            let value = from_json::<serde_json::Value>(value.unwrap_or("null"))
+            let value = JsonMapping::default()
+                .read::<serde_json::Value>(value.unwrap_or("null"))
                 .map_err(Into::into)
                 .and_then(|json| crate::value::store(&json));
             let value = value.map_err(|error| {

@@ -10,8 +10,7 @@ use memchr::memmem;
 
 use super::{Operator, OperatorError, Result, RunReport};
 use crate::graph::{blank_keys, matches_step};
-use crate::secret::MASK;
-use crate::text::quoted;
+use crate::secret::{MASK, quoted};
 use crate::value::fingerprint;
 
 /// How many records to hold in memory at a time.

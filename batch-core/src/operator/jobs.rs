@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::Schedule;
 use crate::job::{JobDefinition, Kind, ParameterSpec};
-use crate::text::Leaf;
+use crate::rows;
 use crate::value::to_json;
 
 /// A job, with what it takes.
@@ -61,14 +61,16 @@ impl JobDefinition {
 impl ParameterReport {
     fn new(spec: &ParameterSpec) -> Self {
         let shape = if let Kind::Given { shape, .. } = spec.source.0 { Some(shape) } else { None };
-        let (kind, choices) = match shape.map(|shape| shape.leaf) {
+        let (kind, choices) = match shape.map(|shape| shape.kind) {
             None => ("secret", &[][..]),
-            Some(Leaf::Choice(names)) => ("choice", names),
-            Some(Leaf::Text) => ("text", &[][..]),
-            Some(Leaf::Path) => ("path", &[][..]),
-            Some(Leaf::Bool) => ("bool", &[][..]),
-            Some(Leaf::Number) => ("number", &[][..]),
-            Some(Leaf::Struct(_) | Leaf::Tuple(_) | Leaf::Map | Leaf::Nested) => ("json", &[][..]),
+            Some(rows::Kind::Choice(names)) => ("choice", names),
+            Some(rows::Kind::Path) => ("path", &[][..]),
+            Some(rows::Kind::Bool) => ("bool", &[][..]),
+            Some(rows::Kind::Integer { .. } | rows::Kind::Float { .. }) => ("number", &[][..]),
+            Some(
+                rows::Kind::Struct(_) | rows::Kind::Tuple(_) | rows::Kind::Map | rows::Kind::Nested,
+            ) => ("json", &[][..]),
+            Some(_) => ("text", &[][..]),
         };
         Self {
             name: spec.name,

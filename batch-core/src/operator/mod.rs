@@ -59,8 +59,7 @@ pub(crate) use self::requests::STOP;
 use crate::engine::Settings;
 use crate::job::JobDefinition;
 pub use crate::job::{Missed, Schedule};
-use crate::secret::Secret;
-use crate::text::quoted;
+use crate::secret::{Secret, quoted};
 use crate::work::Clock;
 
 type Result<T> = std::result::Result<T, OperatorError>;

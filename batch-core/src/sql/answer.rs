@@ -5,12 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::cell::Cell;
 use super::checkpoints::check_before_reading;
 use super::driver::Rows;
 use super::pool::Pool;
 use crate::connect::{Answer, lookup};
-use crate::text::{Problem, TextError};
+use crate::rows::{Cell, CellError, Problem};
 
 pub fn look(pool: &Arc<Pool>, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>> {
     check_before_reading(pool)?;
@@ -83,7 +82,7 @@ impl Rows for Kept {
         &self.type_names[column]
     }
 
-    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError> {
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, CellError> {
         let unfit = || Problem::Unfit("it could not be read when the step began".into()).into();
         self.rows[row][column].clone().ok_or_else(unfit)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::cell::{Cell, parameters};
+use super::cell::parameters;
 use super::driver::Connection;
 use super::pool::{Lease, Pool};
 use super::tx::{Tx, decode_all};
@@ -13,6 +13,7 @@ use super::unlogged::Watch;
 use crate::connect::{
     Address, Claim, ConnectionFault, Effect, Transaction, check_not_restored, has_cause,
 };
+use crate::rows::Cell;
 
 const TABLE: &str = "batch_checkpoints";
 const IS_OURS: &str = "job = $1 AND parameters = $2 AND step = $3";

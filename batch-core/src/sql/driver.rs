@@ -9,10 +9,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use serde::Deserialize;
 
-pub use super::cell::Cell;
-use super::cell::expected;
 use crate::connect::Failure;
-use crate::text::{TextError, find_name, list};
+use crate::rows::{Cell, CellError, find_name};
+use crate::text::list;
 
 /// A database and its dialect. It displays as its place, for messages.
 ///
@@ -160,7 +159,7 @@ pub enum Unlogged {
 }
 
 /// Appends a value to [`Tuples`], or says why its column cannot hold it exactly.
-pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), TextError> + Send + Sync>;
+pub type Encode = Box<dyn Fn(&Cell, &mut Vec<u8>) -> Result<(), CellError> + Send + Sync>;
 
 /// A column of a table or a query.
 pub struct Column {
@@ -204,7 +203,7 @@ pub trait Rows: Send + Sync {
     fn type_name(&self, row: usize, column: usize) -> &str;
 
     /// A value, exactly.
-    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError>;
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, CellError>;
 }
 
 /// Says whether so many rows, of so many bytes in all, will do.
@@ -324,13 +323,14 @@ impl<'a> Tuples<'a> {
 pub fn put_cell(
     cell: &Cell,
     out: &mut Vec<u8>,
-    encode: impl FnOnce(&Cell, &mut Vec<u8>) -> Result<(), TextError>,
-) -> Result<(), TextError> {
+    encode: impl FnOnce(&Cell, &mut Vec<u8>) -> Result<(), CellError>,
+) -> Result<(), CellError> {
     out.extend((-1i32).to_be_bytes());
     let start = out.len();
     if !matches!(cell, Cell::Null) {
         encode(cell, out)?;
-        let len = i32::try_from(out.len() - start).map_err(|_| expected("less than 2 GB"))?;
+        let len =
+            i32::try_from(out.len() - start).map_err(|_| CellError::expected("less than 2 GB"))?;
         out[start - 4..start].copy_from_slice(&len.to_be_bytes());
     }
     Ok(())

@@ -6,11 +6,12 @@ use anyhow::{Error, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cell::{Cell, parameters};
+use super::cell::parameters;
 use super::decode::Decoder;
 use super::driver::{Connection, Rows};
-use crate::connect::{BadRecord, ConnectionFault, Unskippable, has_cause};
-use crate::text::{count, quoted};
+use crate::connect::{BadRecord, ConnectionFault, Unskippable, has_cause, quoted};
+use crate::rows::Cell;
+use crate::text::count;
 
 /// Statements that would part the rows from their checkpoint.
 const TRANSACTION_CONTROL: [&str; 8] =

@@ -5,10 +5,11 @@
 use anyhow::{Result, bail};
 use serde_bytes::ByteBuf;
 
-use super::cell::{Cell, parameters};
+use super::cell::parameters;
 use super::driver::{Connection, Unlogged};
 use super::tx::decode_all;
 use crate::connect::{Claim, ConnectionFault, Refusal, StepContext, has_cause};
+use crate::rows::Cell;
 
 const SUFFIX: &str = " (unlogged)";
 const IS_OF_RUN: &str = "job = $1 AND parameters = $2 AND instance = $3";

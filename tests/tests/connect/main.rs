@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 mod bucket;
+mod cells;
 mod containers;
 mod locations;
 mod ours;
+mod pairs;
 mod queue;
 mod transactions;
 mod wrong;

@@ -126,8 +126,11 @@ fn records_above_the_header_are_not_taken_for_titles() {
         (rows(2, "A#,500"), "day,order_id,cents\n2027-01-02,A7,5\n", "line 1 looks like a record"),
         (format!("Orders\n{}", rows(3, "#,500")), numbered, "line 2 looks like a record"),
         (format!("order_id,cents\n{}", rows(3, "#,500")), numbered, "line 2 looks like a record"),
-        (rows(50, "A#"), "order_id,cents\nA7,5\n", "line 1 starts a table"),
-        (rows(50, "#;500"), numbered, "line 1 starts a table"),
+        (rows(1, "A#"), "order_id,cents\nA7,5\n", "line 1 looks like a record"),
+        (rows(2, "#;500"), numbered, "line 1 looks like a record"),
+        (rows(2, "Ann,#"), "order_id,cents,note,day\nBo,-5,a,b\n", "line 1 looks like a record"),
+        (rows(3, "Ann"), "order_id,cents\nBo,5\n", "line 1 looks like a record"),
+        (rows(50, "A#"), numbered, "line 1 starts a table"),
     ] {
         let (content, lines) = (format!("{above}{rest}"), above.lines().count());
         let error = read_skipping(&content, Csv::read::<Order>).unwrap_err();
@@ -142,6 +145,8 @@ fn titles_may_hold_names_and_values() {
     for content in [
         "Orders\n2027-01-02\norder_id,cents,note\n7,5,a\n",
         "Account,12345\nFrom,2027-01-01\nOwner,Ann\norder_id,cents,note\n7,5,a\n",
+        "Orders\nConfidential\norder_id,cents,note\nAnn,5,a\n",
+        "From,2027-01-01\nTo,2027-01-31\norder_id,cents,note,day\nAnn,5,a,2027-01-02\n",
         "Account:,12345\norder_id,cents,note\nA7,5,a\n",
         "Account,12345\n\nday,order_id,cents\n2027-01-02,A7,5\n",
         "Account,12345\norder_id,cents,note,day\nA7,5,a,2027-01-02\n",
@@ -274,6 +279,8 @@ fn output_has_its_header_and_keeps_its_columns() {
         .unwrap(),
         b"order_id,cents,note\n"
     );
+    let typed = written(Vec::<Order>::new(), |path| Csv::create(path).columns_from_type());
+    assert_eq!(typed.unwrap(), b"order_id,cents,note\n");
     assert_eq!(
         written(vec![("", ""), ("a'", "b")], |path| Csv::create(path).separator(';').quote('\''))
             .unwrap(),
@@ -293,6 +300,20 @@ fn output_has_its_header_and_keeps_its_columns() {
         written(vec![BTreeMap::from([("a", [1, 2])])], Csv::create).unwrap_err(),
         &["`a` holds more than one value"],
     );
+}
+
+#[test]
+fn a_footer_sums_decimals_exactly() {
+    let amounts = |texts: [&str; 3]| -> Vec<rust_decimal::Decimal> {
+        texts.map(|text| text.parse().unwrap()).into()
+    };
+    let writer = |path| {
+        let summed = Csv::create(path).sum_decimal(2, |amount| *amount);
+        summed.footer(|totals| format!("cents,{}", totals.sums[0]))
+    };
+    assert!(written(amounts(["12.5", "-0.050", "3"]), writer).unwrap().ends_with(b"cents,1545\n"));
+    let error = written(amounts(["1", "0.001", "3"]), writer).unwrap_err();
+    assert_mentions(error, &["item 2", "at most 2 decimals"]);
 }
 
 #[test]
@@ -329,15 +350,22 @@ fn an_option_needs_its_column_unless_that_is_declared_optional() {
 }
 
 #[test]
-fn a_row_type_that_hides_its_fields_is_refused() {
-    #[derive(Debug, PartialEq, Deserialize)]
-    struct Noted {
-        id: u8,
-        #[serde(flatten)]
-        order: Option<Order>,
+fn a_row_of_only_empty_text_and_none_is_exact_or_bad() {
+    type Sparse = (Option<String>, Option<String>, Option<u8>);
+    let texts = [None, Some(String::new()), Some(" ".into())];
+    let pairs = texts.iter().flat_map(|a| texts.iter().map(|b| (a.clone(), b.clone())));
+    let rows: Vec<Sparse> = pairs.clone().map(|(a, b)| (a, b, None)).collect();
+    let bytes = written(rows.clone(), Csv::create).unwrap();
+    assert_eq!(read(bytes, Csv::read::<Sparse>).unwrap(), rows);
+    for pair in pairs {
+        match written(vec![pair.clone()], Csv::create) {
+            Ok(bytes) => assert_eq!(read(bytes, Csv::read).ok(), Some(vec![pair])),
+            Err(error) => {
+                assert_eq!(pair, (Some(String::new()), None));
+                assert_mentions(error, &["read back as all `None`"]);
+            }
+        }
     }
-    let error = read_skipping("id,order_id,cents\n1,a,5\n", Csv::read::<Noted>).unwrap_err();
-    assert_mentions(error, &["`#[serde(flatten)]`", "one struct"]);
 }
 
 #[test]

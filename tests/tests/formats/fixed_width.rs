@@ -90,7 +90,7 @@ fn bad_fields_and_cut_files_are_named() {
     );
     assert_mentions(
         read("007*0010é_bc\n", reader).unwrap_err(),
-        &["field `amount`", "broken character"],
+        &["field `name`", "broken character"],
     );
     assert_mentions(read("007*00100abcd007*0010xabcd", reader).unwrap_err(), &["record 2"]);
     for cut_off in ["007*00100abcd007*001", "007*00100abcd\n007*001"] {
@@ -162,6 +162,22 @@ fn widths_in_characters_are_declared_and_never_pass_for_ragged_lines() {
     assert_eq!(ragged.unwrap(), customers);
     let writer = |path| FixedWidth::create(path, layout()).widths_in_characters();
     assert_eq!(written(customers, writer).unwrap(), content.as_bytes());
+}
+
+#[test]
+fn a_ragged_line_is_not_cut_by_a_guess() {
+    let layout = || Layout::new([Column::text("name", 5), Column::text("city", 8)]);
+    let reader = |path| FixedWidth::read::<(String, String)>(path, layout()).ragged();
+    let pair = |name: &str, city: &str| [(name.to_owned(), city.to_owned())];
+    for line in ["Zoé  Bonn\n", "Zoé  Leipzig\n", "Zoé Bonn\n"] {
+        let error = read(line, reader).unwrap_err();
+        assert_mentions(error, &["`.widths_in_characters()` or `.widths_in_bytes()`"]);
+    }
+    let in_characters = read("Zoé  Bonn\n", |path| reader(path).widths_in_characters());
+    assert_eq!(in_characters.unwrap(), pair("Zoé", "Bonn"));
+    let in_bytes = read("Zoé Bonn\n", |path| reader(path).widths_in_bytes());
+    assert_eq!(in_bytes.unwrap(), pair("Zoé", "Bonn"));
+    assert_eq!(read("Ana  Köln\n", reader).unwrap(), pair("Ana", "Köln"));
 }
 
 #[test]

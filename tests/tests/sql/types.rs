@@ -16,6 +16,7 @@ on_each_database!(
     a_number_in_a_document_keeps_its_digits,
     an_optional_field_needs_a_column_or_a_default,
     null_and_empty_text_stay_apart_through_csv,
+    fields_that_serde_hides_lose_nothing,
 );
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -161,6 +162,37 @@ fn an_optional_field_needs_a_column_or_a_default(db: &Database) {
     let reader = || db.read("SELECT 1 AS id", ()).by_key::<Price>(["id"]);
     assert_mentions(reader().write(&mut Vec::new()).unwrap_err(), &[".optional([\"discount\"])"]);
     assert_eq!(reader().optional(["discount"]).write(&mut Vec::new()).unwrap().written, 1);
+}
+
+fn fields_that_serde_hides_lose_nothing(db: &Database) {
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Flat {
+        #[serde(flatten)]
+        terms: Terms,
+    }
+    #[derive(Debug, Deserialize, PartialEq)]
+    #[serde(tag = "kind")]
+    enum Terms {
+        Due { day: Date, discount: Option<i64> },
+    }
+    let query = |rest: &str| db.query::<Flat>(&format!("SELECT 'Due' AS kind, {rest}"), ());
+    let rows = query("'2027-01-02' AS day, 5 AS \"Discount\"").unwrap();
+    assert_eq!(rows[0].terms, Terms::Due { day: date(2027, 1, 2), discount: Some(5) });
+    let renamed = query("'2027-01-02' AS day, 5 AS discount_pct");
+    assert_mentions(renamed.unwrap_err(), &["no column for the field `discount`"]);
+    let cut = query("'2027-01-02T10:00' AS day, 5 AS discount");
+    assert_mentions(cut.unwrap_err(), &["field `day`", "without a time of day"]);
+
+    run(db, "CREATE TABLE documents (terms JSON)");
+    for (terms, problem) in [
+        (json!({"kind": "Due", "day": "2027-01-02T10:00"}), "without a time of day"),
+        (json!({"kind": "Due", "day": "2027-01-02", "Discount": 5}), "field `discount`"),
+    ] {
+        run(db, "DELETE FROM documents");
+        vec![(terms,)].write(db.insert("documents")).unwrap();
+        let error = db.query::<Terms>("SELECT terms FROM documents", ()).unwrap_err();
+        assert_mentions(error, &[problem]);
+    }
 }
 
 fn null_and_empty_text_stay_apart_through_csv(db: &Database) {

@@ -52,7 +52,7 @@ pub struct Listing {
 /// A form sends a field that was left empty too.
 fn blank_as_none<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Option<Status>, D::Error> {
     let text = String::deserialize(text)?;
-    Deserialize::deserialize(crate::text::Field::plain(&text)).map_err(serde::de::Error::custom)
+    Deserialize::deserialize(crate::rows::Field::plain(&text)).map_err(serde::de::Error::custom)
 }
 
 pub fn given(text: &str) -> Option<&str> {

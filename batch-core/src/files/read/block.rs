@@ -17,6 +17,8 @@ use crate::pipeline::parts::{Block, Files, Records};
 /// The number of the next file to read from and, once that is open, where in it.
 pub type FilePosition<D> = (u32, Option<(Offset, Findings<D>)>);
 
+type Scratch<T, F> = <<F as ReadFormat<T>>::Decoder as Decoder<T>>::Scratch;
+
 pub struct Span {
     pub bytes: Range<usize>,
     pub line_breaks: u64,
@@ -82,15 +84,18 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
 
     /// `text` is the buffer if that is known to be text, and otherwise empty.
     #[inline]
-    fn decode_in(&self, record: usize, text: &str) -> Result<T> {
+    fn decode_in(&self, record: usize, text: &str, scratch: &mut Scratch<T, F>) -> Result<T> {
         let Span { bytes, file, unterminated, .. } = &self.records[record];
         let OpenFile { decoder, encoding, .. } = &*self.files[*file as usize];
-        decoder.decode(Record {
-            bytes: &self.buffer[bytes.clone()],
-            text: text.get(bytes.clone()),
-            encoding,
-            unterminated: *unterminated,
-        })
+        decoder.decode(
+            Record {
+                bytes: &self.buffer[bytes.clone()],
+                text: text.get(bytes.clone()),
+                encoding,
+                unterminated: *unterminated,
+            },
+            scratch,
+        )
     }
 }
 
@@ -104,7 +109,7 @@ impl<T, F: ReadFormat<T>> Block for FileBlock<T, F> {
     }
 
     fn decode(&self, record: usize) -> Result<T> {
-        self.decode_in(record, "")
+        self.decode_in(record, "", &mut Default::default())
     }
 
     #[inline]
@@ -113,7 +118,8 @@ impl<T, F: ReadFormat<T>> Block for FileBlock<T, F> {
         let bytes = &self.buffer[..self.framed];
         let may_be_text = self.files.iter().all(|file| file.encoding == UTF_8) || bytes.is_ascii();
         let text = may_be_text.then(|| simdutf8::basic::from_utf8(bytes).ok()).flatten();
-        move |record| self.decode_in(record, text.unwrap_or_default())
+        let mut scratch = Default::default();
+        move |record| self.decode_in(record, text.unwrap_or_default(), &mut scratch)
     }
 }
 

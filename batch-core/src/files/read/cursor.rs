@@ -13,7 +13,8 @@ use crate::disk::extend_checksum;
 use crate::engine::StepRun;
 use crate::files::format::{Bounds, Framer, ReadFormat, frame_line};
 use crate::pipeline::parts::{ChunkLimit, Cursor, Filled, Opening, Part};
-use crate::text::{count, quoted};
+use crate::secret::quoted;
+use crate::text::count;
 use crate::work::Ambient;
 
 const READ_BYTES: usize = 64 << 10;

@@ -43,7 +43,7 @@ type TrailerCheck = Box<dyn Fn(&[String], u64) -> Result<()> + Send>;
 #[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct FileReader<T, F> {
     path: PathBuf,
-    pub(crate) format: F,
+    format: F,
     glob: bool,
     text: TextOptions,
     optional: Vec<String>,
@@ -55,10 +55,11 @@ pub struct FileReader<T, F> {
 }
 
 impl<T, F> FileReader<T, F> {
-    pub(crate) fn new(path: &Path, format: F) -> Self {
+    /// For a [format](crate::connect::format)'s own `read`.
+    pub fn new(path: impl AsRef<Path>, format: F) -> Self {
         let (text, title_rows, trailer, check_trailer) = Default::default();
         Self {
-            path: path.into(),
+            path: path.as_ref().into(),
             format,
             glob: false,
             text,
@@ -69,6 +70,12 @@ impl<T, F> FileReader<T, F> {
             check_trailer,
             item: PhantomData,
         }
+    }
+
+    /// Changes the format's own options.
+    pub fn with_format(mut self, change: impl FnOnce(&mut F)) -> Self {
+        change(&mut self.format);
+        self
     }
 
     /// Takes the path as a pattern such as `in/*.csv`, and reads the matches in the order of their

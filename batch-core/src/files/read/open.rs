@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::FileReader;
 use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
-use crate::files::charset::{self, BYTE_ORDER_MARK, Charset};
+use crate::files::charset::{BYTE_ORDER_MARK, Charset};
 use crate::files::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
-use crate::text::DateFormat;
 
 const SAMPLES: usize = 16;
 
@@ -71,11 +70,11 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         resume: Option<(Offset, Findings<F::Dialect>)>,
     ) -> Result<Current<T, F>> {
         let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
-        spelling.dates.iter().try_for_each(DateFormat::check_century)?;
+        spelling.check_readable()?;
         let mut input = Input::open(step, name, declared, F::FRAMES_MULTI_BYTE)?;
         let encode = |start: &String| {
             let mut bytes = Vec::new();
-            charset::encode(start, Charset::whole(input.encoding), None, &mut bytes).map(|()| bytes)
+            Charset::whole(input.encoding).encode(start, None, &mut bytes).map(|()| bytes)
         };
         let trailer = self.trailer.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         let in_file = || name.display().to_string();

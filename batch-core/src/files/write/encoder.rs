@@ -41,7 +41,9 @@ impl<T, F: WriteFormat<T>> Encoder<T> for FileEncoder<T, F> {
     #[inline]
     fn put(&self, batch: &mut Encoded, item: T) -> Result<()> {
         self.format.encode(&item, &self.style, &mut batch.output)?;
-        batch.amounts.extend(self.amounts.iter().map(|amount| amount(&item)));
+        for amount in &self.amounts {
+            batch.amounts.push(amount(&item)?);
+        }
         batch.ends.push(batch.output.bytes.len());
         Ok(())
     }

@@ -24,8 +24,9 @@ use super::charset::is_utf16;
 use super::compression::Compression;
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
 use crate::pipeline::parts::{Destination, Opening};
+use crate::rows::Cell;
 
-type Amount<T> = Box<dyn Fn(&T) -> i128 + Send + Sync>;
+type Amount<T> = Box<dyn Fn(&T) -> Result<i128> + Send + Sync>;
 type Footer = Box<dyn Fn(&Totals) -> String + Send>;
 
 /// A [`Destination`] that writes items of type `T` to files in format `F`, each exactly once.
@@ -48,8 +49,8 @@ type Footer = Box<dyn Fn(&Totals) -> String + Send>;
 #[must_use = "nothing is written until it is given to a pipeline's `write`"]
 pub struct FileWriter<T, F> {
     path: PathBuf,
-    pub(crate) format: F,
-    pub(crate) style: Style,
+    format: F,
+    style: Style,
     text: TextOptions,
     items_per_file: Option<u64>,
     in_place: bool,
@@ -69,10 +70,11 @@ pub struct Totals {
 }
 
 impl<T, F> FileWriter<T, F> {
-    pub(crate) fn new(path: &Path, format: F) -> Self {
+    /// For a [format](crate::connect::format)'s own `create`.
+    pub fn new(path: impl AsRef<Path>, format: F) -> Self {
         let (style, text, items_per_file, in_place, title, amounts, footer) = Default::default();
         Self {
-            path: path.into(),
+            path: path.as_ref().into(),
             format,
             style,
             text,
@@ -82,6 +84,12 @@ impl<T, F> FileWriter<T, F> {
             amounts,
             footer,
         }
+    }
+
+    /// Changes the format's own options.
+    pub fn with_format(mut self, change: impl FnOnce(&mut F)) -> Self {
+        change(&mut self.format);
+        self
     }
 
     /// Starts a new file after this many items: `out.csv` becomes `out-0001.csv` and so on.
@@ -123,7 +131,22 @@ impl<T, F: LineFormat> FileWriter<T, F> {
 
     /// Adds up a number over each file's items, for its footer. The sum is part of the checkpoint.
     pub fn sum<N: Into<i128>>(mut self, amount: impl Fn(&T) -> N + Send + Sync + 'static) -> Self {
-        self.amounts.push(Box::new(move |item| amount(item).into()));
+        self.amounts.push(Box::new(move |item| Ok(amount(item).into())));
+        self
+    }
+
+    /// As [`sum`](Self::sum), for a `Decimal`. The sum counts units of its last place, so cents for
+    /// two `places`. An amount that has more is a bad record.
+    pub fn sum_decimal<N: Serialize>(
+        mut self,
+        places: usize,
+        amount: impl Fn(&T) -> N + Send + Sync + 'static,
+    ) -> Self {
+        self.amounts.push(Box::new(move |item| {
+            let units = Cell::number(&amount(item)).and_then(|cell| cell.units(places));
+            let units = units.and_then(|units| Cell::Decimal(units.into()).parse());
+            units.map_err(|error| error.blame(None, None).context("in a sum for the footer"))
+        }));
         self
     }
 }
@@ -175,7 +198,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         let mut check = || {
             (style.charset, style.spelling) = text.resolve()?;
             style.byte_order_mark = is_utf16(style.charset.encoding)
-                || (style.byte_order_mark && style.charset.encoding == encoding_rs::UTF_8);
+                || (format.wants_byte_order_mark() && style.charset.encoding == encoding_rs::UTF_8);
             format.check(&style)?;
             anyhow::Ok((
                 Names::new(opening.step(), &path, items_per_file.is_some(), in_place)?,

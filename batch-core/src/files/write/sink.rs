@@ -13,7 +13,7 @@ use super::names::Names;
 use super::output::{OutputFile, OutputState};
 use super::{Footer, Totals};
 use crate::engine::Refusal;
-use crate::files::charset::{BYTE_ORDER_MARK, encode_tail};
+use crate::files::charset::BYTE_ORDER_MARK;
 use crate::files::compression::Compression;
 use crate::files::format::{Columns, Envelope, Style};
 use crate::pipeline::parts::{Delivery, Opening, Published, Sink, Syncer};
@@ -137,7 +137,10 @@ impl<F: Envelope> FileSink<F> {
 
     fn append_text(&mut self, text: String) -> Result<()> {
         let mut bytes = text.into_bytes();
-        encode_tail(&mut bytes, 0, self.plan.style.charset)
+        self.plan
+            .style
+            .charset
+            .encode_tail(&mut bytes, 0)
             .context("in the title, header or footer")?;
         // Even an empty file needs one member, to be valid when compressed.
         if bytes.is_empty() && self.output.offset() > 0 {
@@ -167,7 +170,7 @@ impl<F: Envelope> FileSink<F> {
     fn close_file(&mut self) -> Result<()> {
         let footer =
             self.plan.footer.as_ref().map(|footer| footer(&self.state.totals)).unwrap_or_default();
-        self.append_text(self.lines(&footer) + F::CLOSING)?;
+        self.append_text(self.lines(&footer) + &self.plan.format.closing())?;
         self.state.member = None;
         self.member.take().map_or(Ok(()), |member| member.end(&mut self.output))
     }

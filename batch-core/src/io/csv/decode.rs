@@ -1,39 +1,31 @@
 //! A record's cells as a value, and what to say when they are not one.
 
 use std::collections::HashMap;
-use std::marker::PhantomData;
 
 use anyhow::{Error, Result, bail};
-use serde::de::{
-    Deserialize, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
-};
+use serde::de::DeserializeOwned;
 
 use super::header::Dialect;
-use super::split::{Cells, Syntax};
+use super::split::{Index, Syntax, check_cell_count};
 use super::totals::is_totals;
-use crate::files::format::{Decoder, Record, bad_field, count_line_breaks};
-use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{
-    CellSource, DecimalMark, Field, Leaf, Problem, Shape, Spelling, TextError, Unfilled, Variant,
-    count, find_name, is_one_letter_off, known, quoted, refuse_flatten,
-};
+use crate::connect::format::{Decoder, Record, count_line_breaks};
+use crate::connect::{BadRecord, Unskippable, quoted};
+use crate::rows::{Cell, CellError, Cells, Heading, Kind, Mapping, Problem, Shape, Spelling};
+use crate::text::count;
 
 pub struct CsvDecoder {
     syntax: Syntax,
-    spelling: Spelling,
+    mapping: Mapping,
     /// The cells of the header, if there is one.
     header: Vec<String>,
-    /// What the row type calls each column.
-    keys: Vec<String>,
+    /// Those of a struct.
+    fields: &'static [&'static str],
     /// The number of cells in every row, if that is fixed.
     width: Option<usize>,
-    /// Whether the columns are a struct's fields in their order, so that names need no matching.
-    in_order: bool,
     /// The header as a row would spell it.
     header_row: Option<String>,
     refuses_totals: bool,
     quotes_all: bool,
-    unfilled: Option<Unfilled>,
 }
 
 impl CsvDecoder {
@@ -43,36 +35,31 @@ impl CsvDecoder {
         optional: &[String],
         keep_totals: bool,
     ) -> Result<Self> {
-        refuse_flatten::<T>(None)?;
         let shape = Shape::of::<T>();
         let (syntax, header, mut spelling) =
             (dialect.syntax, dialect.header.clone().unwrap_or_default(), spelling.clone());
-        if syntax.separator == b';' && spelling.decimal_mark == DecimalMark::Presumed {
-            spelling.decimal_mark = DecimalMark::Doubtful;
+        if syntax.separator == b';' {
+            spelling.doubt_decimal_point();
         }
-        let (fields, width) = match shape.leaf {
+        let (fields, width) = match shape.kind {
             _ if shape.list => (&[][..], None),
-            Leaf::Struct(fields) => (fields, Some(fields.len())),
-            Leaf::Tuple(len) => (&[][..], Some(len)),
+            Kind::Struct(fields) => (fields, Some(fields.len())),
+            Kind::Tuple(len) => (&[][..], Some(len)),
             _ => (&[][..], None),
         };
-        let has_header = dialect.header.is_some();
-        let keys = if has_header {
-            column_keys(&header, fields, shape.leaf == Leaf::Map)?
-        } else {
-            fields.iter().map(|&field| field.into()).collect()
-        };
+        let heading =
+            Heading { names: &header, optional, spelling: Some(&spelling), variant: None };
+        let mapping = Mapping::new::<T>(heading)?;
+        check_distinct(mapping.keys(), |key| shape.kind == Kind::Map || fields.contains(&key))?;
         Ok(Self {
             syntax,
-            spelling,
-            width: if has_header { Some(header.len()) } else { width },
-            in_order: keys == fields,
+            mapping,
+            fields,
+            width: dialect.header.as_ref().map(Vec::len).or(width),
             header_row: (header.len() > 1)
                 .then(|| header.join(&(syntax.separator as char).to_string())),
-            unfilled: Unfilled::find::<T>(None, &keys, optional),
             quotes_all: dialect.quotes_all,
             header,
-            keys,
             refuses_totals: !keep_totals && width.is_some(),
         })
     }
@@ -82,34 +69,13 @@ impl CsvDecoder {
         format!("the header has no column `{field}`; it has {present}")
     }
 
-    /// `text` is a row that fits `T`.
-    #[inline(never)]
-    fn check_filled<T: DeserializeOwned>(&self, unfilled: &Unfilled, text: &str) -> Result<()> {
-        match unfilled.first::<T, _>(|| (self.syntax.split(text).0, &self.spelling)) {
-            Some(field) => bail!(Unskippable(format!(
-                "{}. If it has another name, give the field that `#[serde(alias = \"..\")]`; if it \
-                 may be absent, add `.optional([{field:?}])`",
-                self.no_column(field)
-            ))),
-            None => Ok(()),
-        }
-    }
-
     /// A row of the wrong shape explains any error in its cells, so that is looked for first.
     #[cold]
-    fn explain(
-        &self,
-        record: Record,
-        text: &str,
-        cells_read: usize,
-        error: Option<TextError>,
-    ) -> Error {
+    fn explain(&self, record: Record, text: &str, error: CellError) -> Error {
         let name = |index: usize| {
-            self.header
-                .get(index)
-                .or(self.keys.get(index))
-                .cloned()
-                .unwrap_or_else(|| (index + 1).to_string())
+            let name =
+                self.header.get(index).map(String::as_str).or(self.fields.get(index).copied());
+            name.map_or_else(|| (index + 1).to_string(), String::from)
         };
         let (cells, well_formed) = self.syntax.split(text);
         let more_lines = count_line_breaks(text.as_bytes());
@@ -128,44 +94,35 @@ impl CsvDecoder {
                     .into(),
             );
         }
-        let expected = self
-            .width
-            .filter(|&width| width != cells.len())
-            .or((error.is_none() || cells_read > cells.len()).then_some(cells_read));
-        match (expected, error) {
-            (Some(width), _) if cells.len() < width && more_lines == 0 => {
-                record.incomplete(format!("expected {}, found {} (if this is a total or a note, remove it or declare `.trailer(..)`)", count(width, "field"), cells.len()))
-            }
-            (Some(width), _) => misshapen(None, format!("expected {}, found {}; quote any field that contains the separator", count(width, "field"), cells.len())),
-            (None, Some(TextError(problem))) if let Problem::MissingField(field) = *problem => {
-                Unskippable(self.no_column(field)).into()
-            }
-            (None, error) => {
-                let index = cells_read.saturating_sub(1);
-                bad_field(error.unwrap_or_else(no_cell), &name(index), cells.get(index).map_or("", String::as_str))
-            }
+        let taken = if let Problem::Width(width) = *error.problem() { Some(width) } else { None };
+        let Some(width) = self.width.filter(|&width| width != cells.len()).or(taken) else {
+            return match (error.problem(), error.column()) {
+                (Problem::Missing(field), None) => Unskippable(self.no_column(field)).into(),
+                (Problem::Unfilled(field), _) => Unskippable(format!(
+                    "{}. If it has another name, give the field that `#[serde(alias = \"..\")]`; if it \
+                     may be absent, add `.optional([{field:?}])`",
+                    self.no_column(field)
+                ))
+                .into(),
+                (_, Some((column, _))) => error.blame(Some(&name(column)), Some(&cells[column])),
+                (_, None) => error.blame(None, Some(text)),
+            };
+        };
+        let problem = format!("expected {}, found {}", count(width, "field"), cells.len());
+        match cells.len() < width && more_lines == 0 {
+            true => record.incomplete(format!(
+                "{problem} (if this is a total or a note, remove it or declare `.trailer(..)`)"
+            )),
+            false => misshapen(None, problem + "; quote any field that contains the separator"),
         }
     }
 }
 
-impl CellSource for (Vec<String>, &Spelling) {
-    fn give<'de, S: DeserializeSeed<'de>>(
-        &mut self,
-        column: usize,
-        seed: S,
-    ) -> Result<S::Value, TextError> {
-        seed.deserialize(Field(self.0.get(column).ok_or_else(no_cell)?, self.1))
-    }
-}
-
-/// What the row type calls each column. Only those that it reads must be distinct.
-fn column_keys(header: &[String], fields: &[&'static str], reads_all: bool) -> Result<Vec<String>> {
-    let keys: Vec<String> =
-        header.iter().map(|cell| find_name(cell, fields).unwrap_or(cell).into()).collect();
+/// Only the columns that the row type `reads` must be distinct.
+fn check_distinct(keys: &[String], reads: impl Fn(&str) -> bool) -> Result<()> {
     let mut used = HashMap::new();
     for (index, key) in keys.iter().enumerate() {
-        let matters = reads_all || fields.contains(&key.as_str());
-        if let Some(first) = used.insert(key, index).filter(|_| matters) {
+        if let Some(first) = used.insert(key, index).filter(|_| reads(key)) {
             let advice = if key.is_empty() {
                 "name them, or if this row is a title add `.title_rows(..)`"
             } else {
@@ -179,197 +136,68 @@ fn column_keys(header: &[String], fields: &[&'static str], reads_all: bool) -> R
             );
         }
     }
-    warn_of_misspellings(&keys, fields);
-    Ok(keys)
-}
-
-/// A field that is optional would stay empty without a word.
-fn warn_of_misspellings(keys: &[String], fields: &[&str]) {
-    let unread = || keys.iter().filter(|key| !fields.contains(&key.as_str()));
-    for field in fields.iter().filter(|&field| !keys.iter().any(|key| key == field)) {
-        if let Some(key) = unread().find(|key| is_one_letter_off(key, field)) {
-            tracing::warn!(
-                "no column fills the field `{field}`, and the column {} is not read; if they are the \
-                 same, rename one",
-                quoted(key)
-            );
-        }
-    }
+    Ok(())
 }
 
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
+    type Scratch = Index;
+
     #[inline]
-    fn decode(&self, record: Record) -> Result<T> {
-        let text = record.text()?;
-        self.syntax.check_width(&text)?;
-        if self.header_row.as_deref() == Some(&text) {
+    fn decode(&self, record: Record, index: &mut Index) -> Result<T> {
+        let text = &*record.text()?;
+        let is_well_formed = self.syntax.index(text, index);
+        check_cell_count(index.spans.len())?;
+        if self.header_row.as_deref() == Some(text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }
-        if self.refuses_totals && is_totals(&text, self.syntax) {
+        if self.refuses_totals && is_totals(text, self.syntax) {
             let problem = "this looks like a row of totals; remove it or declare `.trailer(..)`, \
                            or if it is a record add `.keep_totals()`";
-            bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(&text)))));
+            bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(text)))));
         }
-        if let Some(unfilled) = &self.unfilled {
-            let item = self.read_by_name(record, &text)?;
-            return self.check_filled::<T>(unfilled, &text).map(|()| item);
-        }
-        self.read(record, &text, if self.in_order { &[] } else { &self.keys })
-    }
-}
-
-impl CsvDecoder {
-    #[inline]
-    fn read<T: DeserializeOwned>(&self, record: Record, text: &str, keys: &[String]) -> Result<T> {
-        let mut row = Reading {
-            cells: self.syntax.cells(text),
-            spelling: &self.spelling,
-            keys,
-            quotes_all: self.quotes_all,
-            read: 0,
+        let fits =
+            is_well_formed && (self.header.is_empty() || index.spans.len() == self.header.len());
+        let item = match fits {
+            true => self.mapping.read(&mut Line { decoder: self, text, index }),
+            false => Err(Problem::Width(self.header.len()).into()),
         };
-        match T::deserialize(&mut row) {
-            Ok(item)
-                if row.cells.is_done()
-                    && (self.header.is_empty() || row.read == self.header.len()) =>
+        item.map_err(|error| self.explain(record, text, error))
+    }
+}
+
+/// A record being read.
+struct Line<'a> {
+    decoder: &'a CsvDecoder,
+    text: &'a str,
+    index: &'a Index,
+}
+
+impl Cells for Line<'_> {
+    #[inline(always)]
+    fn width(&self) -> usize {
+        self.index.spans.len()
+    }
+
+    #[inline(always)]
+    fn text(&mut self, column: usize) -> Option<&str> {
+        self.text.get(self.index.spans.get(column)?.clone())
+    }
+
+    fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
+        let (CsvDecoder { syntax, quotes_all, .. }, Self { text, index, .. }) =
+            (self.decoder, &self);
+        let is_bare = text.get(index.spans[column].clone()).is_some();
+        // A row of nothing but `None` starts with quotes, or it would be passed over.
+        let is_filler = || column == 0 && text.bytes().skip(2).all(|byte| byte == syntax.separator);
+        Ok(match index.text(text, column) {
+            "" if is_bare
+                || *quotes_all
+                || is_filler()
+                || index.has_needless_quotes(*syntax, text) =>
             {
-                Ok(item)
+                Cell::Null
             }
-            // Going by position was only a short cut, which a field with an alias spoils.
-            _ if keys.is_empty() && !self.header.is_empty() => self.read_by_name(record, text),
-            other => Err(self.explain(record, text, row.read, other.err())),
-        }
-    }
-
-    #[inline(never)]
-    fn read_by_name<T: DeserializeOwned>(&self, record: Record, text: &str) -> Result<T> {
-        self.read(record, text, &self.keys)
-    }
-}
-
-/// A row being read.
-struct Reading<'a, F> {
-    cells: Cells<'a, F>,
-    spelling: &'a Spelling,
-    /// Empty if the cells go by position.
-    keys: &'a [String],
-    quotes_all: bool,
-    read: usize,
-}
-
-impl<F: Fn(u8) -> bool + Copy> Reading<'_, F> {
-    #[inline(always)]
-    fn next_field(&mut self) -> Result<Field<'_>, TextError> {
-        self.read += 1;
-        Ok(Field(self.cells.next().ok_or_else(no_cell)?, self.spelling))
-    }
-}
-
-#[cold]
-fn no_cell() -> TextError {
-    Problem::Expected("another field".into()).into()
-}
-
-impl<'de, F: Fn(u8) -> bool + Copy> Deserializer<'de> for &mut Reading<'_, F> {
-    type Error = TextError;
-
-    crate::text::forward_to_field!(self => self.next_field()?);
-
-    serde::forward_to_deserialize_any! { option map struct ignored_any }
-
-    #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        if self.keys.is_empty() {
-            visitor.visit_seq(Elements(self))
-        } else {
-            visitor.visit_map(self)
-        }
-    }
-
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        visitor.visit_seq(Elements(self))
-    }
-
-    fn deserialize_tuple<V: Visitor<'de>>(
-        self,
-        _: usize,
-        visitor: V,
-    ) -> Result<V::Value, TextError> {
-        visitor.visit_seq(Elements(self))
-    }
-
-    fn deserialize_tuple_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        _: usize,
-        visitor: V,
-    ) -> Result<V::Value, TextError> {
-        visitor.visit_seq(Elements(self))
-    }
-
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, TextError> {
-        visitor.visit_newtype_struct(self)
-    }
-
-    /// The first cell names the variant, and the others are its fields.
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &str,
-        variants: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, TextError> {
-        let variant = find_name(self.next_field()?.0, variants)
-            .ok_or_else(|| Problem::Expected(format!("one of {}", variants.join(", "))))?;
-        self.keys = &[];
-        visitor.visit_enum(Variant(variant, self))
-    }
-}
-
-impl<'de, F: Fn(u8) -> bool + Copy> MapAccess<'de> for Reading<'_, F> {
-    type Error = TextError;
-
-    #[inline]
-    fn next_key_seed<K: DeserializeSeed<'de>>(
-        &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, TextError> {
-        self.keys.get(self.read).map(|key| seed.deserialize(Field::plain(key))).transpose()
-    }
-
-    #[inline(always)]
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, TextError> {
-        if known::is_optional_text::<V::Value>()
-            && !self.quotes_all
-            && self.cells.is_at_empty_text()
-        {
-            self.next_field()?;
-            // Unlike a field, this is `Some` though it is empty.
-            return seed.deserialize(serde_json::Value::from("")).map_err(serde::de::Error::custom);
-        }
-        seed.deserialize(self.next_field()?)
-    }
-}
-
-/// serde's own impl for a reference would not be inlined, and would copy each value once more.
-struct Elements<'r, 'a, F>(&'r mut Reading<'a, F>);
-
-impl<'de, F: Fn(u8) -> bool + Copy> SeqAccess<'de> for Elements<'_, '_, F> {
-    type Error = TextError;
-
-    #[inline(always)]
-    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, TextError> {
-        self.next_element_seed(PhantomData)
-    }
-
-    #[inline(always)]
-    fn next_element_seed<E: DeserializeSeed<'de>>(
-        &mut self,
-        seed: E,
-    ) -> Result<Option<E::Value>, TextError> {
-        if self.0.cells.is_done() { Ok(None) } else { self.0.next_value_seed(seed).map(Some) }
+            text => Cell::Text(text.into()),
+        })
     }
 }

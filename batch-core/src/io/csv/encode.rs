@@ -8,25 +8,21 @@ use serde::Serialize;
 
 use super::is_tsv;
 use super::split::Syntax;
-use crate::files::charset::encode_tail;
-use crate::files::format::{
-    Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat, unwritable,
-};
-use crate::io::FileWriter;
+use crate::connect::format::{Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat};
+use crate::connect::{BadRecord, quoted};
 use crate::io::scan::Marks;
-use crate::text::{
-    CellKind, CellSink, Name, Problem, Spelling, TextError, count, is_plain, quoted, write_cells,
-};
+use crate::rows::{Cell, CellError, CellSink, Kind, Label, Name, Problem, Spelling, write};
+use crate::text::count;
 
 /// The format of [`Csv::create`](super::Csv::create).
 #[derive(Clone, Debug, Serialize)]
 pub struct CsvOutput {
-    separator: char,
-    quote: char,
-    quote_all: bool,
-    guard_formulas: bool,
-    header: bool,
-    columns: Option<Columns>,
+    pub(crate) separator: char,
+    pub(crate) quote: char,
+    pub(crate) quote_all: bool,
+    pub(crate) guard_formulas: bool,
+    pub(crate) header: bool,
+    pub(crate) columns: Option<Columns>,
 }
 
 impl CsvOutput {
@@ -47,45 +43,6 @@ impl LineFormat for CsvOutput {}
 
 impl Tabular for CsvOutput {}
 
-impl<T> FileWriter<T, CsvOutput> {
-    /// Sets the separator, an ASCII character. The default is a comma, or a tab in a `.tsv` file.
-    pub fn separator(mut self, separator: char) -> Self {
-        self.format.separator = separator;
-        self
-    }
-
-    /// Sets the character that encloses fields.
-    pub fn quote(mut self, quote: char) -> Self {
-        self.format.quote = quote;
-        self
-    }
-
-    /// Encloses every field, not only those that need it.
-    pub fn quote_all(mut self) -> Self {
-        self.format.quote_all = true;
-        self
-    }
-
-    /// Says whether to write a header.
-    pub fn header(mut self, present: bool) -> Self {
-        self.format.header = present;
-        self
-    }
-
-    /// Declares the header, which otherwise comes from the items' field names.
-    pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.format.columns = Some(names.into_iter().map(|name| Cow::Owned(name.into())).collect());
-        self
-    }
-
-    /// Writes for people with spreadsheets: with a byte order mark, CRLF, and a `'` before text
-    /// that would be taken for a formula.
-    pub fn spreadsheet(mut self) -> Self {
-        (self.style.byte_order_mark, self.format.guard_formulas) = (true, true);
-        self.line_end("\r\n")
-    }
-}
-
 impl Envelope for CsvOutput {
     fn check(&self, style: &Style) -> Result<()> {
         ensure!(
@@ -93,6 +50,10 @@ impl Envelope for CsvOutput {
             "a row of CSV ends with \"\\n\", \"\\r\\n\" or \"\\r\""
         );
         Syntax::new(self.separator, Some(self.quote), style.charset.encoding).map(drop)
+    }
+
+    fn wants_byte_order_mark(&self) -> bool {
+        self.guard_formulas
     }
 
     fn columns(&self) -> Option<Columns> {
@@ -123,7 +84,7 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
         let (start, separator, quote) = (out.bytes.len(), self.separator as u8, self.quote as u8);
         // Few rows need quotes, and one look at the whole row is cheaper than one at each cell.
         let plain =
-            !(out.escaped || self.quote_all || self.guard_formulas) && style.spelling.is_usual();
+            !(out.escaped || self.quote_all || self.guard_formulas) && style.spelling.is_standard();
         if !plain
             || self.write_row::<false>(item, style, out)?
                 != count_special(&mut out.bytes, start, separator, quote) + 1
@@ -132,18 +93,14 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
             out.escaped = false;
             self.write_row::<true>(item, style, out)?;
         }
-        // A reader would pass over a row that looks empty.
         let bytes = &mut out.bytes;
-        if bytes[start..].iter().all(|&byte| byte == separator || byte.is_ascii_whitespace()) {
-            let first_end = bytes[start..]
-                .iter()
-                .position(|&byte| byte == separator)
-                .map_or(bytes.len(), |at| start + at);
-            bytes.insert(first_end, quote);
-            bytes.insert(start, quote);
+        let is_filler = |byte: &u8| *byte == separator || byte.is_ascii_whitespace();
+        if bytes[start..].strip_prefix(&[quote; 2]).unwrap_or(&bytes[start..]).iter().all(is_filler)
+        {
+            self.mark_empty_row(item, bytes, start)?;
         }
         style.line_end.bytes().for_each(|byte| bytes.push(byte));
-        encode_tail(bytes, start, style.charset)
+        style.charset.encode_tail(bytes, start)
     }
 }
 
@@ -169,7 +126,42 @@ fn is_special(byte: u8, separator: u8, quote: u8) -> bool {
     (byte == separator) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
 }
 
+/// Whether each cell is an optional text, in which `""` is a value.
+struct OptionalTexts(Vec<bool>);
+
+impl CellSink for OptionalTexts {
+    fn cell(&mut self, label: Label, _: &Cell) -> Result<(), CellError> {
+        self.0.push(label.optional && label.kind == Kind::Text);
+        Ok(())
+    }
+}
+
 impl CsvOutput {
+    /// A reader passes over a row that looks empty, so one of its cells gets quotes. It then takes
+    /// `""` and nothing else for all `None`, so a row that starts with empty text needs two.
+    #[cold]
+    fn mark_empty_row(&self, item: &impl Serialize, out: &mut Vec<u8>, start: usize) -> Result<()> {
+        let (separator, quote) = (self.separator as u8, self.quote as u8);
+        let cells: Vec<_> =
+            out[start..].split(|&byte| byte == separator).map(<[u8]>::len).collect();
+        let column = if out.get(start) != Some(&quote) {
+            cells.iter().position(|&len| len > 0).unwrap_or(0)
+        } else if self.quote_all || cells[1..].iter().any(|&len| len > 0) {
+            return Ok(());
+        } else {
+            let mut texts = OptionalTexts(Vec::new());
+            write(item, &mut texts)?;
+            let problem = "a row of only empty text and then `None` would be read back as all `None`; \
+                           give the rows a field that is no `Option<String>`";
+            (texts.0.iter().position(|is_text| !is_text))
+                .ok_or_else(|| BadRecord::new(None, problem, None))?
+        };
+        let at = start + column + cells[..column].iter().sum::<usize>();
+        out.insert(at + cells[column], quote);
+        out.insert(at, quote);
+        Ok(())
+    }
+
     /// Returns the number of cells. Unless `CAREFUL`, they are written just as they are.
     #[inline]
     fn write_row<const CAREFUL: bool>(
@@ -190,14 +182,14 @@ impl CsvOutput {
             cells: 0,
             free_form: false,
         };
-        let (written, cells) = (write_cells(item, &mut row), row.cells);
+        let (written, cells) = (write(item, &mut row), row.cells);
         if written.is_err() || cells != row.columns.len() {
             let fits = learning || row.free_form || row.columns.is_empty();
             let checked = written.and_then(|()| if fits { Ok(()) } else { Err(row.unlike(None)) });
             if learning {
                 *columns = checked.is_ok().then(Vec::new);
             }
-            checked.map_err(unwritable)?;
+            checked.map_err(|error| error.blame(None, None))?;
         }
         bytes.truncate(bytes.len() - cells.min(1));
         Ok(cells)
@@ -218,7 +210,7 @@ struct RowWriter<'a, const CAREFUL: bool> {
 
 impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
     #[cold]
-    fn check(&mut self, name: Name) -> Result<(), TextError> {
+    fn check(&mut self, name: Name) -> Result<(), CellError> {
         let spelling = match name {
             Name::Field(field) if !self.free_form => Cow::Borrowed(field),
             Name::Key(key) if !self.free_form => Cow::Owned(key.into()),
@@ -236,7 +228,7 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
     }
 
     #[cold]
-    fn unlike(&self, name: Option<&str>) -> TextError {
+    fn unlike(&self, name: Option<&str>) -> CellError {
         let found = name.map_or_else(
             || count(self.cells, "field"),
             |name| format!("`{name}` as field {}", self.cells + 1),
@@ -245,13 +237,15 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         Problem::Unfit(format!("the columns are {columns}, but this row has {found}; all rows need the same fields in the same order")).into()
     }
 
-    fn write_carefully(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
+    fn write_carefully(&mut self, label: Label, text: &str) -> Result<(), CellError> {
+        let Label { name, kind, .. } = label;
         let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
         let is_formula = || {
+            let is_figure = |byte| matches!(byte, b'0'..=b'9' | b'-' | b'.');
             let is_text = match kind {
-                CellKind::Text | CellKind::SomeText => true,
-                CellKind::Unknown => !is_plain(text),
-                CellKind::Number | CellKind::Date => false,
+                Kind::Unknown => !text.parse::<f64>().is_ok_and(|_| text.bytes().all(is_figure)),
+                Kind::Text | Kind::Bytes => true,
+                _ => false,
             };
             is_text
                 && (text.starts_with(['\t', '\r', '\n'])
@@ -268,7 +262,7 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         let splits_elsewhere =
             || self.format.guard_formulas && text.iter().any(|byte| b",;\t".contains(byte));
         if marks.peek().is_none() && !self.format.quote_all && !splits_elsewhere() {
-            self.write_plainly(kind, text);
+            self.out.extend_from_slice(text);
             return Ok(());
         }
         *self.escaped = true;
@@ -283,16 +277,8 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn write_plainly(&mut self, kind: CellKind, text: &[u8]) {
-        if kind == CellKind::SomeText && text.is_empty() {
-            self.out.extend([self.format.quote as u8; 2]);
-        }
-        self.out.extend_from_slice(text);
-    }
-
     #[cold]
-    fn unspellable(&self, name: Name, text: &str, why: &str) -> TextError {
+    fn unspellable(&self, name: Name, text: &str, why: &str) -> CellError {
         let field = name.as_str().map_or_else(|| self.cells.to_string(), Into::into);
         Problem::Custom(format!("the field `{field}` holds {}, and {why}", quoted(text))).into()
     }
@@ -300,25 +286,27 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
 
 impl<const CAREFUL: bool> CellSink for RowWriter<'_, CAREFUL> {
     #[inline(always)]
-    fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
-        match (name, self.columns.get(self.cells)) {
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        match (label.name, self.columns.get(self.cells)) {
             (Name::None, _) => {}
             (Name::Field(field), Some(known)) if std::ptr::eq(&**known, field) => {}
             (Name::Key(key), Some(known)) if known == key => {}
-            _ => self.check(name)?,
+            _ => self.check(label.name)?,
         }
         self.cells += 1;
-        if CAREFUL {
-            self.write_carefully(name, kind, text)?;
+        if label.optional && label.kind == Kind::Text && *cell == Cell::Text("".into()) {
+            self.out.extend([self.format.quote as u8; 2]);
+        } else if CAREFUL {
+            cell.spell(|text| self.write_carefully(label, text))??;
         } else {
-            self.write_plainly(kind, text.as_bytes());
+            cell.spell(|text| self.out.extend_from_slice(text.as_bytes()))?;
         }
         self.out.push(self.format.separator as u8);
         Ok(())
     }
 
-    fn variant(&mut self, name: &str) -> Result<(), TextError> {
+    fn variant(&mut self, name: &str) -> Result<(), CellError> {
         self.free_form = true;
-        self.cell(Name::None, CellKind::Text, name)
+        write(name, self)
     }
 }

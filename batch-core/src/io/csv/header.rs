@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::split::{Syntax, check_cell_count};
 use super::titles::Top;
 use super::{Csv, is_tsv};
-use crate::files::charset::not_in;
-use crate::files::format::{Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks};
-use crate::text::{Leaf, Shape, count, find_name, quoted};
+use crate::connect::format::{
+    Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks, not_in,
+};
+use crate::connect::quoted;
+use crate::rows::{Kind, Shape, find_name};
+use crate::text::count;
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// How far down a header may be, and how many rows say what the separator is if no names do.
@@ -67,7 +70,7 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         .collect::<Result<_>>()?;
     let start = head.after_titles(top);
 
-    let fields = if let Shape { leaf: Leaf::Struct(fields), list: false, .. } = shape {
+    let fields = if let Shape { kind: Kind::Struct(fields), list: false, .. } = shape {
         Some(fields)
     } else {
         None
@@ -103,7 +106,7 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     let len = header.as_ref().map_or(start, |header| header.end);
     let quotes_all = header.as_ref().is_some_and(|header| {
         let text = head.encoding.decode_without_bom_handling(&head.bytes[header.start..header.end]);
-        syntax.cells(text.0.trim_end_matches(['\r', '\n'])).has_needless_quotes()
+        syntax.has_needless_quotes(text.0.trim_end_matches(['\r', '\n']))
     });
     Ok(Sniffed {
         dialect: Dialect { syntax, header: header.map(|header| header.cells), quotes_all },
@@ -236,17 +239,17 @@ impl Sniffer<'_> {
     fn by_width(&self, start: usize, shape: Shape) -> Result<Option<Candidate>> {
         let mut firsts: Vec<_> =
             self.syntaxes.iter().filter_map(|&syntax| self.row(start, syntax)).collect();
-        let width = match shape.leaf {
-            Leaf::Struct(fields) if !shape.list => Some(fields.len()),
-            Leaf::Tuple(len) if !shape.list => Some(len),
-            Leaf::Map | Leaf::Choice(_) => None,
+        let width = match shape.kind {
+            Kind::Struct(fields) if !shape.list => Some(fields.len()),
+            Kind::Tuple(len) if !shape.list => Some(len),
+            Kind::Map | Kind::Choice(_) => None,
             _ => (!shape.list).then_some(1),
         };
         if firsts.len() <= 1 || width == Some(1) {
             return Ok(firsts.into_iter().next());
         }
         let fallback = firsts.iter().find(|row| row.cells.len() > 1).unwrap_or(&firsts[0]).clone();
-        if fallback.cells.len() == 1 && shape.leaf == Leaf::Map {
+        if fallback.cells.len() == 1 && shape.kind == Kind::Map {
             let is_title = firsts.iter().any(|first| {
                 self.widths_after(first)
                     .first()

@@ -19,9 +19,10 @@ pub use self::encode::CsvOutput;
 use self::header::Dialect;
 pub use self::row::Row;
 use super::{FileReader, FileWriter};
-use crate::files::compression::uncompressed_name;
-use crate::files::format::{Head, LineFormat, Named, ReadFormat, Sniffed, Tabular};
-use crate::text::{Leaf, Shape, Spelling};
+use crate::connect::format::{
+    Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, uncompressed_name,
+};
+use crate::rows::{Kind, Shape, Spelling};
 
 /// CSV files, in and out, through serde.
 ///
@@ -44,11 +45,11 @@ use crate::text::{Leaf, Shape, Spelling};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Csv {
-    separator: Option<char>,
-    quote: Option<char>,
-    header: Option<bool>,
-    spaced: Option<bool>,
-    keep_totals: bool,
+    pub(crate) separator: Option<char>,
+    pub(crate) quote: Option<char>,
+    pub(crate) header: Option<bool>,
+    pub(crate) spaced: Option<bool>,
+    pub(crate) keep_totals: bool,
 }
 
 impl Csv {
@@ -62,47 +63,12 @@ impl Csv {
             spaced: None,
             keep_totals: false,
         };
-        FileReader::new(path.as_ref(), format)
+        FileReader::new(path, format)
     }
 
     /// Writes each item as a row, under a header if the items have field names.
     pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, CsvOutput> {
         FileWriter::new(path.as_ref(), CsvOutput::for_file(path.as_ref()))
-    }
-}
-
-impl<T> FileReader<T, Csv> {
-    /// Sets the separator, an ASCII character, instead of finding it.
-    pub fn separator(mut self, separator: char) -> Self {
-        self.format.separator = Some(separator);
-        self
-    }
-
-    /// Sets the character that encloses fields, or with `None` makes `"` ordinary text.
-    pub fn quote(mut self, quote: impl Into<Option<char>>) -> Self {
-        self.format.quote = quote.into();
-        self
-    }
-
-    /// Says whether the file has a header. By default it has one if `T` is a struct or a map.
-    /// Without one, a struct's fields are read in order.
-    pub fn header(mut self, present: bool) -> Self {
-        self.format.header = Some(present);
-        self
-    }
-
-    /// Says whether spaces after a separator belong to it, as in `id, name`, or to the next field.
-    /// By default they belong to it if the header is written that way.
-    pub fn spaced(mut self, spaced: bool) -> Self {
-        self.format.spaced = Some(spaced);
-        self
-    }
-
-    /// Reads a row such as `Total,,1250` like any other. By default it is a bad record for a
-    /// struct or a tuple, because its amounts would be counted twice.
-    pub fn keep_totals(mut self) -> Self {
-        self.format.keep_totals = true;
-        self
     }
 }
 
@@ -138,7 +104,7 @@ impl Csv {
     fn has_header(&self, row: Shape) -> bool {
         let has_names = matches!(
             row,
-            Shape { leaf: Leaf::Struct(_), list: false, .. } | Shape { leaf: Leaf::Map, .. }
+            Shape { kind: Kind::Struct(_), list: false, .. } | Shape { kind: Kind::Map, .. }
         );
         self.header.unwrap_or(has_names)
     }

@@ -2,19 +2,23 @@
 //!
 //! A quote is special only at the start of a cell, so `3"` in the middle of one is plain text.
 
+use std::ops::Range;
+
 use anyhow::{Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
-use memchr::{memchr, memchr3};
+use memchr::memchr3;
 use serde::{Deserialize, Serialize};
 
-use crate::files::format::{Bounds, end_line};
+use crate::connect::BadRecord;
+use crate::connect::format::{Bounds, end_line};
 use crate::io::scan::Marks;
-use crate::pipeline::BadRecord;
 
 /// Never part of an unquoted cell, so it stands for "no quote".
 const NO_QUOTE: u8 = b'\n';
 /// An empty cell is one byte of a file, and dozens in memory.
 const MOST_CELLS: usize = 100_000;
+/// Beyond any record.
+const ASIDE: usize = usize::MAX / 2;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Syntax {
@@ -127,47 +131,67 @@ impl Syntax {
             || (bytes[..at].last() == Some(&self.separator) && self.shares_bytes.is_none_or(really))
     }
 
-    /// The cells of a record.
+    /// Finds the cells of `record` up to any stray quote, and says whether there was none. It ends
+    /// at one too many.
     #[inline]
-    pub fn cells(self, record: &str) -> Cells<'_, impl Fn(u8) -> bool + Copy + use<>> {
-        let separator = self.separator;
-        let separators = Marks::new(record.as_bytes(), 0, move |byte| byte == separator);
-        Cells {
-            separator,
-            quote: self.quote,
-            spaced: self.spaced,
-            record,
-            start: 0,
-            separators,
-            unescaped: String::new(),
+    pub fn index(self, record: &str, index: &mut Index) -> bool {
+        let Index { spans, unescaped, .. } = index;
+        let Self { separator, quote, .. } = self;
+        let bytes = record.as_bytes();
+        let mut marks = Marks::new(bytes, 0, |byte| (byte == separator) | (byte == quote));
+        let (mut start, mut quoted) = (0, 0);
+        spans.clear();
+        unescaped.clear();
+        while start <= bytes.len() && spans.len() <= MOST_CELLS {
+            while self.spaced && start > 0 && bytes.get(start) == Some(&b' ') {
+                start += 1;
+            }
+            if bytes.get(start) != Some(&quote) {
+                let end = marks.find(|&at| bytes[at] == separator).unwrap_or(bytes.len());
+                spans.push(start..end);
+                start = end + 1;
+                continue;
+            }
+            let (mut from, held) = (start + 1, unescaped.len());
+            let close = loop {
+                let Some(at) = marks.find(|&at| at >= from && bytes[at] == quote) else {
+                    return false;
+                };
+                match bytes.get(at + 1) {
+                    Some(&next) if next == quote => unescaped.push_str(&record[from..=at]),
+                    Some(&next) if next != separator => return false,
+                    _ => break at,
+                }
+                from = at + 2;
+            };
+            if unescaped.len() > held || close == start + 1 {
+                unescaped.push_str(&record[from..close]);
+                spans.push(ASIDE + held..ASIDE + unescaped.len());
+            } else {
+                spans.push(from..close);
+            }
+            (start, quoted) = (close + 2, quoted + 1);
+            marks.next();
         }
-    }
-
-    /// Refuses a record with too many cells to hold.
-    #[inline]
-    pub fn check_width(self, record: &str) -> Result<()> {
-        if record.len() < MOST_CELLS { Ok(()) } else { check_cell_count(self.count_cells(record)) }
-    }
-
-    #[cold]
-    fn count_cells(self, record: &str) -> usize {
-        let mut cells = self.cells(record);
-        (0..=MOST_CELLS).take_while(|_| !cells.is_done() && cells.next().is_some()).count()
+        index.quoted = quoted;
+        true
     }
 
     /// All cells up to any stray quote, and whether there was none. It ends at one too many.
     pub fn split(self, record: &str) -> (Vec<String>, bool) {
-        let (mut cells, mut all) = (self.cells(record), Vec::new());
-        while !cells.is_done() && all.len() <= MOST_CELLS {
-            match cells.next() {
-                Some(cell) => all.push(cell.into()),
-                None => return (all, false),
-            }
-        }
-        (all, true)
+        let mut index = Index::default();
+        let is_well_formed = self.index(record, &mut index);
+        (index.texts(record).map(String::from).collect(), is_well_formed)
+    }
+
+    /// Whether all cells are in quotes, though not all need them.
+    pub fn has_needless_quotes(self, record: &str) -> bool {
+        let mut index = Index::default();
+        self.index(record, &mut index) && index.has_needless_quotes(self, record)
     }
 }
 
+#[inline]
 pub fn check_cell_count(cells: usize) -> Result<()> {
     if cells > MOST_CELLS {
         let problem = format!(
@@ -178,94 +202,29 @@ pub fn check_cell_count(cells: usize) -> Result<()> {
     Ok(())
 }
 
-pub struct Cells<'a, F> {
-    separator: u8,
-    quote: u8,
-    spaced: bool,
-    record: &'a str,
-    /// Of the next cell; beyond the record after the last.
-    start: usize,
-    separators: Marks<'a, F>,
+/// Where the cells of a record are.
+#[derive(Default)]
+pub struct Index {
+    /// In the record or, from [`ASIDE`] on, in `unescaped`. An empty cell in quotes is there too.
+    pub spans: Vec<Range<usize>>,
     unescaped: String,
+    /// How many are in quotes.
+    quoted: usize,
 }
 
-impl<F: Fn(u8) -> bool + Copy> Cells<'_, F> {
-    #[inline]
-    pub fn is_done(&self) -> bool {
-        self.start > self.record.len()
+impl Index {
+    pub fn text<'a>(&'a self, record: &'a str, column: usize) -> &'a str {
+        let Range { start, end } = self.spans[column];
+        record.get(start..end).unwrap_or_else(|| &self.unescaped[start - ASIDE..end - ASIDE])
     }
 
-    /// `None` after the last cell, or if something follows this one's closing quote.
-    #[inline(always)]
-    pub fn next(&mut self) -> Option<&str> {
-        while self.spaced && self.start > 0 && self.record.as_bytes().get(self.start) == Some(&b' ')
-        {
-            self.start += 1;
-        }
-        let start = self.start;
-        if self.record.as_bytes().get(start) == Some(&self.quote) {
-            return self.quoted();
-        }
-        let end = self.separators.next().unwrap_or(self.record.len());
-        self.start = end + 1;
-        self.record.get(start..end)
+    pub fn texts<'a>(&'a self, record: &'a str) -> impl Iterator<Item = &'a str> {
+        (0..self.spans.len()).map(|column| self.text(record, column))
     }
 
-    /// Whether the next cell is `""`, in a record where that differs from an empty one.
-    #[inline]
-    pub fn is_at_empty_text(&self) -> bool {
-        let rest = self.record.as_bytes().get(self.start..).unwrap_or_default();
-        let padding = rest.iter().take_while(|&&byte| self.spaced && byte == b' ').count();
-        rest[padding..].strip_prefix(&[self.quote; 2]).is_some_and(|after| {
-            after.first().is_none_or(|&next| next == self.separator) && self.quotes_have_meaning()
-        })
-    }
-
-    #[cold]
-    fn quotes_have_meaning(&self) -> bool {
-        // A row of nothing but `None` starts with quotes, or it would be passed over.
-        let is_all_none = self.record.bytes().skip(2).all(|byte| byte == self.separator);
-        let Self { separator, quote, spaced, record, .. } = *self;
-        let syntax = Syntax { separator, quote, spaced, shares_bytes: None };
-        !((is_all_none && self.start == 0) || syntax.cells(record).has_needless_quotes())
-    }
-
-    /// Whether all cells are in quotes, though not all need them.
-    pub fn has_needless_quotes(mut self) -> bool {
-        let (special, mut needless) = ([self.separator, self.quote, b'\r', b'\n'], false);
-        while !self.is_done() {
-            if self.record[self.start..].trim_start_matches(' ').bytes().next() != Some(self.quote)
-            {
-                return false;
-            }
-            let Some(cell) = self.next() else { return false };
-            needless |= !cell.is_empty() && !cell.bytes().any(|byte| special.contains(&byte));
-        }
-        needless
-    }
-
-    fn quoted(&mut self) -> Option<&str> {
-        let bytes = self.record.as_bytes();
-        self.unescaped.clear();
-        let mut from = self.start + 1;
-        let close = loop {
-            let at = from + memchr(self.quote, &bytes[from..])?;
-            match bytes.get(at + 1) {
-                Some(&next) if next == self.quote => {
-                    self.unescaped.reserve(bytes.len() - from);
-                    self.unescaped.push_str(&self.record[from..=at]);
-                }
-                Some(&next) if next != self.separator => return None,
-                _ => break at,
-            }
-            from = at + 2;
-        };
-        self.start = close + 2;
-        self.separators.seek(self.start);
-        if self.unescaped.is_empty() {
-            return Some(&self.record[from..close]);
-        }
-        self.unescaped.push_str(&self.record[from..close]);
-        Some(&self.unescaped)
+    pub fn has_needless_quotes(&self, syntax: Syntax, record: &str) -> bool {
+        let special = [syntax.separator, syntax.quote, b'\r', b'\n'];
+        let is_plain = |cell: &str| !cell.is_empty() && !cell.bytes().any(|b| special.contains(&b));
+        self.quoted == self.spans.len() && self.texts(record).any(is_plain)
     }
 }

@@ -25,7 +25,8 @@ impl Top<'_> {
             let alike = above.iter().filter(|other| other.len() == row.len()).count();
             if row.len() >= columns {
                 Some((index, "is as wide as"))
-            } else if self.is_like_records(row, columns, &below) {
+            } else if self.is_like_records(row, columns, &below) || self.starts_like_records(index)
+            {
                 Some((index, "looks like a record, and is above"))
             } else {
                 (alike > MOST_TITLES_ALIKE).then_some((index, "starts a table above"))
@@ -49,6 +50,19 @@ impl Top<'_> {
         };
         is_wide && (records.is_empty() || records.iter().any(is_part_of))
     }
+
+    /// Whether a narrow row is spelt like the start of a record, letter for letter and digit for
+    /// digit. The plainer that pattern, the more rows must share it.
+    fn starts_like_records(&self, index: usize) -> bool {
+        let own = pattern(self.above[index]);
+        let alike = self.above.iter().filter(|other| pattern(other) == own).count();
+        let needed = match own.contains('9') {
+            true if own.split(',').any(|cell| cell.contains("a9") && !cell.contains(' ')) => 1,
+            true => 2,
+            false => 3,
+        };
+        alike >= needed && self.below.iter().any(|record| pattern(record).starts_with(&own))
+    }
 }
 
 #[derive(PartialEq)]
@@ -58,6 +72,24 @@ enum Kind {
     /// As in `Account:`.
     Label,
     Words,
+}
+
+/// `A17;250` and the cells `B3`, `-9.5` are both `a9,9,`.
+fn pattern(row: Cells) -> String {
+    let class = |c: char| match c {
+        ';' | '\t' | '|' => ',',
+        _ if c.is_alphabetic() => 'a',
+        _ if c.is_numeric() => '9',
+        _ => c,
+    };
+    let cell = |cell: &String| match cell.trim() {
+        number if number.parse::<f64>().is_ok() => "9,".into(),
+        other => format!("{other},"),
+    };
+    let cells: String = row.iter().filter(|cell| !cell.trim().is_empty()).map(cell).collect();
+    let mut classes: Vec<_> = cells.chars().map(class).collect();
+    classes.dedup();
+    classes.into_iter().collect()
 }
 
 /// The kinds of the cells that hold anything.

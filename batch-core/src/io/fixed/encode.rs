@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::layout::{Column, Content, Layout, RecordLayout};
 use super::{FixedWidth, NOT_BYTES, STAND_IN};
-use crate::files::charset;
-use crate::files::format::{Envelope, Output, Style, WriteFormat, unwritable};
-use crate::pipeline::{BadRecord, Unskippable};
-use crate::text::{CellKind, CellSink, Name, Problem, TextError, count, quoted, write_cells};
+use crate::connect::format::{Envelope, Output, Style, WriteFormat};
+use crate::connect::{BadRecord, Unskippable, quoted};
+use crate::rows::{Cell, CellError, CellSink, Kind, Label, Problem, write};
+use crate::text::count;
 
 impl Envelope for FixedWidth {
     fn check(&self, style: &Style) -> Result<()> {
@@ -39,8 +39,8 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
             deferred: Vec::new(),
         };
         record.begin(None);
-        if let Err(error) = write_cells(item, &mut record) {
-            return Err(record.bad.map_or_else(|| unwritable(error), Into::into));
+        if let Err(error) = write(item, &mut record) {
+            return Err(record.bad.map_or_else(|| error.blame(None, None), Into::into));
         }
         let columns = record.shape.map(|shape| shape.fields.len());
         ensure!(
@@ -96,7 +96,7 @@ impl RecordWriter<'_> {
     }
 
     #[inline]
-    fn place(&mut self, column: &Column, kind: CellKind, text: &str) -> Result<(), BadRecord> {
+    fn place(&mut self, column: &Column, kind: Kind, text: &str) -> Result<(), BadRecord> {
         // A missing number is left blank, which reads back as missing and not as zero.
         if text.is_empty() && (column.pad == '0' || column.decimals > 0) {
             return Ok(());
@@ -107,19 +107,18 @@ impl RecordWriter<'_> {
                 .spelling
                 .respell(kind, text)
                 .map_err(|why| bad(column, why.into(), text))?,
-            places => Some(without_point(text, places).ok_or_else(|| {
-                bad(
-                    column,
-                    format!("expected a number of at most {}", count(places, "decimal")),
-                    text,
-                )
-            })?),
+            places => {
+                let units = Cell::Decimal(text.into()).units(places);
+                Some(units.map_err(|error| bad(column, error.to_string(), text))?)
+            }
         };
         let (spelled, mut encoded) = (changed.as_deref().unwrap_or(text), Vec::new());
         let value = if self.style.charset.encoding == UTF_8 || spelled.is_ascii() {
             spelled.as_bytes()
         } else {
-            charset::encode(spelled, self.style.charset, column.name(), &mut encoded)
+            self.style
+                .charset
+                .encode(spelled, column.name(), &mut encoded)
                 .map(|()| &encoded[..])?
         };
         let (len, unit) = match self.in_characters {
@@ -161,23 +160,12 @@ fn bad(column: &Column, problem: String, text: &str) -> BadRecord {
     BadRecord::new(column.name(), problem, Some(format!(": {}", quoted(text))))
 }
 
-/// The digits of `number` times ten to the power of `places`, if nothing is lost.
-fn without_point(number: &str, places: usize) -> Option<String> {
-    let (sign, digits) = number.split_at(usize::from(number.starts_with('-')));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let fraction = fraction.trim_end_matches('0');
-    let scaled =
-        [whole.trim_start_matches('0'), fraction, &"0".repeat(places.checked_sub(fraction.len())?)]
-            .concat();
-    scaled.bytes().all(|byte| byte.is_ascii_digit()).then(|| [sign, &scaled].concat())
-}
-
 impl CellSink for RecordWriter<'_> {
     #[inline]
-    fn cell(&mut self, name: Name, kind: CellKind, text: &str) -> Result<(), TextError> {
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
         // A variant without fields comes as its name.
-        let Some(shape) = self.shape else { return self.variant(text) };
-        let wanted = name.as_str();
+        let Some(shape) = self.shape else { return cell.spell(|name| self.variant(name))? };
+        let wanted = label.name.as_str();
         let is_wanted = |column: &&Column| wanted.is_none() || column.name() == wanted;
         let column =
             shape.fields.get(self.cells).filter(is_wanted).or_else(|| {
@@ -190,11 +178,11 @@ impl CellSink for RecordWriter<'_> {
             ))
         })?;
         self.cells += 1;
-        self.place(column, kind, text)
+        cell.spell(|text| self.place(column, label.kind, text))?
             .map_err(|bad| Problem::Custom(self.bad.insert(bad).to_string()).into())
     }
 
-    fn variant(&mut self, name: &str) -> Result<(), TextError> {
+    fn variant(&mut self, name: &str) -> Result<(), CellError> {
         self.begin(Some(name));
         self.shape.map(drop).ok_or_else(|| {
             Problem::Unfit(format!("the layout has no variant {}", quoted(name))).into()

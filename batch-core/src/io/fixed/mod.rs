@@ -6,18 +6,18 @@ mod layout;
 
 use std::path::Path;
 
+use crate::connect::Wrapping;
 use anyhow::{Result, ensure};
-use batch_store::Wrapping;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::decode::FixedDecoder;
 pub use self::layout::{Column, Layout};
 use super::{FileReader, FileWriter};
-use crate::files::format::{
+use crate::connect::format::{
     Bounds, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
 };
-use crate::text::Spelling;
+use crate::rows::Spelling;
 
 /// What DOS and some banks put at the very end of a file.
 const END_OF_FILE: u8 = 0x1a;
@@ -46,15 +46,17 @@ const STAND_IN: u8 = 0xff;
 #[derive(Clone, Debug, Serialize)]
 pub struct FixedWidth {
     layout: Layout,
-    terminated: Option<bool>,
-    ragged: bool,
+    pub(crate) terminated: Option<bool>,
+    pub(crate) ragged: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    in_characters: bool,
+    pub(crate) in_characters: bool,
+    #[serde(skip)]
+    pub(crate) surely_bytes: bool,
 }
 
 impl FixedWidth {
     fn new(layout: Layout) -> Self {
-        Self { layout, terminated: None, ragged: false, in_characters: false }
+        Self { layout, terminated: None, ragged: false, in_characters: false, surely_bytes: false }
     }
 
     /// Reads each record as a `T`: a struct by the columns' names, a tuple by their order, or an
@@ -63,12 +65,12 @@ impl FixedWidth {
         path: impl AsRef<Path>,
         layout: Layout,
     ) -> FileReader<T, Self> {
-        FileReader::new(path.as_ref(), Self::new(layout))
+        FileReader::new(path, Self::new(layout))
     }
 
     /// Writes each item as a record. A value that is too wide for its column is a bad record.
     pub fn create<T: Serialize>(path: impl AsRef<Path>, layout: Layout) -> FileWriter<T, Self> {
-        FileWriter::new(path.as_ref(), Self::new(layout))
+        FileWriter::new(path, Self::new(layout))
     }
 }
 
@@ -77,35 +79,6 @@ impl LineFormat for FixedWidth {}
 impl Named for FixedWidth {}
 
 impl Tabular for FixedWidth {}
-
-impl<T> FileReader<T, FixedWidth> {
-    /// Says whether records end with a line end, instead of looking for one.
-    pub fn terminated(mut self, terminated: bool) -> Self {
-        self.format.terminated = Some(terminated);
-        self
-    }
-
-    /// Accepts lines that have lost or gained trailing spaces. By default they are bad records,
-    /// because a field of the wrong width looks the same and shifts all that follow.
-    pub fn ragged(mut self) -> Self {
-        self.format.ragged = true;
-        self
-    }
-
-    /// Counts the layout's widths in characters, not bytes. The records must be lines.
-    pub fn widths_in_characters(mut self) -> Self {
-        self.format.in_characters = true;
-        self
-    }
-}
-
-impl<T> FileWriter<T, FixedWidth> {
-    /// Counts the layout's widths in characters, not bytes.
-    pub fn widths_in_characters(mut self) -> Self {
-        self.format.in_characters = true;
-        self
-    }
-}
 
 /// Records are lines, or else as long as this layout says.
 #[derive(Clone, Serialize, Deserialize)]
@@ -148,7 +121,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for FixedWidth {
         optional: &[String],
     ) -> Result<FixedDecoder> {
         self.layout.check()?;
-        FixedDecoder::new::<T>(self.clone(), spelling.clone(), optional)
+        FixedDecoder::new::<T>(self.clone(), spelling, optional)
     }
 }
 

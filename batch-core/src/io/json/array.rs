@@ -1,18 +1,18 @@
 use std::path::Path;
 
+use crate::connect::Wrapping;
 use anyhow::{Result, bail, ensure};
-use batch_store::Wrapping;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::JsonDecoder;
-use crate::files::format::{
+use crate::connect::format::{
     Bounds, Columns, Envelope, Framer, Head, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, count_line_breaks,
 };
 use crate::io::scan::Marks;
 use crate::io::{FileReader, FileWriter};
-use crate::text::Spelling;
+use crate::rows::{JsonMapping, Spelling};
 
 const CUT_OFF: &str = "the file ends before the array does, so it may have been cut off";
 
@@ -34,12 +34,12 @@ pub struct Json(());
 impl Json {
     /// Reads each element as a `T`.
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
-        FileReader::new(path.as_ref(), Self(()))
+        FileReader::new(path, Self(()))
     }
 
     /// Writes each item as an element, on a line of its own.
     pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, Self> {
-        FileWriter::new(path.as_ref(), Self(()))
+        FileWriter::new(path, Self(()))
     }
 }
 
@@ -60,12 +60,12 @@ impl<T: DeserializeOwned> ReadFormat<T> for Json {
             elements => elements,
         };
         let wrapping =
-            Wrapping { before: "[\n".into(), between: ",\n".into(), after: Self::CLOSING.into() };
+            Wrapping { before: "[\n".into(), between: ",\n".into(), after: self.closing().into() };
         Ok(Sniffed { dialect: *self, len: head.bytes.len() - elements.len(), wrapping })
     }
 
     fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
-        Ok(JsonDecoder { own_line: false, optional: optional.into() })
+        Ok(JsonDecoder { own_line: false, mapping: JsonMapping::new(optional) })
     }
 }
 
@@ -137,10 +137,13 @@ impl Named for Json {}
 
 impl Envelope for Json {
     const SEPARATOR_LEN: usize = 1;
-    const CLOSING: &str = "\n]\n";
 
     fn opening(&self, _: &Columns, _: &Style) -> Result<String> {
         Ok("[".into())
+    }
+
+    fn closing(&self) -> String {
+        "\n]\n".into()
     }
 }
 

@@ -5,13 +5,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::JsonDecoder;
-use crate::files::charset::encode_tail;
-use crate::files::format::{
+use crate::connect::format::{
     Bounds, Envelope, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, frame_line,
 };
 use crate::io::{FileReader, FileWriter};
-use crate::text::{Leaf, Shape, Spelling};
+use crate::rows::{JsonMapping, Kind, Shape, Spelling};
 
 /// Files with one JSON value on each line, through serde.
 ///
@@ -30,12 +29,12 @@ pub struct JsonLines(());
 impl JsonLines {
     /// Reads each line that is not empty as a `T`.
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
-        FileReader::new(path.as_ref(), Self(()))
+        FileReader::new(path, Self(()))
     }
 
     /// Writes each item on a line.
     pub fn create<T: Serialize>(path: impl AsRef<Path>) -> FileWriter<T, Self> {
-        FileWriter::new(path.as_ref(), Self(()))
+        FileWriter::new(path, Self(()))
     }
 }
 
@@ -49,7 +48,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
         let (len, shape) = (head.after_titles(0), Shape::of::<T>());
         let rest = head.bytes[len..].trim_ascii_start();
         let first = &rest[..frame_line(rest, true).map_or(0, |line| line.content)];
-        let wants_objects = matches!(shape.leaf, Leaf::Struct(_) | Leaf::Map) && !shape.list;
+        let wants_objects = matches!(shape.kind, Kind::Struct(_) | Kind::Map) && !shape.list;
         let spans_lines = || {
             first.len() < rest.len()
                 && serde_json::from_slice::<IgnoredAny>(first).is_err_and(|error| error.is_eof())
@@ -66,7 +65,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
     }
 
     fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
-        Ok(JsonDecoder { own_line: true, optional: optional.into() })
+        Ok(JsonDecoder { own_line: true, mapping: JsonMapping::new(optional) })
     }
 }
 
@@ -90,6 +89,6 @@ impl<T: Serialize> WriteFormat<T> for JsonLines {
         let start = bytes.len();
         super::encode(item, bytes)?;
         bytes.extend_from_slice(style.line_end.as_bytes());
-        encode_tail(bytes, start, style.charset)
+        style.charset.encode_tail(bytes, start)
     }
 }

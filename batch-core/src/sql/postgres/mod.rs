@@ -23,12 +23,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::values::{Bound, Fetched};
-use super::cell::{Cell, parameters};
+use super::cell::parameters;
 use super::driver::{
     Column, Connection, Driver, Enough, Habits, Rows, TableColumns, Tuples, Unlogged, Written,
 };
 use super::tx::decode_all;
 use crate::connect::{BadRecord, ConnectionFault, Failure, Secret, Unskippable};
+use crate::rows::Cell;
 use crate::text::count;
 
 const MOST_PREPARED: usize = 256;

@@ -3,8 +3,7 @@
 
 use std::fmt::Write;
 
-use crate::sql::cell::{Cell, expected};
-use crate::text::TextError;
+use crate::rows::{Cell, CellError};
 
 const NEGATIVE: u16 = 0x4000;
 const NAN: u16 = 0xC000;
@@ -17,8 +16,8 @@ pub fn scale(modifier: i32) -> Option<i32> {
     (modifier >= 4).then(|| (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400)
 }
 
-pub fn encode(cell: &Cell, scale: Option<i32>, out: &mut Vec<u8>) -> Result<(), TextError> {
-    let number = cell.as_field(|field| field.digits().map(String::from))?;
+pub fn encode(cell: &Cell, scale: Option<i32>, out: &mut Vec<u8>) -> Result<(), CellError> {
+    let number = cell.digits()?;
     let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
     let (sign, whole) = whole.strip_prefix('-').map_or((0, whole), |whole| (NEGATIVE, whole));
     // The server would round. A float is an approximation anyway.
@@ -28,10 +27,10 @@ pub fn encode(cell: &Cell, scale: Option<i32>, out: &mut Vec<u8>) -> Result<(), 
         .chain(fraction.bytes())
         .skip(whole.len().saturating_add_signed(kept as isize));
     if dropped.any(|digit| digit != b'0') {
-        return Err(expected(format!("at most {kept} decimals (round it first)")));
+        return Err(CellError::expected(format!("at most {kept} decimals (round it first)")));
     }
     let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));
-    let len = i16::try_from(before + after).map_err(|_| expected("fewer digits"))?;
+    let len = i16::try_from(before + after).map_err(|_| CellError::expected("fewer digits"))?;
     let shown = fraction.len().min(MOST_DECIMALS) as u16;
     out.extend(
         [len as u16, (before as u16).wrapping_sub(1), sign, shown]

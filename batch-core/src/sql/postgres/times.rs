@@ -5,8 +5,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::sql::cell::{Cell, expected};
-use crate::text::TextError;
+use crate::rows::{Cell, CellError};
 
 const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
 const DAY: i64 = 86_400_000_000;
@@ -29,7 +28,7 @@ impl Unit {
     }
 }
 
-pub fn encode_date(cell: &Cell) -> Result<i32, TextError> {
+pub fn encode_date(cell: &Cell) -> Result<i32, CellError> {
     let days = |cell: &Cell| Ok(cell.parse::<Date>()?.duration_since(EPOCH.date()).as_hours() / 24);
     match in_any_year(cell, 1, days)? {
         i64::MAX => Ok(i32::MAX),
@@ -38,24 +37,24 @@ pub fn encode_date(cell: &Cell) -> Result<i32, TextError> {
     }
 }
 
-pub fn encode_time(cell: &Cell, unit: Unit) -> Result<i64, TextError> {
+pub fn encode_time(cell: &Cell, unit: Unit) -> Result<i64, CellError> {
     match cell.text()?.trim() {
-        text if text.contains(['+', '-', 'Z']) => {
-            Err(expected("a time of day with no date or offset, which this column cannot keep"))
-        }
+        text if text.contains(['+', '-', 'Z']) => Err(CellError::expected(
+            "a time of day with no date or offset, which this column cannot keep",
+        )),
         END_OF_DAY => Ok(DAY),
         _ => Ok(unit.cut(cell.parse::<Time>()?.duration_since(Time::MIN))),
     }
 }
 
-pub fn encode_civil(cell: &Cell, unit: Unit) -> Result<i64, TextError> {
+pub fn encode_civil(cell: &Cell, unit: Unit) -> Result<i64, CellError> {
     in_any_year(cell, DAY, |cell| Ok(unit.cut(civil(cell)?.duration_since(EPOCH))))
 }
 
-pub fn encode_instant(cell: &Cell, unit: Unit) -> Result<i64, TextError> {
+pub fn encode_instant(cell: &Cell, unit: Unit) -> Result<i64, CellError> {
     in_any_year(cell, DAY, |cell| {
         let instant = cell.text()?.trim().parse::<Timestamp>().map_err(|_| {
-            expected("a time with its offset from UTC, such as 2027-01-31T09:00:00Z")
+            CellError::expected("a time with its offset from UTC, such as 2027-01-31T09:00:00Z")
         })?;
         Ok(unit.cut(instant.as_duration() - SignedDuration::from_secs(946_684_800)))
     })
@@ -65,8 +64,8 @@ pub fn encode_instant(cell: &Cell, unit: Unit) -> Result<i64, TextError> {
 fn in_any_year(
     cell: &Cell,
     per_day: i64,
-    count: impl Fn(&Cell) -> Result<i64, TextError>,
-) -> Result<i64, TextError> {
+    count: impl Fn(&Cell) -> Result<i64, CellError>,
+) -> Result<i64, CellError> {
     let text = cell.text()?;
     let text = text.trim();
     let year = text.match_indices('-').find(|(at, _)| *at > 3);
@@ -83,19 +82,21 @@ fn in_any_year(
     }
 }
 
-fn too_late() -> TextError {
-    expected("a year that the column can hold")
+fn too_late() -> CellError {
+    CellError::expected("a year that the column can hold")
 }
 
 /// The server would drop an offset without a word.
-fn civil(cell: &Cell) -> Result<DateTime, TextError> {
+fn civil(cell: &Cell) -> Result<DateTime, CellError> {
     let text = cell.text()?;
     let Some(pieces) = Pieces::parse(text.trim()).ok().filter(|pieces| pieces.offset().is_some())
     else {
         return cell.parse();
     };
     if pieces.to_numeric_offset().is_some_and(|offset| offset.seconds() != 0) {
-        return Err(expected("a time with no offset from UTC, which this column cannot keep"));
+        return Err(CellError::expected(
+            "a time with no offset from UTC, which this column cannot keep",
+        ));
     }
     Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
 }

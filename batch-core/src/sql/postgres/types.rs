@@ -8,9 +8,9 @@ use uuid::Uuid;
 
 use super::numeric;
 use super::times::{self, Unit};
-use crate::sql::cell::{Cell, expected};
+use crate::rows::{Cell, CellError, Problem};
 use crate::sql::driver::{Column, put_cell};
-use crate::text::{Problem, TextError, list};
+use crate::text::list;
 
 const JSONB_VERSION: u8 = 1;
 
@@ -87,14 +87,14 @@ impl Codec {
     /// `cell` is not NULL. Text is parsed as a file's field is, and nothing is rounded but
     /// floats. Times are cut to the column's precision.
     #[inline]
-    pub fn encode(&self, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
+    pub fn encode(&self, cell: &Cell, out: &mut Vec<u8>) -> Result<(), CellError> {
         match (self, cell) {
             (Self::Int8, Cell::Int(value)) => out.extend(value.to_be_bytes()),
             (Self::Bytes, Cell::Bytes(bytes)) => out.extend_from_slice(bytes),
             (Self::Text, _) | (Self::Bytes, Cell::Text(_)) => {
                 out.extend_from_slice(cell.text()?.as_bytes());
             }
-            (Self::Bytes, _) => return Err(expected("bytes, such as a `Vec<u8>`")),
+            (Self::Bytes, _) => return Err(CellError::expected("bytes, such as a `Vec<u8>`")),
             (Self::Bool, _) => out.push(cell.parse::<bool>()?.into()),
             (Self::Int2, _) => out.extend(cell.parse::<i16>()?.to_be_bytes()),
             (Self::Int4, _) => out.extend(cell.parse::<i32>()?.to_be_bytes()),
@@ -112,7 +112,9 @@ impl Codec {
                 let text = cell.text()?;
                 let label = labels.iter().find(|label| **label == text);
                 out.extend(
-                    label.ok_or_else(|| expected(format!("one of {}", list(labels))))?.bytes(),
+                    label
+                        .ok_or_else(|| CellError::expected(format!("one of {}", list(labels))))?
+                        .bytes(),
                 );
             }
             (Self::Date, _) => out.extend(times::encode_date(cell)?.to_be_bytes()),
@@ -124,7 +126,8 @@ impl Codec {
                 out.extend(times::encode_instant(cell, *unit)?.to_be_bytes());
             }
             (Self::Uuid, _) => {
-                let uuid = Uuid::try_parse(cell.text()?.trim()).map_err(|_| expected("a UUID"))?;
+                let uuid = Uuid::try_parse(cell.text()?.trim())
+                    .map_err(|_| CellError::expected("a UUID"))?;
                 out.extend(uuid.as_bytes());
             }
             (Self::Json | Self::Jsonb, _) => {
@@ -141,8 +144,9 @@ impl Codec {
     }
 
     #[inline]
-    pub fn decode<'a>(&self, raw: &'a [u8]) -> Result<Cell<'a>, TextError> {
-        let text = |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| expected("UTF-8"));
+    pub fn decode<'a>(&self, raw: &'a [u8]) -> Result<Cell<'a>, CellError> {
+        let text =
+            |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| CellError::expected("UTF-8"));
         let micros = || fixed(raw).map(i64::from_be_bytes);
         let moment =
             |text: Option<String>| text.map(|text| Cell::Text(text.into())).ok_or_else(malformed);
@@ -175,21 +179,22 @@ impl Codec {
     }
 }
 
-fn fixed<const N: usize>(raw: &[u8]) -> Result<[u8; N], TextError> {
+fn fixed<const N: usize>(raw: &[u8]) -> Result<[u8; N], CellError> {
     raw.try_into().map_err(|_| malformed())
 }
 
-fn malformed() -> TextError {
-    TextError::custom("the server sent a malformed value")
+fn malformed() -> CellError {
+    CellError::custom("the server sent a malformed value")
 }
 
-fn encode_array(oid: u32, codec: &Codec, cell: &Cell, out: &mut Vec<u8>) -> Result<(), TextError> {
+fn encode_array(oid: u32, codec: &Codec, cell: &Cell, out: &mut Vec<u8>) -> Result<(), CellError> {
     let list = cell.text()?;
-    let elements: Vec<&RawValue> = serde_json::from_str(&list).map_err(|_| expected("a list"))?;
+    let elements: Vec<&RawValue> =
+        serde_json::from_str(&list).map_err(|_| CellError::expected("a list"))?;
     // One dimension, the flag for NULLs (which the server works out), and the lower bound last.
     out.extend([1, 0, oid, elements.len() as u32, 1].into_iter().flat_map(u32::to_be_bytes));
     for element in elements.into_iter().map(RawValue::get) {
-        let cell = match element.parse().map_err(|_| expected("a list"))? {
+        let cell = match element.parse().map_err(|_| CellError::expected("a list"))? {
             Json::Null => Cell::Null,
             Json::String(text) if !matches!(codec, Codec::Json | Codec::Jsonb) => {
                 Cell::Text(text.into())
@@ -202,13 +207,13 @@ fn encode_array(oid: u32, codec: &Codec, cell: &Cell, out: &mut Vec<u8>) -> Resu
     Ok(())
 }
 
-fn decode_array(codec: &Codec, mut raw: &[u8]) -> Result<Cell<'static>, TextError> {
+fn decode_array(codec: &Codec, mut raw: &[u8]) -> Result<Cell<'static>, CellError> {
     let number =
         |raw: &mut &[u8]| fixed(raw.split_off(..4).unwrap_or_default()).map(i32::from_be_bytes);
     let header_len = match number(&mut raw)? {
         0 => 8,
         1 => 16,
-        _ => return Err(expected("an array of one dimension")),
+        _ => return Err(CellError::expected("an array of one dimension")),
     };
     raw = raw.get(header_len..).ok_or_else(malformed)?;
     let mut elements = Vec::new();

@@ -12,10 +12,9 @@ use postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use serde::de::Error as _;
 
 use super::types::Codec;
-use crate::sql::cell::Cell;
+use crate::rows::{Cell, CellError};
 use crate::sql::decode::misfit;
 use crate::sql::driver::Rows;
-use crate::text::TextError;
 
 type Fallible<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
@@ -117,8 +116,8 @@ impl Rows for Fetched {
     }
 
     #[inline]
-    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError> {
-        let raw: Option<Raw> = self.rows[row].try_get(column).map_err(TextError::custom)?;
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, CellError> {
+        let raw: Option<Raw> = self.rows[row].try_get(column).map_err(CellError::custom)?;
         raw.map_or(Ok(Cell::Null), |Raw(bytes)| self.types[column].1.decode(bytes))
     }
 }

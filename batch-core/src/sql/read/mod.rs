@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use self::cursor::{QueryPosition, RowCursor};
 use self::pager::{Key, Pager};
-use super::cell::{Cell, parameters};
+use super::cell::parameters;
 use super::pool::Pool;
 use crate::connect::{Opening, Source};
+use crate::rows::Cell;
 
 /// A `SELECT` with its parameters. It needs no `ORDER BY`.
 #[must_use = "nothing is read until it has a key, and a pipeline runs"]

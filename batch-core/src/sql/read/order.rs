@@ -1,6 +1,6 @@
 //! Noticing an `ORDER BY` that reading by a key would override.
 
-use crate::text::find_name;
+use crate::rows::find_name;
 
 /// Whether `sql` ends by asking for another order than that of `key`, which indexes `columns`.
 /// An order that picks the rows, as with `LIMIT`, has done its work anyway.

@@ -12,7 +12,7 @@ use super::compare::{KeyColumn, compare, is_plain};
 use super::order::is_overridden;
 use super::{KeyRange, Query};
 use crate::connect::Refusal;
-use crate::sql::cell::Cell;
+use crate::rows::Cell;
 use crate::sql::checkpoints::check_before_reading;
 use crate::sql::decode::misfit;
 use crate::sql::driver::{Enough, Rows, find_column};

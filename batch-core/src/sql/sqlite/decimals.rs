@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::values::{too_many_digits, would_be_rounded};
 use super::{Session, classify};
-use crate::sql::cell::Cell;
+use crate::rows::Cell;
 use crate::sql::decode::misfit;
 use crate::sql::driver::Rows;
 

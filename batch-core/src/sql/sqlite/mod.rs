@@ -17,7 +17,6 @@ use rusqlite::{CachedStatement, ErrorCode, OpenFlags};
 use self::decimals::is_ordered_bare;
 use self::turn::WriteTurn;
 use self::values::Fetched;
-use super::cell::Cell;
 use super::decode::misfit;
 use super::driver::{
     Column, Connection, Driver, Enough, Entry, Habits, Rows, TableColumns, Tuples, Written,
@@ -25,6 +24,7 @@ use super::driver::{
 };
 use super::tx::first_word;
 use crate::connect::{BadRecord, ConnectionFault, Failure, Unskippable};
+use crate::rows::Cell;
 use crate::text::count;
 
 const WAIT_FOR_LOCK: Duration = Duration::from_secs(5);

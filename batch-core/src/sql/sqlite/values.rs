@@ -3,9 +3,8 @@
 use rusqlite::Statement;
 use rusqlite::types::ValueRef;
 
-use crate::sql::cell::{Cell, expected};
+use crate::rows::{Cell, CellError};
 use crate::sql::driver::{Column, Enough, Rows};
-use crate::text::TextError;
 
 /// What a float is sure to keep.
 const FLOAT_DIGITS: usize = 15;
@@ -57,7 +56,7 @@ pub fn column(column: &rusqlite::Column, is_strict: bool) -> Column {
 
 /// SQLite would keep a word in a column of numbers, and round a long number, without complaint.
 #[inline]
-fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError> {
+fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, CellError> {
     match (affinity, cell) {
         (Affinity::Real, Cell::Int(value)) => {
             cell.check_kept_by(*value as f64).and_then(|()| of(cell))
@@ -68,9 +67,11 @@ fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError
         (Affinity::Real, Cell::Text(_) | Cell::Json(_) | Cell::Bytes(_)) => {
             cell.parse().map(ValueRef::Real)
         }
-        (Affinity::Unknown, Cell::Text(text)) if would_be_respelt(text) => Err(expected(
-            "text that SQLite does not turn into a number (declare the column as TEXT)",
-        )),
+        (Affinity::Unknown, Cell::Text(text)) if would_be_respelt(text) => {
+            Err(CellError::expected(
+                "text that SQLite does not turn into a number (declare the column as TEXT)",
+            ))
+        }
         (_, Cell::Decimal(text) | Cell::Text(text)) if would_be_rounded(text) => {
             Err(too_many_digits())
         }
@@ -78,8 +79,10 @@ fn fit<'a>(cell: &'a Cell, affinity: Affinity) -> Result<ValueRef<'a>, TextError
     }
 }
 
-pub fn too_many_digits() -> TextError {
-    expected(format!("at most {FLOAT_DIGITS} digits (SQLite keeps more only in a TEXT column)"))
+pub fn too_many_digits() -> CellError {
+    CellError::expected(format!(
+        "at most {FLOAT_DIGITS} digits (SQLite keeps more only in a TEXT column)"
+    ))
 }
 
 /// Whether it is a number that would be read back as other text, as `007` and `1e3` are.
@@ -102,13 +105,13 @@ pub fn would_be_rounded(text: &str) -> bool {
 }
 
 /// Decimals are text, which keeps all their digits.
-pub fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, TextError> {
+pub fn of<'a>(cell: &'a Cell) -> Result<ValueRef<'a>, CellError> {
     Ok(match cell {
         Cell::Null => ValueRef::Null,
         Cell::Bool(value) => ValueRef::Integer((*value).into()),
         Cell::Int(value) => ValueRef::Integer(*value),
         Cell::Float(value) if value.is_nan() => {
-            return Err(expected("a number (NaN would become NULL)"));
+            return Err(CellError::expected("a number (NaN would become NULL)"));
         }
         Cell::Float(value) => ValueRef::Real(*value),
         Cell::Decimal(text) | Cell::Text(text) | Cell::Json(text) => {
@@ -207,14 +210,14 @@ impl Rows for Fetched {
         }
     }
 
-    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, TextError> {
+    fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, CellError> {
         Ok(match self.value(row, column) {
             ValueRef::Null => Cell::Null,
             ValueRef::Integer(value) => Cell::Int(value),
             ValueRef::Real(value) => Cell::Float(value),
             ValueRef::Text(bytes) => {
                 let cell = if self.is_json[column] { Cell::Json } else { Cell::Text };
-                cell(str::from_utf8(bytes).map_err(|_| expected("UTF-8"))?.into())
+                cell(str::from_utf8(bytes).map_err(|_| CellError::expected("UTF-8"))?.into())
             }
             ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
         })

@@ -8,12 +8,13 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::connect::{BadRecord, Encoder, Failure, StepContext, TransactionalSink, Unskippable};
-use crate::sql::cell::{for_each_field, short_type_name};
+use crate::rows::{CellError, Problem};
+use crate::sql::cell::for_each_field;
 use crate::sql::checkpoints::CheckpointTable;
 use crate::sql::decode::misfit;
 use crate::sql::driver::{Column, Habits, TableColumns, Tuples, find_column, put_cell};
 use crate::sql::pool::Pool;
-use crate::text::{Name, Problem, TextError, count};
+use crate::text::{count, short_type_name};
 
 struct Table {
     pool: Arc<Pool>,
@@ -51,20 +52,12 @@ impl IntoTable {
     }
 }
 
-fn name_of<'a>(name: Name<'a>) -> Option<&'a str> {
-    match name {
-        Name::None => None,
-        Name::Field(name) => Some(name),
-        Name::Key(name) => Some(name),
-    }
-}
-
 impl Table {
     #[cold]
     fn layout_of(&self, item: &impl Serialize) -> Result<Layout> {
         let mut names = Vec::new();
-        for_each_field(item, |name, _, _| {
-            names.push(name_of(name).map(str::to_owned));
+        for_each_field(item, |label, _| {
+            names.push(label.name.as_str().map(str::to_owned));
             Ok(())
         })?;
         let unfit = |why: String| Unskippable(format!("the table {} {why}", self.name));
@@ -123,27 +116,23 @@ impl Table {
         };
         bytes.extend((layout.fields.len() as u16).to_be_bytes());
         let (mut fields, mut refused) = (layout.fields.iter(), None);
-        let encoded = for_each_field(item, |name, cell, rust_type| {
-            let next = fields.next().filter(|(known, _)| known.as_deref() == name_of(name));
+        let encoded = for_each_field(item, |label, cell| {
+            let next = fields.next().filter(|(known, _)| known.as_deref() == label.name.as_str());
             let column = &self.columns[next.ok_or_else(unalike)?.1];
             put_cell(cell, bytes, &column.encode).map_err(|error| {
-                let (rust_type, sql_type) = (short_type_name(rust_type), &column.type_name);
+                let (rust_type, sql_type) = (short_type_name(label.rust_type), &column.type_name);
                 let types = format!("`{rust_type}` does not fit the column's {sql_type}");
                 refused = Some(misfit(&column.name, &types, error, Some(cell)));
                 unalike()
             })
         });
         let whole = encoded.and_then(|()| fields.next().map_or(Ok(()), |_| Err(unalike())));
-        whole.map_err(|error| match (refused, *error.0) {
-            (Some(refused), _) => refused,
-            (None, Problem::Unfit(problem)) => Unskippable(problem).into(),
-            (None, problem) => BadRecord::new(None, problem.to_string(), None).into(),
-        })
+        whole.map_err(|error| refused.unwrap_or_else(|| error.blame(None, None)))
     }
 }
 
 #[cold]
-fn unalike() -> TextError {
+fn unalike() -> CellError {
     Problem::Unfit("write items that all have the same fields in the same order".into()).into()
 }
 

@@ -27,7 +27,7 @@ use super::{Answer, App, Problem};
 use crate::daemon::Daemon;
 use crate::job::Params;
 use crate::operator::{OperatorError, RequestReport};
-use crate::text::Field;
+use crate::rows::Field;
 
 /// A launch leads to its run if that starts this soon, and otherwise to its request.
 const WAIT_FOR_START: Duration = Duration::from_millis(1500);

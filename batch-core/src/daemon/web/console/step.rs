@@ -13,7 +13,8 @@ use crate::daemon::web::actions::Listing;
 use crate::graph::blank_keys;
 use crate::operator::words::spent;
 use crate::operator::{ExecutionReport, OperatorError, RejectReport};
-use crate::text::{count, cut, quoted};
+use crate::secret::quoted;
+use crate::text::{count, cut};
 
 pub fn show(daemon: &Daemon, id: u64, path: &str) -> Answer<Html> {
     let run = daemon.operator.run(id)?;

@@ -9,14 +9,15 @@ use serde::de::{
 use serde_json::value::RawValue;
 
 use super::keys::Object;
-use super::{Document, too_long};
-use crate::text::Field;
-use crate::text::dates::check_whole;
-use crate::text::known::{self, Wanted};
-use crate::text::numbers::is_rounded_by_decimal;
+use super::{Document, audit};
+use crate::rows::dates::check_whole;
+use crate::rows::numbers::{is_rounded_by_decimal, too_long};
+use crate::rows::trial::{DECOY, is_listening, meet_hidden};
+use crate::rows::{CellError, Field, Kind, known};
 
-/// Goes around serde_json's deserializer, and around all that leads from it to a nested value.
-pub(crate) struct Exact<'a, T>(T, &'a Document<'a>);
+/// Goes around serde_json's deserializer, and around all that leads from it to a nested value. Its
+/// errors are our own, which a trial can hear.
+pub struct Exact<'a, T>(T, &'a Document<'a>);
 
 impl<'a> Document<'a> {
     /// `json` reads this document's text.
@@ -38,35 +39,38 @@ enum Asked {
 fn read_decimal<'de, D: Deserializer<'de>, V: Visitor<'de>>(
     json: D,
     visitor: V,
-) -> Result<V::Value, D::Error> {
-    let raw = Box::<RawValue>::deserialize(json)?;
+) -> Result<V::Value, CellError> {
+    let raw = Box::<RawValue>::deserialize(json).map_err(CellError::foreign)?;
     let (raw, bare) = (raw.get(), raw.get().trim_matches('"'));
     if !bare.is_empty() && bare.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.')) {
-        Field::exact(bare).deserialize_any(visitor).map_err(de::Error::custom)
+        Field::exact(bare).deserialize_any(visitor)
     } else if is_rounded_by_decimal(bare) {
         Err(too_long())
     } else if raw.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
         visitor.visit_str(raw)
     } else {
         let other = raw.parse::<serde_json::Value>();
-        other.and_then(|other| other.deserialize_any(visitor)).map_err(de::Error::custom)
+        other.and_then(|other| other.deserialize_any(visitor)).map_err(CellError::foreign)
     }
 }
 
 macro_rules! deserialize {
     ($($method:ident($($argument:ident: $type:ty),*))* => $asked:expr) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, D::Error> {
-            if known::wanted_by::<V>() == Wanted::Decimal {
+        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, CellError> {
+            if known::wanted_by::<V>() == Kind::Decimal {
                 return read_decimal(self.0, visitor);
             }
-            self.0.$method($($argument,)* Checked(visitor, self.1, $asked))
+            if known::is_hidden::<V>() {
+                meet_hidden();
+            }
+            self.0.$method($($argument,)* Checked(visitor, self.1, $asked)).map_err(CellError::foreign)
         }
     )*};
 }
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Exact<'_, D> {
-    type Error = D::Error;
+    type Error = CellError;
 
     deserialize! { deserialize_any() => Asked::Anything }
 
@@ -90,8 +94,8 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Exact<'_, D> {
 
     /// rust_decimal has visitors for options too, which come back for the number.
     #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.0.deserialize_option(Checked(visitor, self.1, Asked::Type))
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
+        self.0.deserialize_option(Checked(visitor, self.1, Asked::Type)).map_err(CellError::foreign)
     }
 }
 
@@ -103,16 +107,15 @@ macro_rules! visit {
         })*
         $(#[inline]
         fn $text<E: de::Error>(self, text: $string) -> Result<V::Value, E> {
-            let wanted = known::wanted_by::<V>();
-            check_whole(wanted, &text).map_err(|what| E::custom(format_args!("expected {what}")))?;
-            if wanted == Wanted::Hidden && let Some(other) = self.1.stand_in(&text) {
-                return self.0.visit_string(other);
+            check_whole(known::wanted_by::<V>(), &text).map_err(|what| E::custom(format_args!("expected {what}")))?;
+            if text == audit::DECOY_TEXT && is_listening() {
+                return DECOY.deserialize_any(self.0).map_err(E::custom);
             }
             self.0.$text(text)
         })*
         $(#[inline]
         fn $nested<A: $access<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-            self.0.$nested(self.1.around(access))
+            self.0.$nested(self.1.around(access)).map_err(de::Error::custom)
         })*
     };
 }
@@ -150,6 +153,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<'_, V> {
             Asked::Struct(fields) => self.0.visit_map(Object::new(access, fields, self.1)),
             _ => self.0.visit_map(self.1.around(access)),
         }
+        .map_err(de::Error::custom)
     }
 }
 
@@ -158,74 +162,80 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Exact<'_, S> {
 
     #[inline]
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<S::Value, D::Error> {
-        self.0.deserialize(self.1.around(json))
+        self.0.deserialize(self.1.around(json)).map_err(de::Error::custom)
     }
 }
 
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Exact<'_, A> {
-    type Error = A::Error;
+    type Error = CellError;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        self.0.next_element_seed(self.1.around(seed))
+    ) -> Result<Option<S::Value>, CellError> {
+        self.0.next_element_seed(self.1.around(seed)).map_err(CellError::foreign)
     }
 }
 
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Exact<'_, A> {
-    type Error = A::Error;
+    type Error = CellError;
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        match known::is_date::<S::Value>() {
+    ) -> Result<Option<S::Value>, CellError> {
+        match matches!(known::written_by::<S::Value>(), Kind::Date | Kind::DateTime) {
             true => self.0.next_key_seed(self.1.around(seed)),
             false => self.0.next_key_seed(seed),
         }
+        .map_err(CellError::foreign)
     }
 
     #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.0.next_value_seed(self.1.around(seed))
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, CellError> {
+        self.0.next_value_seed(self.1.around(seed)).map_err(CellError::foreign)
     }
 }
 
 impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Exact<'a, A> {
-    type Error = A::Error;
+    type Error = CellError;
     type Variant = Exact<'a, A::Variant>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
         seed: S,
-    ) -> Result<(S::Value, Self::Variant), A::Error> {
-        self.0.variant_seed(seed).map(|(name, variant)| (name, self.1.around(variant)))
+    ) -> Result<(S::Value, Self::Variant), CellError> {
+        self.0
+            .variant_seed(seed)
+            .map(|(name, variant)| (name, self.1.around(variant)))
+            .map_err(CellError::foreign)
     }
 }
 
 impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Exact<'_, A> {
-    type Error = A::Error;
+    type Error = CellError;
 
-    fn unit_variant(self) -> Result<(), A::Error> {
-        self.0.unit_variant()
+    fn unit_variant(self) -> Result<(), CellError> {
+        self.0.unit_variant().map_err(CellError::foreign)
     }
 
-    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
-        self.0.newtype_variant_seed(self.1.around(seed))
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, CellError> {
+        self.0.newtype_variant_seed(self.1.around(seed)).map_err(CellError::foreign)
     }
 
-    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, A::Error> {
-        self.0.tuple_variant(len, Checked(visitor, self.1, Asked::Type))
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, CellError> {
+        self.0.tuple_variant(len, Checked(visitor, self.1, Asked::Type)).map_err(CellError::foreign)
     }
 
     fn struct_variant<V: Visitor<'de>>(
         self,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, A::Error> {
-        self.0.struct_variant(fields, Checked(visitor, self.1, Asked::Struct(fields)))
+    ) -> Result<V::Value, CellError> {
+        self.0
+            .struct_variant(fields, Checked(visitor, self.1, Asked::Struct(fields)))
+            .map_err(CellError::foreign)
     }
 }

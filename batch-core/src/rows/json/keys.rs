@@ -5,7 +5,8 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IntoDeserializer, MapAccess, Visitor};
 
 use super::Document;
-use crate::text::quoted;
+use crate::rows::CellError;
+use crate::secret::quoted;
 
 /// An object that is read as a struct.
 pub(super) struct Object<'a, A> {
@@ -60,34 +61,41 @@ impl Keys {
     }
 
     #[cold]
-    fn check<E: Error>(&self, optional: Option<&[String]>) -> Result<(), E> {
-        for (key, index) in &self.near {
-            let (field, key) = (self.fields[*index], quoted(key));
-            let is_optional = optional.unwrap_or_default().iter().any(|name| name == field);
-            if self.seen & 1 << (index % 128) == 0 && !is_optional {
-                let otherwise = match optional {
-                    Some(_) => format!("give the reader `.optional([{field:?}])`"),
-                    None => "give the key a field of its own".into(),
-                };
-                return Err(E::custom(format_args!(
-                    "the key {key} does not fill the field `{field}`; if it should, give the field \
-                     `#[serde(alias = {key})]`, and otherwise {otherwise}"
-                )));
-            }
-        }
-        Ok(())
+    fn check(&self, optional: Option<&[String]>) -> Result<(), CellError> {
+        let mut unfilled =
+            self.near.iter().filter(|(_, index)| self.seen & 1 << (index % 128) == 0);
+        unfilled.try_for_each(|(key, index)| refuse_near_miss(key, self.fields[*index], optional))
     }
 }
 
+/// Fails for a `field` that stays empty beside a `key` much like it, unless it is `optional`.
+pub fn refuse_near_miss(
+    key: &str,
+    field: &str,
+    optional: Option<&[String]>,
+) -> Result<(), CellError> {
+    let otherwise = match optional {
+        Some(optional) if optional.iter().any(|name| name == field) => return Ok(()),
+        Some(_) => format!("give the reader `.optional([{field:?}])`"),
+        None => "give the key a field of its own".into(),
+    };
+    let key = quoted(key);
+    Err(CellError::foreign(format_args!(
+        "the key {key} does not fill the field `{field}`; if it should, give the field \
+         `#[serde(alias = {key})]`, and otherwise {otherwise}"
+    )))
+}
+
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Object<'_, A> {
-    type Error = A::Error;
+    type Error = CellError;
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        let key = self.access.next_key_seed(Key(seed, &mut self.keys))?;
+    ) -> Result<Option<S::Value>, CellError> {
+        let key =
+            self.access.next_key_seed(Key(seed, &mut self.keys)).map_err(CellError::foreign)?;
         if key.is_none() && !self.keys.near.is_empty() {
             self.keys.check(self.document.optional)?;
         }
@@ -95,8 +103,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Object<'_, A> {
     }
 
     #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.access.next_value_seed(self.document.around(seed))
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, CellError> {
+        self.access.next_value_seed(self.document.around(seed)).map_err(CellError::foreign)
     }
 }
 

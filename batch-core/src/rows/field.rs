@@ -8,26 +8,22 @@ use jiff::civil::Time;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::dates::{WITHOUT_TIME, check_whole, parse_date};
-use super::known::{self, Wanted};
 use super::numbers::{
-    DECIMAL_DIGITS, DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal,
-    plain_number,
+    DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal, plain_number,
+    too_long,
 };
-use super::{Problem, Spelling, TextError, find_name};
+use super::{CellError, Kind, Spelling, find_name, known, trial};
+
+static USUAL: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Presumed };
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
 #[derive(Clone, Copy)]
 pub struct Field<'a>(pub &'a str, pub &'a Spelling);
 
-#[cold]
-fn expected(what: impl Into<String>) -> TextError {
-    Problem::Expected(what.into()).into()
-}
-
 impl<'a> Field<'a> {
     /// With no declared spellings.
     pub fn plain(text: &'a str) -> Self {
-        Self(text, &super::USUAL)
+        Self(text, &USUAL)
     }
 
     /// As a program spells it, so that a point is a decimal point.
@@ -37,21 +33,21 @@ impl<'a> Field<'a> {
     }
 
     /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.
-    pub fn digits(self) -> Result<Cow<'a, str>, TextError> {
+    pub fn digits(self) -> Result<Cow<'a, str>, CellError> {
         exact_number(self.0, self.1.decimal_mark, "a decimal number")
             .map_err(|what| self.unfit(what))
     }
 
     /// Advice on a reader's options is of no use to a parameter or a database's value.
     #[cold]
-    fn unfit(self, mut what: String) -> TextError {
+    fn unfit(self, mut what: String) -> CellError {
         let advice = what.rfind(" (").filter(|&start| what[start..].contains("add `."));
-        what.truncate(advice.filter(|_| std::ptr::eq(self.1, &super::USUAL)).unwrap_or(what.len()));
-        expected(what)
+        what.truncate(advice.filter(|_| std::ptr::eq(self.1, &USUAL)).unwrap_or(what.len()));
+        CellError::expected(what)
     }
 
     #[cold]
-    fn integer<N: FromStr + Display>(self, least: N, most: N) -> Result<N, TextError> {
+    fn integer<N: FromStr + Display>(self, least: N, most: N) -> Result<N, CellError> {
         // As a whole number, `1.000` is more likely a thousand than one.
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
@@ -60,12 +56,14 @@ impl<'a> Field<'a> {
             exact_number(self.0, mark, "a whole number").map_err(|what| self.unfit(what))?;
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
-            return Err(expected("a whole number"));
+            return Err(CellError::expected("a whole number"));
         }
-        whole.parse().map_err(|_| expected(format!("a whole number from {least} to {most}")))
+        whole
+            .parse()
+            .map_err(|_| CellError::expected(format!("a whole number from {least} to {most}")))
     }
 
-    fn float<N: FromStr + Into<f64> + Copy>(self) -> Result<N, TextError> {
+    fn float<N: FromStr + Into<f64> + Copy>(self) -> Result<N, CellError> {
         let text = self.0.trim();
         if ["NaN", "inf", "-inf"].contains(&text)
             && let Ok(number) = text.parse()
@@ -83,10 +81,10 @@ impl<'a> Field<'a> {
             .parse()
             .ok()
             .filter(|&number: &N| number.into().is_finite())
-            .ok_or_else(|| expected("a number"))
+            .ok_or_else(|| CellError::expected("a number"))
     }
 
-    fn decimal(self) -> Result<Cow<'a, str>, TextError> {
+    fn decimal(self) -> Result<Cow<'a, str>, CellError> {
         let number = self.digits()?;
         if fits_decimal(&number) {
             return Ok(number);
@@ -96,14 +94,15 @@ impl<'a> Field<'a> {
         unpadded
             .filter(|number| fits_decimal(number))
             .map(|number| number.to_owned().into())
-            .ok_or_else(|| expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits")))
+            .ok_or_else(too_long)
     }
 
     /// The text, unless a `Decimal` that parses it by itself would get another number than ours.
-    fn hidden(self) -> Result<&'a str, TextError> {
+    fn hidden(self) -> Result<&'a str, CellError> {
+        trial::meet_hidden();
         let is_misread = || is_plain(self.0) && !self.digits().is_ok_and(|number| number == self.0);
         if is_rounded_by_decimal(self.0) || is_misread() {
-            return Err(expected(
+            return Err(CellError::expected(
                 "a value that reads the same whatever its type, which `flatten`, `tag` and \
                  `untagged` hide (use a plain `Decimal` or `String` field)",
             ));
@@ -111,7 +110,19 @@ impl<'a> Field<'a> {
         Ok(self.0)
     }
 
-    fn date(self, with_time: bool) -> Result<Cow<'a, str>, TextError> {
+    /// As a type of this kind reads it without loss.
+    #[inline(always)]
+    pub(super) fn standard(self, kind: Kind) -> Result<Cow<'a, str>, CellError> {
+        match kind {
+            Kind::Decimal => self.decimal(),
+            Kind::Date | Kind::DateTime => self.date(kind == Kind::DateTime),
+            _ => check_whole(kind, self.0)
+                .map(|()| self.0.trim().into())
+                .map_err(CellError::expected),
+        }
+    }
+
+    fn date(self, with_time: bool) -> Result<Cow<'a, str>, CellError> {
         if let [_, _, _, _, b'-', _, _, b'-', _, _] = self.0.as_bytes()
             && self.1.dates.is_empty()
         {
@@ -124,7 +135,7 @@ impl<'a> Field<'a> {
             (date, time) if time.is_none_or(|time| time == Time::midnight()) => {
                 Ok(date.to_string().into())
             }
-            _ => Err(expected(WITHOUT_TIME)),
+            _ => Err(CellError::expected(WITHOUT_TIME)),
         }
     }
 }
@@ -132,14 +143,14 @@ impl<'a> Field<'a> {
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
             visitor.$visit(self.0.parse().or_else(|_| self.integer(<$type>::MIN, <$type>::MAX))?)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for Field<'_> {
-    type Error = TextError;
+    type Error = CellError;
 
     integers!(
         deserialize_i8 visit_i8 i8, deserialize_i16 visit_i16 i16, deserialize_i32 visit_i32 i32,
@@ -154,29 +165,26 @@ impl<'de> Deserializer<'de> for Field<'_> {
 
     /// Dates and decimals ask only for a string.
     #[inline(always)]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         match known::wanted_by::<V>() {
-            Wanted::Decimal => visitor.visit_str(&self.decimal()?),
-            Wanted::Date => visitor.visit_str(&self.date(false)?),
-            Wanted::DateTime => visitor.visit_str(&self.date(true)?),
-            wanted @ (Wanted::Time | Wanted::OtherTime) => {
-                check_whole(wanted, self.0).map_err(expected)?;
-                visitor.visit_str(self.0.trim())
-            }
-            Wanted::Hidden => visitor.visit_str(self.hidden()?),
-            Wanted::Other => visitor.visit_str(self.0),
+            _ if known::is_hidden::<V>() => visitor.visit_str(self.hidden()?),
+            Kind::Unknown if !known::is_time::<V>() => visitor.visit_str(self.0),
+            kind => visitor.visit_str(&self.standard(kind)?),
         }
     }
 
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         visitor.visit_f32(self.float()?)
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
-        visitor.visit_f64(self.float()?)
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
+        match known::wanted_by::<V>() {
+            Kind::Decimal => self.deserialize_any(visitor),
+            _ => visitor.visit_f64(self.float()?),
+        }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         let is =
             |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(self.0.trim()));
         if is(["true", "t", "yes", "y", "on", "1"]) {
@@ -184,12 +192,12 @@ impl<'de> Deserializer<'de> for Field<'_> {
         } else if is(["false", "f", "no", "n", "off", "0"]) {
             visitor.visit_bool(false)
         } else {
-            Err(expected("true or false, yes or no, 1 or 0"))
+            Err(CellError::expected("true or false, yes or no, 1 or 0"))
         }
     }
 
     #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         // Spaces are a value only to text.
         let is_blank = || {
             self.0.starts_with(' ')
@@ -208,13 +216,15 @@ impl<'de> Deserializer<'de> for Field<'_> {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, TextError> {
+    ) -> Result<V::Value, CellError> {
         let known = find_name(self.0, variants);
         // An unknown name may still suit `#[serde(other)]`.
         let chosen = visitor.visit_enum(known.unwrap_or(self.0).into_deserializer());
         match known {
             Some(_) => chosen,
-            None => chosen.map_err(|_| expected(format!("one of {}", variants.join(", ")))),
+            None => {
+                chosen.map_err(|_| CellError::expected(format!("one of {}", variants.join(", "))))
+            }
         }
     }
 
@@ -223,11 +233,11 @@ impl<'de> Deserializer<'de> for Field<'_> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, TextError> {
+    ) -> Result<V::Value, CellError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         visitor.visit_unit()
     }
 
@@ -235,16 +245,16 @@ impl<'de> Deserializer<'de> for Field<'_> {
         self,
         _: &str,
         visitor: V,
-    ) -> Result<V::Value, TextError> {
+    ) -> Result<V::Value, CellError> {
         visitor.visit_unit()
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
         visitor.visit_unit()
     }
 }
 
-impl IntoDeserializer<'_, TextError> for Field<'_> {
+impl IntoDeserializer<'_, CellError> for Field<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -255,7 +265,7 @@ impl IntoDeserializer<'_, TextError> for Field<'_> {
 /// The `Deserializer` methods for plain values, in a deserializer that hands them to a [`Field`].
 macro_rules! forward_to_field {
     ($this:ident => $field:expr) => {
-        $crate::text::forward_to_field!($this => $field;
+        $crate::rows::forward_to_field!($this => $field;
             deserialize_bool() deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
             deserialize_i128() deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
             deserialize_u128() deserialize_f32() deserialize_f64() deserialize_char() deserialize_str()
@@ -264,7 +274,7 @@ macro_rules! forward_to_field {
         );
     };
     ($this:ident => $field:expr; $($method:ident($($argument:ident: $type:ty),*))*) => {$(
-        fn $method<V: Visitor<'de>>($this, $($argument: $type,)* visitor: V) -> Result<V::Value, TextError> {
+        fn $method<V: Visitor<'de>>($this, $($argument: $type,)* visitor: V) -> Result<V::Value, CellError> {
             $field.$method($($argument,)* visitor)
         }
     )*};

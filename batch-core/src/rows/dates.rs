@@ -4,7 +4,7 @@ use anyhow::ensure;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 
-use super::known::Wanted;
+use super::Kind;
 
 /// Spellings that can mean only one day. Day, month and year as three numbers is not among them.
 const USUAL_DATES: [&str; 16] = [
@@ -27,7 +27,7 @@ const USUAL_DATES: [&str; 16] = [
 ];
 const USUAL_TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
-pub const WITHOUT_OFFSET: &str = "a date or time without an offset (a `Timestamp` takes one)";
+const WITHOUT_OFFSET: &str = "a date or time without an offset (a `Timestamp` takes one)";
 pub const WITHOUT_TIME: &str = "a date without a time of day";
 
 /// A pattern such as `yyyyMMdd`, kept as its `strftime` form.
@@ -162,12 +162,12 @@ pub fn offset_start(text: &str) -> Option<usize> {
 
 /// What was expected, if jiff would drop a part of the ISO 8601 `text` to make the `wanted` type.
 #[inline]
-pub fn check_whole(wanted: Wanted, text: &str) -> Result<(), &'static str> {
+pub fn check_whole(wanted: Kind, text: &str) -> Result<(), &'static str> {
     let has_time = || text.parse().is_ok_and(|moment: DateTime| moment.time() != Time::midnight());
     match wanted {
-        Wanted::Date | Wanted::DateTime if offset_start(text).is_some() => Err(WITHOUT_OFFSET),
-        Wanted::Date if text.len() > 10 && has_time() => Err(WITHOUT_TIME),
-        Wanted::Time if text.contains(['+', '-', '[']) => {
+        Kind::Date | Kind::DateTime if offset_start(text).is_some() => Err(WITHOUT_OFFSET),
+        Kind::Date if text.len() > 10 && has_time() => Err(WITHOUT_TIME),
+        Kind::Time if text.contains(['+', '-', '[']) && text.trim().parse::<Time>().is_ok() => {
             Err("a time of day without a date or an offset")
         }
         _ => Ok(()),

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::CellError;
+
 /// What groups thousands in any country.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
@@ -21,7 +23,11 @@ pub enum DecimalMark {
 const MOST_PLACES: usize = 64;
 
 /// What a `Decimal` always holds without rounding, and the most that it has after its point.
-pub const DECIMAL_DIGITS: usize = 28;
+const DECIMAL_DIGITS: usize = 28;
+
+pub fn too_long() -> CellError {
+    CellError::expected(format!("a decimal number of at most {DECIMAL_DIGITS} digits"))
+}
 
 /// Whether `text` is an optional `-`, digits, and perhaps a point and more digits.
 pub fn is_plain(text: &str) -> bool {

@@ -1,0 +1,213 @@
+//! Which column fills which field, settled once for a file or a query.
+
+use std::sync::OnceLock;
+
+use serde::de::{DeserializeOwned, DeserializeSeed};
+
+use super::hidden::Plans;
+use super::names::is_one_letter_off;
+use super::read::{Filling, Give, Reading};
+use super::shape::{fields, probe};
+use super::{Cell, CellError, Field, Kind, Problem, Shape, Spelling, find_name, known, trial};
+use crate::secret::quoted;
+
+/// One row, whose cells are asked for in any order, and perhaps again.
+pub trait Cells {
+    /// How many there are.
+    fn width(&self) -> usize;
+
+    /// One of them.
+    fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError>;
+
+    /// A short cut for files of text: the cell if it is plain text, or `""` if it is null.
+    #[inline]
+    fn text(&mut self, _column: usize) -> Option<&str> {
+        None
+    }
+}
+
+impl Cells for &[Cell<'_>] {
+    fn width(&self) -> usize {
+        self.len()
+    }
+
+    fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
+        Ok(self[column].clone())
+    }
+}
+
+/// What all rows of a file or a query have in common.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heading<'a> {
+    /// Those of the columns. With none, cells go by position.
+    pub names: &'a [String],
+    /// The `Option` fields that may go without a column.
+    pub optional: &'a [String],
+    /// For a file that people write, in which null is also empty text, and blank text is null to
+    /// any type but text. `None` if the cells have types of their own, as in a database.
+    pub spelling: Option<&'a Spelling>,
+    /// The variant of an enum that all rows are. Otherwise each row's first cell names one.
+    pub variant: Option<&'a str>,
+}
+
+/// Makes items of one type from rows.
+///
+/// A struct finds its columns by name, as [`find_name`] does. A map takes them all, a tuple or
+/// list takes them in order, and any other type takes the only one.
+#[derive(Debug)]
+pub struct Mapping {
+    pub(super) keys: Vec<String>,
+    pub(super) optional: Vec<String>,
+    pub(super) spelling: Option<Spelling>,
+    pub(super) variant: Option<String>,
+    /// Whether the type takes a column's value, rather than the row.
+    pub(super) takes_cell: bool,
+    /// A struct's fields, in their order.
+    fillings: Vec<Filling>,
+    /// Whether each of those has one column, so that no names need be compared.
+    in_order: bool,
+    has_gaps: bool,
+    lacking: OnceLock<Option<&'static str>>,
+    pub(super) plans: Plans,
+}
+
+impl Mapping {
+    /// For items of type `T`, which is then what [`read`](Self::read) must be asked for.
+    pub fn new<T: DeserializeOwned>(heading: Heading) -> Result<Self, CellError> {
+        let Heading { names, optional, spelling, variant } = heading;
+        let (found, fields) = (probe::<T>(variant.as_slice()), fields::<T>(variant));
+        let Shape { list, kind, .. } = found.shape;
+        let takes = match kind {
+            _ if spelling.is_some() || variant.is_some() || names.is_empty() => Some(names.len()),
+            _ if list => Some(names.len()).filter(|&columns| columns != 1),
+            Kind::Struct(_) | Kind::Map => Some(names.len()),
+            Kind::Tuple(len) => Some(len),
+            Kind::Unknown if names.len() > 1 => Some(names.len()),
+            _ => None,
+        };
+        if takes.unwrap_or(1) != names.len() {
+            return Err(Problem::Width(takes.unwrap_or(1)).into());
+        }
+        let all = fields.concat();
+        let keys: Vec<String> =
+            names.iter().map(|name| find_name(name, &all).unwrap_or(name).into()).collect();
+        let filling = |names: &&[&'static str]| {
+            let is_named = |key: &String| names.contains(&key.as_str());
+            match keys.iter().position(is_named) {
+                Some(column) => Filling::Column(column),
+                None if optional.iter().any(is_named) => Filling::Optional,
+                None => Filling::Lacking(names[0]),
+            }
+        };
+        let fillings: Vec<_> = fields.iter().filter(|_| !keys.is_empty()).map(filling).collect();
+        let unread: Vec<_> = keys.iter().filter(|key| !all.contains(&key.as_str())).collect();
+        for (names, _) in fields.iter().zip(&fillings).filter(|(_, filling)| !filling.is_column()) {
+            if let Some(key) = unread.iter().find(|key| is_one_letter_off(key, names[0])) {
+                tracing::warn!(
+                    "no column fills the field `{}`, and the column {} is not read; if they are the \
+                     same, rename one",
+                    names[0],
+                    quoted(key)
+                );
+            }
+        }
+        let ignores =
+            |key: &&String| probe::<T>(&[variant.as_slice(), &[key]].concat()).key.is_some();
+        Ok(Self {
+            in_order: found.is_derived
+                && !fillings.is_empty()
+                && fillings.iter().all(Filling::is_column)
+                && fillings.len() + unread.len() == keys.len()
+                && unread.first().is_none_or(ignores),
+            has_gaps: fillings.iter().any(|filling| matches!(filling, Filling::Lacking(_))),
+            lacking: OnceLock::new(),
+            fillings,
+            optional: optional.into(),
+            spelling: spelling.cloned(),
+            variant: variant.map(Into::into),
+            takes_cell: takes.is_none(),
+            plans: Plans::default(),
+            keys,
+        })
+    }
+
+    /// What the type calls each column.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    /// The item that `row` is. If there are names, the row has a cell for each.
+    #[inline(always)]
+    pub fn read<T: DeserializeOwned>(&self, row: &mut impl Cells) -> Result<T, CellError> {
+        let fillings = if self.in_order { &self.fillings[..] } else { &[] };
+        let item = Reading::new(self, Plainly(&mut *row, self), fillings).run();
+        if trial::has_met_hidden() | self.has_gaps {
+            return self.read_with_care(row, item);
+        }
+        item
+    }
+
+    #[inline(never)]
+    fn read_with_care<T: DeserializeOwned>(
+        &self,
+        row: &mut impl Cells,
+        mut item: Result<T, CellError>,
+    ) -> Result<T, CellError> {
+        if trial::has_met_hidden() {
+            item = self.plans.read(self, row);
+            trial::forget_hidden();
+        }
+        // By name, serde makes `None` of an `Option` with no column. In order, it accepts the lack
+        // only of a field that has a default. Only a row that fits the type gets that far.
+        let find_lacking = || {
+            let mut reading = Reading::new(self, Plainly(row, self), &self.fillings);
+            reading.run::<T>().err().filter(|error| error.column().is_none()).and(reading.lacking)
+        };
+        match (item.is_ok() && self.has_gaps).then(|| *self.lacking.get_or_init(find_lacking)) {
+            Some(Some(field)) => Err(Problem::Unfilled(field.into()).into()),
+            _ => item,
+        }
+    }
+
+    /// Apart from [`Give::give`], so that the short cut stays short.
+    #[inline(never)]
+    pub(super) fn give_cell<'de, S: DeserializeSeed<'de>>(
+        &self,
+        row: &mut (impl Cells + ?Sized),
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, CellError> {
+        // A column that the type ignores may be of a type that cannot be read.
+        let cell = if known::is_ignored::<S::Value>() { Cell::Null } else { row.cell(column)? };
+        match (&cell, &self.spelling) {
+            (Cell::Text(text), _) if text.is_empty() && known::is_optional_text::<S::Value>() => {
+                seed.deserialize(cell)
+            }
+            (Cell::Text(text), Some(spelling)) => seed.deserialize(Field(text, spelling)),
+            (Cell::Null, Some(spelling)) => seed.deserialize(Field("", spelling)),
+            _ => seed.deserialize(cell),
+        }
+    }
+}
+
+/// A row's cells as they are.
+struct Plainly<'a, R>(&'a mut R, &'a Mapping);
+
+impl<R: Cells> Give for Plainly<'_, R> {
+    #[inline(always)]
+    fn width(&self) -> usize {
+        self.0.width()
+    }
+
+    #[inline(always)]
+    fn give<'de, S: DeserializeSeed<'de>>(
+        &mut self,
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, CellError> {
+        match (self.0.text(column), &self.1.spelling) {
+            (Some(text), Some(spelling)) => seed.deserialize(Field(text, spelling)),
+            _ => self.1.give_cell(self.0, column, seed),
+        }
+    }
+}
