@@ -134,7 +134,7 @@ fn many_files_that_a_stage_reads_are_tables_unless_each_item_has_its_own() {
         let (folder, mut harness) = (Folder::default(), Harness::new::<plain_then_chunked>());
         let table = |n: u64| format!("rate{}", n % files);
         (0..files).for_each(|n| drop(folder.write(&table(n), "1\n")));
-        let rate = |n| numbers(folder.path(&table(n))).into_iter().flatten().sum::<u64>();
+        let rate = |n| numbers(folder.path(table(n))).into_iter().flatten().sum::<u64>();
         let total = || Vec::from_iter(0..50).map(rate).fold(0, |sum, n| *sum += n);
         let job = || plain_then_chunked([NOTHING, &total]);
         harness.options(RunOptions::new().threads(1));
