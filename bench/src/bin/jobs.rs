@@ -209,6 +209,18 @@ fn import(input: PathBuf, sqlite: Option<PathBuf>, upsert: bool) -> Result<Count
 }
 
 #[chunk]
+fn insert_one_by_one(input: &Path) -> Result<Counts> {
+    let insert = "INSERT INTO payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+    let each = database(None)?.each(|tx, row: &Converted| tx.execute(insert, row).map(drop));
+    Csv::read(input).map(convert).write(each)
+}
+
+#[job]
+fn statements(input: PathBuf) -> Result<Counts> {
+    insert_one_by_one(&input)
+}
+
+#[chunk]
 fn fetch_payments(output: &Path) -> Result<Counts> {
     let payments = database(None)?.read("SELECT * FROM payments", ()).by_key::<Converted>(["id"]);
     payments.write(Csv::create(output))
@@ -221,5 +233,5 @@ fn export(output: PathBuf) -> Result<Counts> {
 
 batch_core::main!(
     gather, report, waits, import, export, formats, prepare, partitions, tiny, calls, heavy,
-    totals, expand
+    totals, expand, statements
 );

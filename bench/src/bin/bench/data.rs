@@ -93,3 +93,17 @@ pub fn write_movements(path: &Path, rows: u64) -> Result<()> {
     }
     Ok(out.flush()?)
 }
+
+/// An id, two dates and two decimals.
+pub fn write_invoices(path: &Path, rows: u64) -> Result<()> {
+    let (mut rng, mut out) = (Rng::with_seed(rows), BufWriter::new(File::create(path)?));
+    writeln!(out, "id,booked,due,net,tax")?;
+    for id in 0..rows {
+        let [booked, due] =
+            [(); 2].map(|()| format!("2027-{:02}-{:02}", rng.u8(1..13), rng.u8(1..29)));
+        let [net, tax] =
+            [100_000, 10_000].map(|most| format!("{}.{:02}", rng.u32(..most), rng.u8(..100)));
+        writeln!(out, "I{id:010},{booked},{due},{net},{tax}")?;
+    }
+    Ok(out.flush()?)
+}

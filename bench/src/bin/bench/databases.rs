@@ -4,7 +4,7 @@ use anyhow::Result;
 use batch_tests::postgres::Server;
 
 use crate::data::{Style, write_payments};
-use crate::rig::{Rig, entrant};
+use crate::rig::{Entrant, Rig, entrant};
 
 const ROWS: u64 = 1_000_000;
 pub const DIGEST: &str = "SELECT sum(hashtext(payments::text)) FROM payments";
@@ -26,11 +26,32 @@ pub fn postgres(rig: &Rig) -> Result<()> {
     let digest = || Ok(server.number(DIGEST));
     let entrants = [
         connected("batch-core", "demo run load --input in.csv --table payments"),
-        connected("batch-core, `upsert`", "jobs run import --input in.csv --upsert"),
         psql("`psql \\copy`", "\\copy payments FROM converted.csv CSV HEADER"),
     ];
     rig.race_into("1 million rows into PostgreSQL", 3, (&reset, &digest), &entrants)?;
 
+    let set = ["cents", "currency", "at", "payer", "payee", "status", "eur_cents"]
+        .map(|column| format!("{column} = excluded.{column}"));
+    let merge = format!(
+        "INSERT INTO payments SELECT * FROM new ON CONFLICT (id) DO UPDATE SET {}",
+        set.join(", ")
+    );
+    let staged = psql("`psql`, by a temporary table", "CREATE TEMP TABLE new (LIKE payments)");
+    let staged = ["-c", "\\copy new FROM converted.csv CSV HEADER", "-c", &merge]
+        .into_iter()
+        .fold(staged, Entrant::arg);
+    let upserts = [connected("batch-core", "jobs run import --input in.csv --upsert"), staged];
+    rig.race_into("An upsert of 1 million new rows", 3, (&reset, &digest), &upserts)?;
+    let fill = || reset().and_then(|()| rig.run(&entrants[1])).map(|_| server.run("CHECKPOINT"));
+    rig.race_into("and of 1 million that are there", 3, (&fill, &digest), &upserts)?;
+
+    let script = "jobs run statements --input in.csv";
+    write_payments(&rig.path("in.csv"), ROWS / 10, Style::Plain)?;
+    let each =
+        [connected("`each`", script), connected("`insert`", "jobs run import --input in.csv")];
+    rig.race_into("100,000 rows", 3, (&reset, &digest), &each)?;
+
+    fill()?;
     server.run("VACUUM ANALYZE payments");
     let entrants = [
         connected("batch-core", "jobs run export --output out"),

@@ -5,11 +5,13 @@ mod cluster;
 mod daemon;
 mod data;
 mod databases;
+mod frames;
 mod growth;
 mod race;
 mod rig;
 
 use std::fs;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -26,9 +28,11 @@ type Suite = fn(&Rig) -> Result<()>;
 const SUITES: &[(&str, Suite)] = &[
     ("race", race::race),
     ("large", race::large),
+    ("frames", frames::frames),
     ("convert", convert),
     ("formats", formats),
     ("stages", stages),
+    ("parts", parts),
     ("memory", memory),
     ("postgres", databases::postgres),
     ("sqlite", databases::sqlite),
@@ -131,6 +135,19 @@ fn stages(rig: &Rig) -> Result<()> {
     )?;
     println!("\n{:.0} items/s, of 6,400 at best.", 32_000.0 / calls[0].seconds);
     Ok(())
+}
+
+/// Each way to read, combine and write, on the same rows.
+fn parts(rig: &Rig) -> Result<()> {
+    let parts = ["map", "tee", "route", "merge-join", "scan", "row", "reader", "writer"];
+    let entrants = parts.map(|part| entrant(part, &format!("parts run {part} --input in.csv")));
+    for (rows, rounds) in [(1000, 7), (1_000_000, 5)] {
+        write_payments(&rig.path("in.csv"), rows, Style::Plain)?;
+        rig.race(&format!("{rows} rows through each part"), rounds, false, &entrants)?;
+    }
+    cargo(&Path::new(ROOT).join("bench"), &["build", "--bin", "demo"])?;
+    let debug = entrant("a debug build", &format!("../debug/{CONVERT}"));
+    rig.race("`convert`, 1 million rows", 3, true, &[entrant("release", CONVERT), debug]).map(drop)
 }
 
 fn memory(rig: &Rig) -> Result<()> {

@@ -277,7 +277,7 @@ impl<'a> Race<'a> {
 }
 
 /// In bold if it is a loss.
-fn ratio(theirs: Option<f64>, ours: Measure) -> String {
+pub fn ratio(theirs: Option<f64>, ours: Measure) -> String {
     match theirs.map(|seconds| seconds / ours.seconds) {
         Some(ratio) if ratio < 1.0 => format!("**{ratio:.2}**"),
         Some(ratio) if ratio < 10.0 => format!("{ratio:.2}"),
@@ -286,12 +286,12 @@ fn ratio(theirs: Option<f64>, ours: Measure) -> String {
     }
 }
 
-fn print_row(title: &str, Measure { seconds, megabytes }: Measure, cells: &[String]) {
+pub fn print_row(title: &str, Measure { seconds, megabytes }: Measure, cells: &[String]) {
     println!("| {title} | {seconds:.3} | {megabytes:.0} | {} |", cells.join(" | "));
 }
 
 /// Of a file, or of a folder's files as one, with their header once.
-fn digest(path: &Path) -> Result<u64> {
+pub fn digest(path: &Path) -> Result<u64> {
     let mut files = match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,
         Err(_) => Vec::from_iter(path.exists().then(|| path.to_owned())),
