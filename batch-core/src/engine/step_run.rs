@@ -164,7 +164,7 @@ impl StepRun {
     }
 
     /// The step that answers for this one's files: itself, unless it is a plain call inside another.
-    pub(super) fn outermost(&self) -> &Self {
+    pub fn outermost(&self) -> &Self {
         self.run.host.as_deref().unwrap_or(self)
     }
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use batch_store::{FileStamp, FileWritten, Lock};
 use parking_lot::Mutex;
 
+use super::Refusal;
 use super::failure::connection::reconnecting;
 use crate::disk::{Disk, DiskFile, fits};
 use crate::location::{Stat, Storage, is_url, storage_of};
@@ -22,7 +23,10 @@ fn ask<T>(
     mut question: impl FnMut(&Arc<dyn Storage>, &str) -> Result<T>,
 ) -> io::Result<T> {
     let (storage, url) = storage_of(path).map_err(io::Error::other)?.ok_or(ErrorKind::NotFound)?;
-    reconnecting(|| question(&storage, url)).map_err(io::Error::other)
+    reconnecting(|| question(&storage, url)).map_err(|error| {
+        // An `io::Error` shows only the causes of what it holds.
+        io::Error::other(if error.is::<Refusal>() { error.context("it is refused") } else { error })
+    })
 }
 
 fn stamp(Stat { len, version, modified }: &Stat) -> FileStamp {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::value::SeqDeserializer;
 use serde::de::{Deserializer, Visitor};
 
-use crate::location::{check_url, is_url};
+use crate::location::is_url;
 use crate::rows::{self, CellError, Field, JsonMapping, Shape};
 use crate::secret::Secret;
 use crate::value::{self, Storable, Value};
@@ -149,7 +149,7 @@ fn parse<T: Storable>(texts: &[String]) -> Result<Value> {
 fn absolute(text: &str) -> Result<String> {
     ensure!(!text.is_empty(), "expected a path");
     if is_url(Path::new(text)) {
-        return check_url(text).map(|()| text.into());
+        return Ok(text.trim_end_matches('/').into());
     }
     let mut clean = PathBuf::new();
     for component in path::absolute(Path::new(text))?.components() {

@@ -85,6 +85,10 @@ fn scheme(path: &Path) -> Option<&str> {
     (scheme.starts_with(char::is_alphabetic) && scheme.chars().all(is_allowed)).then_some(scheme)
 }
 
+pub(crate) fn has_storages() -> bool {
+    !STORAGES.read().is_empty()
+}
+
 pub(crate) fn is_url(path: &Path) -> bool {
     scheme(path).is_some()
 }
@@ -96,7 +100,7 @@ pub(crate) fn absolute(path: impl AsRef<Path>) -> io::Result<PathBuf> {
 }
 
 /// Names are stored and shown, so none may hold a password.
-pub(crate) fn check_url(url: &str) -> Result<()> {
+fn check_url(url: &str) -> Result<()> {
     let authority = url.split('/').nth(2).unwrap_or_default();
     ensure!(
         !authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':')),

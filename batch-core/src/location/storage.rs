@@ -6,7 +6,8 @@ use anyhow::Result;
 /// A place for files that are named by URL. Every format works on it.
 ///
 /// It reports a lost connection as a [`ConnectionFault`](crate::connect::ConnectionFault), also
-/// inside the `io::Error` of a read, and is then asked again.
+/// inside the `io::Error` of a read, and is then asked again. For an upload, its chunk step goes
+/// back to the checkpoint.
 pub trait Storage: Send + Sync + 'static {
     /// What comes before `://` in its URLs.
     fn scheme(&self) -> &str;
@@ -28,7 +29,10 @@ pub trait Storage: Send + Sync + 'static {
     fn begin(&self, url: &str, draft: &str) -> Result<Box<dyn Upload>>;
 
     /// Takes an upload up exactly as it was at `state`. `None` if it is gone or published.
-    fn resume(&self, url: &str, state: &[u8]) -> Result<Option<Box<dyn Upload>>>;
+    ///
+    /// If `draft` is not the one that it had then, its earlier holder may be alive and go on writing,
+    /// and none of that may reach what this one publishes.
+    fn resume(&self, url: &str, draft: &str, state: &[u8]) -> Result<Option<Box<dyn Upload>>>;
 
     /// Leaves nothing of an upload, unless it is published. `state` may be any of its states.
     fn abort(&self, url: &str, state: &[u8]) -> Result<()>;

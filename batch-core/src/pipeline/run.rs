@@ -7,9 +7,7 @@ use batch_store::{Counts, Value};
 
 use super::Pipeline;
 use super::block::sent::Sent;
-use super::parts::{
-    Cursor, Destination, Effect, Fence, Opening, Recovery, Sink, StateOf, Transaction,
-};
+use super::parts::{Cursor, Destination, Effect, Fence, Opening, Recovery, Sink, Transaction};
 use super::policy::Policy;
 use super::recovery::basis::{Basis, Midway};
 use super::recovery::checkpoint::{Checkpoint, Checkpointer, Commit, Milestone};
@@ -39,6 +37,7 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         commit = Commit { checkpoint, ..Commit::default() };
     }
     if commit.checkpoint.milestone == Milestone::Published {
+        tell_source_again(pipeline, &commit.checkpoint, &mut opening)?;
         return Ok((commit.counts, commit.checkpoint.states));
     }
     ensure!(
@@ -55,20 +54,28 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     resume_from(&mut commit, &mut opening)?;
 
     // The source first: if it refuses, the output has not been touched.
-    let mut source = (commit.checkpoint.milestone == Milestone::Reading)
-        .then(|| open_source(pipeline, &commit.checkpoint, &mut opening))
-        .transpose()?;
+    let mut source = match commit.checkpoint.milestone {
+        Milestone::Reading => Some(open_source(pipeline, &commit.checkpoint, &mut opening)?),
+        _ => tell_source_again(pipeline, &commit.checkpoint, &mut opening).map(|()| None)?,
+    };
     if let Some(start) = source.as_mut().and_then(|(cursor, _)| cursor.start()) {
         commit.checkpoint.source = Some(value::encode(&start)?);
     }
     let cursor = source.as_ref().map(|source| &source.0);
+    let on_commit = cursor.and_then(Cursor::on_commit).map(|hook| hook.0);
+    commit.checkpoint.source_listens |= on_commit.is_some();
+    ensure!(
+        on_commit.is_none()
+            || !(step.has_recorded_host() || (step.is_recorded() && recovery == Recovery::Forgets)),
+        "this source lets go of what has been read, and a restart would begin at the top; read it in a \
+         `#[chunk]` function that the job itself calls, and not into a `Vec`"
+    );
     let loading = fence.as_ref().map(|fence| begin_loading(&opening, fence, cursor, &commit));
     let loading = loading.transpose()?.flatten();
     let saved = restore(commit.checkpoint.target.as_ref(), "destination")?;
     let (encoder, sink) = destination.open(&mut opening, saved)?;
     step.edit(|record| {
-        // A sink that saves something has output, although only our own are numbered.
-        record.has_output = opening.has_output() || size_of::<StateOf<D::Sink>>() > 0;
+        record.has_output = opening.lasting_outputs > 0;
         record.sends_items |= opening.sends_items;
     });
     if opening.sends_items {
@@ -78,7 +85,6 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
         commit.checkpoint.basis = Some(Basis::of(&opening));
         step.keep_answers();
     }
-    let on_commit = cursor.and_then(Cursor::on_commit).map(|hook| hook.0);
     let checkpointer =
         Checkpointer::new(&opening, (sink.syncer(), on_commit), (fence, loading), &commit);
     let mut write_side = WriteSide::new(sink, &opening, &checkpointer, commit);
@@ -92,6 +98,19 @@ pub(super) fn run<P: Pipeline, D: Destination<P::Item>>(
     opening.files.lock().extend_from_slice(&opening.files_at_end);
     write_side.complete()?;
     Ok((write_side.commit.counts, write_side.commit.checkpoint.states))
+}
+
+/// A crash may have come between the last commit and the source's hearing of it.
+fn tell_source_again(
+    pipeline: impl Pipeline,
+    checkpoint: &Checkpoint,
+    opening: &mut Opening,
+) -> Result<()> {
+    if let Some(position) = checkpoint.source.as_ref().filter(|_| checkpoint.source_listens) {
+        (opening.source, opening.is_midway) = (Some(position.clone()), true);
+        pipeline.assemble(opening)?.0.on_commit().inspect(|hook| hook.0(position));
+    }
+    Ok(())
 }
 
 /// A digest that tells it from others: of its first file, its database, or where it starts, which for a

@@ -99,7 +99,7 @@ impl Storage for Bucket {
         Ok(Box::new(Parts { bucket: self.clone(), url: url.into(), id, sent: 0, rest: Vec::new() }))
     }
 
-    fn resume(&self, url: &str, state: &[u8]) -> Result<Option<Box<dyn Upload>>> {
+    fn resume(&self, url: &str, _draft: &str, state: &[u8]) -> Result<Option<Box<dyn Upload>>> {
         let (id, sent) = serde_json::from_slice(state)?;
         let parts = Parts { bucket: self.clone(), url: url.into(), id, sent, rest: Vec::new() };
         Ok(self.state().uploads.contains_key(&id).then(|| Box::new(parts) as _))

@@ -138,3 +138,22 @@ fn a_url_that_cannot_be_used_says_why() {
         &["nothing serves ftp://"],
     );
 }
+
+#[job]
+fn gather(folder: Location) -> Result<Location> {
+    Ok(folder)
+}
+
+#[test]
+fn a_url_is_a_parameter_with_one_spelling_and_no_password() {
+    let store = std::sync::Arc::new(batch_core::store::MemoryStore::default());
+    let operator = batch_core::Operator::with_store(store, batch_core::jobs![gather]).unwrap();
+    let start = |url: &str| {
+        let params = batch_core::Params::new().with("folder", url);
+        operator.start("gather", &params, &Default::default()).and_then(|run| run.wait())
+    };
+    assert_eq!(start("s3://bank/in/").unwrap().value.unwrap(), "s3://bank/in");
+    assert_mentions(start("s3://bank/in").unwrap_err(), &["already"]);
+    let refusal = start("sftp://bank:hunter22@host/in").unwrap_err().to_string();
+    assert!(refusal.contains("contains a password") && !refusal.contains("hunter22"), "{refusal}");
+}

@@ -74,7 +74,7 @@ impl conformance::Target for Split {
         let file = |name| Csv::create(self.0.path(name));
         Ok(tee(
             file("all.csv"),
-            route(|row: &Row| row.id % 3 == 0, file("third.csv"), file("rest.csv")),
+            route(|row: &Row| row.id.is_multiple_of(3), file("third.csv"), file("rest.csv")),
         ))
     }
 
@@ -82,7 +82,7 @@ impl conformance::Target for Split {
         let read = |name| Csv::read(self.0.path(name)).into_iter().collect::<Result<Vec<Row>>>();
         let all = read("all.csv")?;
         assert_eq!(
-            all.iter().cloned().partition(|row| row.id % 3 == 0),
+            all.iter().cloned().partition(|row| row.id.is_multiple_of(3)),
             (read("third.csv")?, read("rest.csv")?)
         );
         Ok(all)

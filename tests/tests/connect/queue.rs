@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use batch_core::connect::*;
 use batch_core::prelude::*;
-use batch_core::testing::conformance;
+use batch_core::testing::{Point, conformance};
 
 const MESSAGES: u32 = 8;
 
@@ -102,7 +102,7 @@ fn it_hears_of_each_checkpoint_in_a_run_and_of_the_end_in_a_plain_call() {
     let (queue, folder) = (Queue::default(), batch_tests::Folder::default());
     let (source, output) = (queue.clone(), folder.path("out.jsonl"));
     let work = crate::Work::new(move || source.clone().write(JsonLines::create(&output)));
-    let third = batch_core::testing::Point::Chunk("transfer", 3);
+    let third = Point::Chunk("transfer", 3);
     crate::harness().fail_at(third).run(|| crate::nightly(&work)).unwrap();
     assert_eq!(queue.0.load(SeqCst), 4);
 
@@ -110,4 +110,30 @@ fn it_hears_of_each_checkpoint_in_a_run_and_of_the_end_in_a_plain_call() {
     let heard = |_| queue.0.load(SeqCst);
     assert_eq!(queue.clone().map(heard).fold(0, |sum, heard| *sum += heard).unwrap(), 0);
     assert_eq!(queue.0.load(SeqCst), MESSAGES);
+}
+
+#[test]
+fn it_hears_of_the_end_whenever_the_run_has_crashed() {
+    for write in 1..16 {
+        let (queue, folder, mut harness) =
+            (Queue::default(), batch_tests::Folder::default(), crate::harness());
+        let (source, output) = (queue.clone(), folder.path("out.jsonl"));
+        let work = crate::Work::new(move || source.clone().write(JsonLines::create(&output)));
+        let _ = harness.crash_at(Point::AfterWrite(write)).run(|| crate::nightly(&work));
+        let _ = harness.run(|| crate::nightly(&work));
+        assert_eq!((queue.0.load(SeqCst), folder.read("out.jsonl").lines().count()), (MESSAGES, 8));
+    }
+}
+
+#[test]
+fn it_cannot_be_read_where_a_restart_would_begin_at_the_top() {
+    let queue = Queue::default();
+    let source = queue.clone();
+    let work = crate::Work::new(move || source.clone().write(&mut Vec::new()));
+    let failed = crate::harness().run(|| crate::nightly(&work)).unwrap();
+    batch_tests::assert_mentions(
+        failed.error.as_ref().unwrap(),
+        &["lets go of what has been read"],
+    );
+    assert_eq!(queue.0.load(SeqCst), 0);
 }

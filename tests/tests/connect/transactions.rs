@@ -79,7 +79,7 @@ impl Transaction for Session {
     }
 }
 
-/// Refuses negative numbers, without saying which.
+/// Refuses negative numbers, without saying which, and at 0 loses its right to write.
 struct Insert;
 
 impl TransactionalSink<i32, Session> for Insert {
@@ -96,7 +96,9 @@ impl TransactionalSink<i32, Session> for Insert {
         items: Range<usize>,
     ) -> Result<usize, Failure> {
         for &number in batch.range(items) {
-            if number < 0 {
+            if number == 0 {
+                return Err(anyhow!("permission denied").into());
+            } else if number < 0 {
                 return Err(anyhow!(BadRecord::new(None, "fails validation", None)).into());
             }
             session.pending.push(number);
@@ -132,6 +134,14 @@ impl conformance::Target for Collection {
 #[test]
 fn it_conforms() {
     conformance::sink(&[1, 2, 3, 4, 5, 6, 7], || Ok(Collection::default())).unwrap();
+
+    let session = |server: &Collection| {
+        Ok(Session { server: server.clone(), pending: Vec::new(), marks: None })
+    };
+    let server = Collection::default();
+    conformance::transaction(|| session(&server)).unwrap();
+    let unshared = conformance::transaction(|| session(&Collection::default()));
+    assert_mentions(unshared.unwrap_err(), &["`swap` replaces a claim"]);
 }
 
 #[test]
@@ -161,4 +171,31 @@ fn a_refused_item_is_skipped_only_with_savepoints() {
         &["fails validation"],
     );
     assert_eq!(collection.0.lock().documents, [1, 2]);
+}
+
+#[test]
+fn an_error_that_blames_no_item_skips_none() {
+    let work = Collection::default().load(&[1, 0], true);
+    let failed = harness().run(|| nightly(&work)).unwrap();
+    assert_mentions(
+        failed.error.as_ref().unwrap(),
+        &["cannot write the chunk", "permission denied"],
+    );
+}
+
+struct Forgetful(Transactional<Session, Insert>);
+
+impl Destination<i32> for Forgetful {
+    type Encoder = AsIs;
+    type Sink = <Transactional<Session, Insert> as Destination<i32>>::Sink;
+
+    fn open(self, opening: &mut Opening, saved: Option<()>) -> Result<(AsIs, Self::Sink)> {
+        self.0.open(opening, saved)
+    }
+}
+
+#[test]
+fn a_wrapper_that_would_never_commit_fails() {
+    let written = vec![1].write(Forgetful(Collection::default().insert(false)));
+    assert_mentions(written.unwrap_err(), &["must pass `Destination::declare` on"]);
 }

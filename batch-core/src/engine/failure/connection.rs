@@ -10,6 +10,7 @@ use super::error::find_cause;
 use super::retry::{delay, repeat};
 use crate::engine::{Frame, StepRun, Transient};
 use crate::graph::Retry;
+use crate::location::has_storages;
 use crate::secret::{self, describe};
 
 /// About 40 seconds in all, which outlasts a server's restart.
@@ -48,7 +49,7 @@ impl ConnectionFault {
 
     /// With a secret, a step might make its own client.
     pub(crate) fn is_expected() -> bool {
-        EXPECTED.load(Relaxed) || secret::any()
+        EXPECTED.load(Relaxed) || secret::any() || has_storages()
     }
 }
 

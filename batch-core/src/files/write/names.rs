@@ -10,6 +10,7 @@ use super::cannot_write;
 use crate::disk::Disk;
 use crate::engine::StepRun;
 use crate::files::compression::uncompressed_name;
+use crate::location::is_url;
 
 /// Leaves room for our additions within the usual limit of 255 bytes.
 const LONGEST_NAME: usize = 200;
@@ -20,7 +21,8 @@ pub struct Names {
     path: PathBuf,
     /// With rolling: what comes before and after a file's number.
     around_number: Option<(Vec<u8>, Vec<u8>)>,
-    /// What cannot resume needs no name of its own, and so leaves no litter after a crash.
+    /// What cannot resume needs no name of its own, and so leaves no litter after a crash. A URL
+    /// has no lock to keep others off such a name.
     key: Option<u64>,
     /// With a shared store an earlier attempt may live on, so each has files of its own.
     pub attempt: Option<usize>,
@@ -38,7 +40,7 @@ impl Names {
             ([stem, b"-"].concat(), file_name(&path)[stem.len()..].to_vec())
         });
         let (key, attempt) = (
-            step.is_recorded().then_some((step.key >> 80) as u64),
+            (step.is_recorded() || is_url(&path)).then_some((step.key >> 80) as u64),
             step.shared_store().map(|_| step.attempt()),
         );
         Ok(Self { path, around_number, key, attempt, in_place })

@@ -132,7 +132,13 @@ impl OutputFile {
         let folder = self.names.folder();
         disk.sync_folder(folder).with_context(|| cannot_write(folder))?;
         for file in self.files.iter_mut().filter(|file| file.upload.is_some()) {
-            (file.sealed, file.upload) = (disk.stamp(&file.path)?.or(file.sealed), None);
+            let stamp = disk.stamp(&file.path)?;
+            let name = file.path.display();
+            ensure!(
+                stamp.is_none_or(|stamp| stamp.len == file.len),
+                Refusal::new(format!("{name} has not arrived as it was written; remove it"))
+            );
+            (file.sealed, file.upload) = (stamp.or(file.sealed), None);
             self.recorded = 0;
         }
         // Now, because a step that resumes after the next commit would not come here to remove it.
@@ -159,9 +165,13 @@ impl OutputFile {
         let first = names.destination(0);
         let lock = lock(&step, &names.lock()).with_context(|| cannot_write(&first))?;
         let drafts: Box<dyn Drafts> = match storage_of(&first)? {
-            Some((storage, _)) => {
-                Box::new(Uploads { storage, step: step.clone(), part, open: None })
-            }
+            Some((storage, _)) => Box::new(Uploads {
+                storage,
+                names: names.clone(),
+                step: step.clone(),
+                part,
+                open: None,
+            }),
             None => Box::new(Temporaries::new(step.settings().disk.clone(), names.clone())),
         };
         let mut output = Self {
@@ -270,7 +280,7 @@ fn is_published(
 
 fn lock(step: &StepRun, name: &Path) -> Result<Lock> {
     // A paused process would keep a file's lock, and keep its successor out. A URL has none.
-    let lock = match step.shared_store().or(step.store().filter(|_| is_url(name))) {
+    let lock = match step.shared_store().or(step.outermost().store().filter(|_| is_url(name))) {
         Some(store) => lock_in(store, name)?,
         None => step.settings().disk.try_lock(name)?,
     };

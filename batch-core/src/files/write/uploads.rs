@@ -6,19 +6,22 @@ use anyhow::{Context, Result};
 use batch_store::{FileStamp, FileWritten, StepFile, Value};
 
 use super::drafts::{Drafts, lost};
+use super::names::Names;
 use crate::engine::{Additions, StepRun, discard};
 use crate::location::{Storage, Upload};
 
 pub(super) struct Uploads {
     pub storage: Arc<dyn Storage>,
     pub step: Arc<StepRun>,
+    pub names: Names,
     pub part: u32,
     pub open: Option<Box<dyn Upload>>,
 }
 
 impl Uploads {
     fn take_up(&self, file: &FileWritten) -> Result<Option<Box<dyn Upload>>> {
-        let resume = |state: &Value| self.storage.resume(&file.path.to_string_lossy(), &state.0);
+        let (url, draft) = (file.path.to_string_lossy(), file.temporary.to_string_lossy());
+        let resume = |state: &Value| self.storage.resume(&url, &draft, &state.0);
         Ok(file.upload.as_ref().map(resume).transpose()?.flatten())
     }
 
@@ -35,6 +38,8 @@ impl Drafts for Uploads {
         if is_sealed {
             return Ok(());
         }
+        let index = files.len().saturating_sub(1) as u32;
+        files.last_mut().into_iter().for_each(|last| last.temporary = self.names.temporary(index));
         for file in &*files {
             self.open = Some(self.take_up(file)?.ok_or_else(|| lost(file))?);
         }

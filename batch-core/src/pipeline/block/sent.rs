@@ -56,6 +56,11 @@ impl Sent {
         }
     }
 
+    /// Whether an earlier attempt has given a service any item beyond its checkpoint.
+    pub fn has_been_tried(&self) -> bool {
+        !self.earlier.is_empty()
+    }
+
     /// Whether an earlier attempt may have had an effect beyond its checkpoint.
     pub fn has_had_effect(&self) -> bool {
         self.earlier.values().any(|record| record.1 > Fate::Failed)

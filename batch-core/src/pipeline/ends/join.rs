@@ -141,6 +141,13 @@ where
     LeftKey: Fn(&L::Item) -> K,
     RightKey: Fn(&R::Item) -> K,
 {
+    fn position(&self) -> Result<(Value, Option<Progress>)> {
+        let Self { left, right, matched } = self;
+        let ((left_at, progress), (right_at, _)) = (left.pull.position()?, right.pull.position()?);
+        let position = ((left_at, &left.behind), (right_at, &right.behind), matched);
+        Ok((value::encode(&position)?, progress))
+    }
+
     fn next(&mut self) -> Result<Option<Joined<L::Item, R::Item>>> {
         loop {
             let order = match (self.left.peek(false)?, self.right.peek(true)?) {
@@ -256,10 +263,8 @@ where
             });
             block.items.push(Some(joined).into());
         }
+        let (position, progress) = self.position()?;
         let (left, right) = (&mut self.left, &mut self.right);
-        let ((left_at, progress), (right_at, _)) = (left.pull.position()?, right.pull.position()?);
-        let position =
-            value::encode(&((left_at, &left.behind), (right_at, &right.behind), self.matched))?;
         block.chunk_ends.push((
             position,
             progress,
@@ -272,6 +277,10 @@ where
 
     fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
         block.bytes >= bytes
+    }
+
+    fn start(&mut self) -> Option<JoinPosition<K>> {
+        self.position().and_then(|(position, _)| value::decode(&position)).ok()
     }
 
     fn on_commit(&self) -> Option<CommitHook<JoinPosition<K>>> {

@@ -78,6 +78,7 @@ where
         saved: Option<(Value, Value)>,
     ) -> Result<(Self::Encoder, Self::Sink)> {
         let (Self { deal, first, second, shares_items }, saved) = (self, saved.unzip());
+        opening.lasting_outputs += 1;
         let first = first.open(opening, restore(saved.0.as_ref(), "first destination")?)?;
         let had_transaction = opening.has_open_transaction;
         let second = second.open(opening, restore(saved.1.as_ref(), "second destination")?)?;

@@ -23,6 +23,7 @@ impl<T: Serialize + Send> Source for Vec<T> {
         let is_wanted = opening.step().is_recorded() || opening.step().has_recorded_host();
         let digest = if is_wanted { self.iter().fold(0, digest) } else { 0 };
         let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
+        let at = at.filter(|_| opening.is_midway || opening.sent.has_been_tried());
         let mut cursor = reader.open(opening, at)?;
         // Items may get their ids before any chunk is done.
         cursor.saves_start = true;
@@ -72,7 +73,9 @@ impl<T: Send> Destination<T> for &mut Vec<T> {
         Ok(())
     }
 
-    fn open(self, _: &mut Opening, _: Option<()>) -> Result<(AsIs, Self)> {
+    fn open(self, opening: &mut Opening, _: Option<()>) -> Result<(AsIs, Self)> {
+        Opening::require(opening.recovery == Recovery::Forgets)?;
+        opening.lasting_outputs -= 1;
         Ok((AsIs, self))
     }
 }

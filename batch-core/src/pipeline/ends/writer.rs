@@ -106,6 +106,7 @@ impl<W: Writer> Destination<W::Item> for W {
         opening: &mut Opening,
         saved: Option<Vec<Settled>>,
     ) -> Result<(AsIs, Self::Sink)> {
+        Opening::require(opening.recovery >= Recovery::Repeats)?;
         opening.sends_items = true;
         let sink = WriterSink {
             writer: self,

@@ -3,7 +3,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use batch_store::Value;
 use parking_lot::Mutex;
 
@@ -48,6 +48,8 @@ pub struct Opening {
     pub(crate) fences: Vec<Arc<Fence<dyn Transaction>>>,
     /// Whether that one has been opened.
     pub(crate) has_open_transaction: bool,
+    /// How many of the destinations leave anything behind: one, until a pair or a `Vec` says otherwise.
+    pub(crate) lasting_outputs: usize,
     /// How many sources, destinations and calls have been numbered.
     numbered: [u32; 3],
 }
@@ -119,6 +121,7 @@ impl Opening {
             recovery: Recovery::Rewinds,
             fences,
             has_open_transaction: false,
+            lasting_outputs: 1,
             numbered,
         }
     }
@@ -130,9 +133,13 @@ impl Opening {
         *count * 3 + part as u32
     }
 
-    /// Whether a destination with output that a restart relies on has been opened.
-    pub(crate) fn has_output(&self) -> bool {
-        self.numbered[Part::Destination as usize] > 0
+    /// Fails unless a destination that is being opened has been declared, as `is_declared` tells.
+    pub(crate) fn require(is_declared: bool) -> Result<()> {
+        ensure!(
+            is_declared,
+            "a destination that wraps another must pass `Destination::declare` on to it"
+        );
+        Ok(())
     }
 
     pub(crate) fn step(&self) -> &Arc<StepRun> {

@@ -23,7 +23,7 @@ pub trait Destination<T> {
     /// What writes them.
     type Sink: Sink<Batch = <Self::Encoder as Encoder<T>>::Batch>;
 
-    /// Is called before the source is opened. One that wraps another destination passes it on.
+    /// Is called before the source is opened. One that wraps another destination must pass it on.
     fn declare(&self, _opening: &mut Opening) -> Result<()> {
         Ok(())
     }
@@ -123,8 +123,8 @@ pub trait Sink: Send {
         Ok(Published::Nothing)
     }
 
-    /// The state after a failed write beside a `Writer`, given the last one.
-    #[doc(hidden)]
+    /// The state to save after a failed write, given the last one. Only a `Writer` has another, and a
+    /// sink that wraps one passes this on.
     fn state_after_failure(&mut self, before: Self::State) -> Result<Self::State> {
         Ok(before)
     }

@@ -69,14 +69,14 @@ pub trait Cursor: Send {
     /// Takes back whatever `block` holds beyond its last chunk.
     fn end(&mut self, _block: &Self::Block) {}
 
-    /// Its position before the first read, if that must be saved before any item has an effect:
-    /// the end that it has chosen, say.
+    /// Its position now, just after opening, if that must be saved before any item has an effect:
+    /// because it holds the end that the cursor has chosen, say.
     fn start(&mut self) -> Option<PositionOf<Self>> {
         None
     }
 
     /// What hears each position that no restart will go back behind, as a queue needs to let go of
-    /// its messages. A crash may come just before a call.
+    /// its messages. It may hear one twice; after a crash, the source is opened to hear its last.
     fn on_commit(&self) -> Option<CommitHook<PositionOf<Self>>> {
         None
     }
@@ -105,6 +105,9 @@ pub struct ChunkLimit {
     pub records: usize,
     /// It ends with the record that brings it to this much input, if the source can tell.
     pub bytes: usize,
+    /// Whether a `Writer` may have had this chunk before a crash. It keeps its id only if it gets as
+    /// many records again, so until they are there the cursor must be [idle](Filled::Idle).
+    pub is_repeat: bool,
     pub(crate) deadline: Option<Instant>,
     /// How often reads have been repeated for it.
     pub(crate) retries: u64,
@@ -112,7 +115,7 @@ pub struct ChunkLimit {
 
 impl ChunkLimit {
     pub(crate) fn new(records: usize, bytes: usize) -> Self {
-        Self { records, bytes, deadline: None, retries: 0 }
+        Self { records, bytes, is_repeat: false, deadline: None, retries: 0 }
     }
 
     /// Whether the step's `time_limit` ends the chunk, once it has a record.

@@ -15,6 +15,7 @@ use super::sink::{Destination, Encoder, Sink};
 use super::transaction::Transaction;
 use crate::engine::{ConnectionFault, Tally, has_cause};
 use crate::pipeline::block::tracker::Origin;
+use crate::pipeline::error::BadRecord;
 
 /// How items of type `T` are written in a transaction of `X`.
 pub trait TransactionalSink<T, X>: Send {
@@ -85,6 +86,8 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Destination<T> for Transacti
     }
 
     fn open(mut self, opening: &mut Opening, _: Option<()>) -> Result<(S::Encoder, Self::Sink)> {
+        let is_ours = |fence| std::ptr::addr_eq(Arc::as_ptr(fence), Arc::as_ptr(&self.fence));
+        Opening::require(opening.fences.iter().any(is_ours))?;
         opening.number(Part::Destination);
         opening.has_open_transaction = true;
         // Rows that refer to later ones are fine if all are committed at once.
@@ -108,7 +111,7 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
             (&mut self.to, self.checks && !delivery.is_partial);
         fence.write(|system| {
             let write = |system: &mut X, items| sink.write(system, batch, items);
-            let target = Savepoints { system, write, checks, has_them: true };
+            let target = Savepoints { system, write, checks, has_them: true, knows_item: false };
             write_chunks(&mut Narrowing::new(target, delivery))?;
             let mut upserts = fence.upserts.lock();
             upserts
@@ -128,6 +131,8 @@ struct Savepoints<'a, X, W> {
     /// Whether each write is followed by a check of the deferred constraints.
     checks: bool,
     has_them: bool,
+    /// Whether the last failure has named its item.
+    knows_item: bool,
 }
 
 trait Write<X>: FnMut(&mut X, Range<usize>) -> Result<usize, Failure> {}
@@ -141,11 +146,13 @@ impl<X: Transaction, W: Write<X>> Undoable for Savepoints<'_, X, W> {
             item = failure.item;
             failure.error
         });
+        self.knows_item = item.is_some();
         Ok(self.end(counted, self.checks, written)?.map_err(|error| Failure { error, item }))
     }
 
-    fn may_narrow(&self, _: &Error, _: &Delivery) -> bool {
-        true
+    /// An error that blames no item, such as a denied right, would have every one skipped.
+    fn may_narrow(&self, error: &Error, delivery: &Delivery) -> bool {
+        self.knows_item || has_cause::<BadRecord>(error) || !delivery.tracker.policy.skips(error)
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Checkpoint {
     /// How many records of the input are behind it.
     pub records: u64,
     pub source: Option<Value>,
+    /// Whether the source wants to hear of each commit.
+    pub source_listens: bool,
     pub states: Vec<Value>,
     pub target: Option<Value>,
     /// The length of the next chunk, which a writer that cannot rewind may already have had.

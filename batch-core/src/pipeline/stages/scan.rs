@@ -96,7 +96,8 @@ impl Destination<()> for Discard {
     type Encoder = Self;
     type Sink = Self;
 
-    fn open(self, _: &mut Opening, _: Option<()>) -> Result<(Self, Self)> {
+    fn open(self, opening: &mut Opening, _: Option<()>) -> Result<(Self, Self)> {
+        opening.lasting_outputs -= 1;
         Ok((Self, Self))
     }
 }

@@ -78,6 +78,7 @@ impl<C: Cursor> ReadSide<C> {
                 ..ChunkLimit::new(tracker.policy.chunk_size, CHUNK_BYTES)
             },
         };
+        limit.is_repeat = self.repeat.is_some();
         let (start, mut marker) = (tracker.records(), Marker::default());
         let read = || {
             let filled = self.cursor.read(block, &mut limit)?;

@@ -22,6 +22,7 @@ use self::watched::{Model, Watched};
 use super::fault::Trap;
 use super::{Harness, Point};
 use crate::operator::RunOptions;
+use crate::pipeline::parts::{Claim, Transaction};
 use crate::pipeline::{Destination, Pipeline};
 
 /// What an outside system keeps for a sink under test, such as a folder or a table.
@@ -71,6 +72,35 @@ where
             lose_power: Box::new(|| {}),
         })
     })
+}
+
+/// Checks that `connect` makes sessions in which only the newest holder of a claim can commit. The
+/// system must have no claims yet.
+pub fn transaction<X: Transaction>(connect: impl Fn() -> Result<X>) -> Result<()> {
+    let claim = |sequence, state: &[u8]| Claim {
+        job: "conformance".into(),
+        parameters: "0".into(),
+        step: "transfer".into(),
+        instance: "1".into(),
+        step_key: "2".into(),
+        epoch: 3,
+        since: 4,
+        sequence,
+        finished: false,
+        state: Some(state.into()),
+    };
+    let (mut old, mut new) = (connect()?, connect()?);
+    ensure!(old.read(&claim(1, b""))?.is_none(), "a claim is there before the first `swap`");
+    ensure!(old.swap(&claim(1, b"a"))?, "the first `swap` fails");
+    ensure!(!new.swap(&claim(1, b"b"))?, "`swap` replaces a claim that it has not read");
+    ensure!(old.begin(Some(&claim(2, b"")))?, "the holder cannot begin");
+    old.commit(Some(&claim(2, b"c")))?;
+    ensure!(new.read(&claim(1, b""))? == Some(claim(2, b"c")), "a commit has not stored its claim");
+    ensure!(new.swap(&claim(3, b"c"))?, "a successor cannot take the claim over");
+    let late = claim(3, b"d");
+    let has_committed = old.begin(Some(&late)).unwrap_or(false) && old.commit(Some(&late)).is_ok();
+    ensure!(!has_committed, "a holder commits after its claim has been taken over");
+    Ok(())
 }
 
 struct Subject<T> {

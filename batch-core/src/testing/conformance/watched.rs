@@ -78,6 +78,10 @@ impl<S: Sink> Sink for WatchedSink<S> {
     fn publish(&mut self) -> Result<Published> {
         self.alive()?.publish()
     }
+
+    fn state_after_failure(&mut self, before: S::State) -> Result<S::State> {
+        self.alive()?.state_after_failure(before)
+    }
 }
 
 impl<S> Drop for WatchedSink<S> {
