@@ -20,7 +20,7 @@ use super::evidence::receipts::Receipts;
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::run::Shared;
-use super::{Frame, Halt, Resumption, Run, Settings};
+use super::{ExecutionState, Frame, Halt, Resumption, Settings};
 use crate::graph::Graph;
 use crate::secret::describe;
 use crate::text::shell_word;
@@ -32,7 +32,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const WORKER_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Execution {
-    pub run: Arc<Run>,
+    pub run: Arc<ExecutionState>,
     instance: Instance,
     repository: Repository,
     ambient: Ambient,
@@ -78,11 +78,11 @@ impl Execution {
             result: Default::default(),
         };
         let shared = Arc::new(Shared { settings, ..Shared::default() });
-        let run = Run {
+        let run = ExecutionState {
             shared,
             journal: Some(journal),
             signal: ambient.signal.clone(),
-            ..Run::default()
+            ..ExecutionState::default()
         };
         Self { run: Arc::new(run), instance, repository, ambient }
     }
@@ -182,7 +182,7 @@ impl Execution {
                 let causes = frame.blame(error);
                 let mut message = describe(error);
                 if let Some(step) =
-                    frame.strand.lock().settled.as_ref().filter(|_| causes.is_empty())
+                    frame.sequence.lock().settled.as_ref().filter(|_| causes.is_empty())
                 {
                     let redo = self.run.shared.settings.command(format_args!(
                         "redo {} {}",

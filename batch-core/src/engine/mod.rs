@@ -43,7 +43,7 @@ pub(crate) use self::listener::Hook;
 pub use self::listener::{Listener, Listeners, Outcome};
 pub(crate) use self::resume::redo::lasting_effect;
 pub(crate) use self::resume::restart::{Resumption, discard_outputs};
-pub(crate) use self::run::{Run, Settings};
+pub(crate) use self::run::{ExecutionState, Settings};
 pub(crate) use self::step_run::{Additions, StepRun};
 pub(crate) use self::storage::{WithUrls, discard};
 pub(crate) use self::stray::{LiveRun, enter_main, require_step};

@@ -69,7 +69,7 @@ impl Assignment {
     }
 }
 
-/// How a strand treats the steps that it comes to.
+/// How a sequence treats the steps that it comes to.
 #[derive(Clone, Default)]
 pub(crate) enum Mode {
     #[default]
@@ -334,12 +334,12 @@ pub(crate) fn is_any_working(
 }
 
 impl Frame {
-    /// Whether this strand runs and records nothing.
+    /// Whether this sequence runs and records nothing.
     pub(super) fn is_replay_only(&self) -> bool {
         matches!(self.mode, Mode::ReplayOnly(_))
     }
 
-    /// Ends a strand that has come to something that is not its own to do.
+    /// Ends a sequence that has come to something that is not its own to do.
     pub(super) fn halt_unfinished(&self) -> anyhow::Error {
         if let Mode::ReplayOnly(unfinished) = &self.mode {
             unfinished.store(true, Relaxed);

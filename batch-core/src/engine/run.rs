@@ -84,7 +84,7 @@ pub(crate) struct Shared {
 
 /// One execution of a job or, without a journal, one plain call.
 #[derive(Default)]
-pub(crate) struct Run {
+pub(crate) struct ExecutionState {
     pub shared: Arc<Shared>,
     pub(super) journal: Option<Journal>,
     /// The step that this plain call is made from.
@@ -96,7 +96,7 @@ pub(crate) struct Run {
     pub(super) active: Mutex<Vec<Arc<StepRun>>>,
 }
 
-impl Run {
+impl ExecutionState {
     /// Asks the run to stop. If `held`, only `resume` starts it again.
     pub fn request_stop(&self, reason: &str, held: bool) {
         self.stop_request.get_or_init(|| Halt::Stopped { reason: reason.into(), held });

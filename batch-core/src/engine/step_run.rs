@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::evidence::answers::Answers;
 use super::evidence::files::WRITTEN_ASIDE;
 use super::evidence::seen::Seen;
-use super::{Frame, Listeners, Refusal, Run, Settings, discard_outputs};
+use super::{ExecutionState, Frame, Listeners, Refusal, Settings, discard_outputs};
 use crate::graph::{StepInfo, StepOptions};
 use crate::value::fingerprint;
 use crate::work::{Ambient, Clock, Entered};
@@ -27,7 +27,7 @@ const PIPELINE: &str = "pipeline";
 
 /// A step while it runs: its record, and the one way to change that.
 pub(crate) struct StepRun {
-    pub run: Arc<Run>,
+    pub run: Arc<ExecutionState>,
     pub info: &'static StepInfo,
     /// The name of the innermost job around it.
     pub(super) job: &'static str,

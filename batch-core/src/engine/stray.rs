@@ -9,11 +9,11 @@ use std::thread;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
-use super::{Frame, Run, StepRun};
+use super::{ExecutionState, Frame, StepRun};
 use crate::work::Ambient;
 
 static UNDER_MAIN: AtomicBool = AtomicBool::new(false);
-static LIVE_RUNS: Mutex<Vec<Weak<Run>>> = Mutex::new(Vec::new());
+static LIVE_RUNS: Mutex<Vec<Weak<ExecutionState>>> = Mutex::new(Vec::new());
 
 /// Declares that this process does nothing but run jobs.
 pub(crate) fn enter_main() {
@@ -21,10 +21,10 @@ pub(crate) fn enter_main() {
 }
 
 /// Counts an operator's run while it exists.
-pub(crate) struct LiveRun(Weak<Run>);
+pub(crate) struct LiveRun(Weak<ExecutionState>);
 
 impl LiveRun {
-    pub fn begin(run: &Arc<Run>) -> Self {
+    pub fn begin(run: &Arc<ExecutionState>) -> Self {
         LIVE_RUNS.lock().push(Arc::downgrade(run));
         Self(Arc::downgrade(run))
     }

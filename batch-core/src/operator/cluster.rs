@@ -10,7 +10,7 @@ use batch_store::{Cluster, Dispatch, Edit, Instance, Owner, Share, ShareEnd};
 
 use super::{Operator, OperatorError, Result};
 use crate::engine::remote::{Assignment, Role, is_any_working};
-use crate::engine::{Execution, Resumption, Run, Settings};
+use crate::engine::{Execution, ExecutionState, Resumption, Settings};
 use crate::graph::{blank_keys, matches_step};
 use crate::job::{JobDefinition, Launch, Params, Resolved};
 use crate::launcher::{self, sameness};
@@ -172,7 +172,7 @@ impl Operator {
         id: u64,
         name: &str,
         mut share: Share,
-        started: impl FnOnce(Arc<Run>),
+        started: impl FnOnce(Arc<ExecutionState>),
     ) -> Result<Option<ShareEnd>> {
         let Some((owner, dispatch)) = self.take_share(id, name, share.worker)? else {
             tracing::info!(run = id, "{name} has been withdrawn");

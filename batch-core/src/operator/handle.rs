@@ -5,7 +5,7 @@ use std::{fmt, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Operator, OperatorError, Result, RunReport, StepReport};
-use crate::engine::{Execution, LiveRun, Run};
+use crate::engine::{Execution, ExecutionState, LiveRun};
 use crate::work::{Ambient, catch};
 
 /// As much as the main thread usually has, since that is where users try their code.
@@ -15,7 +15,7 @@ const STACK_BYTES: usize = 8 << 20;
 #[derive(Clone)]
 pub struct RunHandle {
     id: u64,
-    run: Weak<Run>,
+    run: Weak<ExecutionState>,
     end: Arc<(Mutex<Option<Result<RunReport>>>, Condvar)>,
 }
 

@@ -1,4 +1,4 @@
-//! `split!` and `partition!`: each branch is a strand of its own, and all are waited for.
+//! `split!` and `partition!`: each branch is a sequence of its own, and all are waited for.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Error, Result, anyhow};
 use parking_lot::Mutex;
 
-use super::frame::{BodyPosition, PartitionHooks, Strand};
+use super::frame::{BodyPosition, PartitionHooks, Sequence};
 use crate::engine::failure::error::{find_cause, messages};
 use crate::engine::remote::{Coordinator, Mode, Role};
 use crate::engine::{Frame, Halt, Keys, StepError};
@@ -98,8 +98,8 @@ fn share_out(
 fn branch_frame(parent: &Frame, position: &BodyPosition, index: usize) -> Frame {
     let mut origin = position.clone();
     origin.place.push(index as u32);
-    let strand = Arc::new(Mutex::new(Strand { origin, ..Strand::default() }));
-    Frame { strand, handler: 0, ..parent.clone() }
+    let sequence = Arc::new(Mutex::new(Sequence { origin, ..Sequence::default() }));
+    Frame { sequence, handler: 0, ..parent.clone() }
 }
 
 /// How the branches of one fan-out ended.

@@ -9,17 +9,17 @@ use crate::engine::listener::is_telling;
 use crate::engine::remote::Mode;
 use crate::engine::run::Shared;
 use crate::engine::stray::is_stray;
-use crate::engine::{Halt, Listeners, Outcome, Run, Settings, StepError, StepRun};
+use crate::engine::{ExecutionState, Halt, Listeners, Outcome, Settings, StepError, StepRun};
 use crate::graph::Scope;
 use crate::work::{Ambient, Clock, Entered};
 
 /// Where in a job the current thread is.
 #[derive(Clone, Default)]
 pub(crate) struct Frame {
-    pub run: Arc<Run>,
+    pub run: Arc<ExecutionState>,
     pub step: Option<Arc<StepRun>>,
     pub(crate) scope: Scope,
-    pub(crate) strand: Arc<Mutex<Strand>>,
+    pub(crate) sequence: Arc<Mutex<Sequence>>,
     pub(crate) listeners: Listeners,
     pub(crate) partition: Option<Arc<PartitionHooks>>,
     /// The name of the innermost job; empty outside any.
@@ -33,7 +33,7 @@ pub(crate) struct Frame {
 
 /// One sequential line of the body: the body itself, or a branch of a split or partition.
 #[derive(Default)]
-pub(crate) struct Strand {
+pub(crate) struct Sequence {
     /// That of the branch.
     pub origin: BodyPosition,
     pub next_position: u32,
@@ -78,17 +78,20 @@ impl Frame {
         let frame = match Self::of(&ambient) {
             Some(frame) if frame.step.is_none() => frame.clone(),
             Some(frame) => {
-                let run = Run {
+                let run = ExecutionState {
                     shared: frame.run.shared.clone(),
                     host: frame.host().cloned(),
-                    ..Run::default()
+                    ..ExecutionState::default()
                 };
                 Self { run: Arc::new(run), ..Self::default() }
             }
             None if is_stray() => {
                 let settings = Settings { is_test: false, ..Settings::default() };
                 let shared = Arc::new(Shared { settings, is_stray: true, ..Shared::default() });
-                Self { run: Arc::new(Run { shared, ..Run::default() }), ..Self::default() }
+                Self {
+                    run: Arc::new(ExecutionState { shared, ..ExecutionState::default() }),
+                    ..Self::default()
+                }
             }
             None => {
                 ambient.clock = Clock::skipping();
@@ -127,12 +130,12 @@ impl Frame {
     }
 
     pub(crate) fn halted(&self) -> Option<Halt> {
-        self.run.halt.get().cloned().or_else(|| self.strand.lock().halt.clone())
+        self.run.halt.get().cloned().or_else(|| self.sequence.lock().halt.clone())
     }
 
-    /// Lets no further step start on this strand, or after it.
+    /// Lets no further step start on this sequence, or after it.
     pub(crate) fn halt(&self, halt: Halt) -> Error {
-        self.strand.lock().halt.get_or_insert(halt).to_error()
+        self.sequence.lock().halt.get_or_insert(halt).to_error()
     }
 
     /// Fails if the job may not go on.
@@ -142,21 +145,22 @@ impl Frame {
             .map_or(Ok(()), |halt| Err(self.halt(halt)))
     }
 
-    /// Takes the next place on this strand, unless the job may not go on.
+    /// Takes the next place on this sequence, unless the job may not go on.
     pub(crate) fn advance(&self) -> Result<BodyPosition> {
         self.check_going()?;
-        let strand = &mut *self.strand.lock();
+        let sequence = &mut *self.sequence.lock();
         // To go on outside a failure's handlers is to have dealt with it.
-        let settled = strand.open.extract_if(.., |failure| failure.handlers_before >= self.handler);
-        strand.settled =
-            settled.flat_map(|failure| failure.causes).last().or(strand.settled.take());
-        strand.next_position += 1;
-        let place = strand.origin.place.iter().copied().chain([strand.next_position]).collect();
+        let settled =
+            sequence.open.extract_if(.., |failure| failure.handlers_before >= self.handler);
+        sequence.settled =
+            settled.flat_map(|failure| failure.causes).last().or(sequence.settled.take());
+        sequence.next_position += 1;
+        let place = sequence.origin.place.iter().copied().chain([sequence.next_position]).collect();
         // The failures of one fan-out run again together, so the first stands for all.
-        let open = strand.open.iter().filter_map(|failure| failure.causes.first());
+        let open = sequence.open.iter().filter_map(|failure| failure.causes.first());
         Ok(BodyPosition {
             place,
-            handles: strand.origin.handles.iter().chain(open).cloned().collect(),
+            handles: sequence.origin.handles.iter().chain(open).cloned().collect(),
         })
     }
 
@@ -180,20 +184,20 @@ impl Frame {
 
     /// Notes a failure that the body is about to see, and gives it its stored form.
     pub(crate) fn fail(&self, messages: &[String], causes: Vec<String>) -> Error {
-        let strand = &mut *self.strand.lock();
-        strand
+        let sequence = &mut *self.sequence.lock();
+        sequence
             .open
-            .push(Failure { causes: causes.clone(), handlers_before: strand.handlers_entered });
+            .push(Failure { causes: causes.clone(), handlers_before: sequence.handlers_entered });
         StepError::new(messages, causes).into()
     }
 
-    /// The steps to blame for an error that leaves this strand: those that it came from or, if the
+    /// The steps to blame for an error that leaves this sequence: those that it came from or, if the
     /// body made it, the last failure that the body was reacting to.
     pub(crate) fn blame(&self, error: &Error) -> Vec<String> {
         match find_cause::<StepError>(error) {
             Some(error) => error.causes.clone(),
             None => {
-                self.strand.lock().open.last().map(|last| last.causes.clone()).unwrap_or_default()
+                self.sequence.lock().open.last().map(|last| last.causes.clone()).unwrap_or_default()
             }
         }
     }
@@ -239,9 +243,9 @@ pub fn label(name: &str) -> Entered {
 /// Enters an arm of a decision that looks at the latest step's result.
 pub fn handler() -> Entered {
     nest(|frame| {
-        let mut strand = frame.strand.lock();
-        strand.handlers_entered += 1;
-        frame.handler = strand.handlers_entered;
+        let mut sequence = frame.sequence.lock();
+        sequence.handlers_entered += 1;
+        frame.handler = sequence.handlers_entered;
     })
 }
 
