@@ -54,7 +54,7 @@ impl Cli<'_> {
             }),
             "rejects" if matches.get_flag("export") => Ok(self
                 .operator(Access::Read)?
-                .export_rejects(id, text("step"), text("file"), &mut self.out)??),
+                .export_rejects(id, text("step"), text("file"), &mut self.out)?),
             "rejects" => self.list_rejects(id, text("step")),
             "purge" => self.purge(matches),
             _ => self.completions(*matches.get_one("shell").context("no shell")?),

@@ -137,10 +137,11 @@ impl Cli<'_> {
 
     fn fail(&mut self, error: &anyhow::Error) -> u8 {
         // A reader such as `head` has seen enough.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        let output = match error.downcast_ref() {
+            Some(OperatorError::Output(error)) => Some(&**error),
+            _ => error.downcast_ref::<io::Error>(),
+        };
+        if output.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return 0;
         }
         let (message, code) =

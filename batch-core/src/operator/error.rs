@@ -47,13 +47,16 @@ pub enum OperatorError {
     /// The system would not start a thread for the run, or that thread was lost.
     #[error("the run's thread failed: {0}")]
     Thread(String),
+    /// An export could not be written.
+    #[error("cannot write the export: {0}")]
+    Output(std::sync::Arc<std::io::Error>),
 }
 
 impl OperatorError {
     /// The command line's exit code for it.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Store(_) | Self::Thread(_) | Self::QueueFull(_) => 1,
+            Self::Store(_) | Self::Thread(_) | Self::Output(_) | Self::QueueFull(_) => 1,
             Self::UnknownJob(_)
             | Self::UnknownRun(_)
             | Self::UnknownRequest(_)

@@ -1,7 +1,7 @@
 //! Looking at runs, and removing old ones.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -123,7 +123,7 @@ impl Operator {
         step: Option<&str>,
         file: Option<&str>,
         out: &mut dyn Write,
-    ) -> Result<io::Result<()>> {
+    ) -> Result<()> {
         let steps: HashMap<_, _> = self
             .steps_with_rejects(id, step)?
             .into_iter()
@@ -164,10 +164,13 @@ impl Operator {
         let Some((wrapping, _)) = first else {
             let none =
                 |file| Err(OperatorError::Invalid(format!("run {id} has no rejects from {file}")));
-            return file.map_or(Ok(Ok(())), none);
+            return file.map_or(Ok(()), none);
         };
         let kinds: HashSet<_> = steps.keys().map(|path| blank_keys(path)).collect();
-        let (mut written, mut previous, mut exported) = (Ok(()), None, HashMap::new());
+        let (mut previous, mut exported) = (None, HashMap::new());
+        let mut write = |bytes: &[u8]| {
+            out.write_all(bytes).map_err(|error| OperatorError::Output(error.into()))
+        };
         for reject in chosen()? {
             let (path, Reject { position, raw, .. }) = reject?;
             // Two steps that read one file, as a check and a load do, skip the same records.
@@ -183,13 +186,11 @@ impl Operator {
             );
             // Several items from one record may have been skipped.
             if previous != record {
-                written = written
-                    .and_then(|()| out.write_all(lead))
-                    .and_then(|()| out.write_all(&raw.unwrap_or_default()));
+                write(lead).and_then(|()| write(&raw.unwrap_or_default()))?;
             }
             previous = record;
         }
-        Ok(written.and_then(|()| out.write_all(&wrapping.after)))
+        write(&wrapping.after)
     }
 
     fn steps_with_rejects(&self, id: u64, name: Option<&str>) -> Result<Vec<Step>> {

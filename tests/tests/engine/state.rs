@@ -153,6 +153,6 @@ fn a_record_that_two_steps_have_skipped_is_exported_once() {
     let (folder, mut harness, mut text) = (Folder::default(), Harness::new::<job>(), Vec::new());
     folder.write("in", "1\nx\nx\n");
     harness.run(|| job(&folder)).unwrap();
-    harness.operator().unwrap().export_rejects(1, None, None, &mut text).unwrap().unwrap();
+    harness.operator().unwrap().export_rejects(1, None, None, &mut text).unwrap();
     assert_eq!(text, b"x\nx\n");
 }

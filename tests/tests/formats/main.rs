@@ -61,6 +61,6 @@ fn read_skipping<P: Pipeline<Item: Send>>(
     let path = folder.write("in", content);
     let trial = harness.run(|| recorded(&|| reader(path.clone()).write(&mut Vec::new())))?;
     let counts = trial.returned.with_context(|| trial.report.error.unwrap_or_default())?;
-    harness.operator()?.export_rejects(1, None, None, &mut rejects)??;
+    harness.operator()?.export_rejects(1, None, None, &mut rejects)?;
     Ok((counts.written, rejects))
 }

@@ -50,7 +50,7 @@ fn rejects_under_different_headers_are_exported_file_by_file() {
         .unwrap();
     let export = |file| {
         let mut text = Vec::new();
-        harness.operator().unwrap().export_rejects(1, None, file, &mut text).map(|_| text)
+        harness.operator().unwrap().export_rejects(1, None, file, &mut text).map(|()| text)
     };
     assert_mentions(export(None).unwrap_err(), &["a.csv and", "different headers", "--file"]);
     assert_eq!(export(Some("b.csv")).unwrap(), b"text,key\n2,y\n");

@@ -271,7 +271,7 @@ fn a_bad_row_is_named_by_its_key_and_kept(db: &Database) {
     let (_, reject) = operator.rejects(1, None).unwrap().next().unwrap().unwrap();
     assert_eq!(reject.position, "the row with id 2");
     assert_mentions(reject.error, &["`cents`", "`i64`", "not NULL", "`Option`"]);
-    operator.export_rejects(1, None, None, &mut exported).unwrap().unwrap();
+    operator.export_rejects(1, None, None, &mut exported).unwrap();
     assert_eq!(exported, b"{\"cents\":null,\"id\":2}\n");
 }
 

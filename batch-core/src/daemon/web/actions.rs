@@ -110,9 +110,7 @@ impl Listing {
         id: u64,
     ) -> Answer<impl axum::response::IntoResponse + use<>> {
         let mut bytes = Vec::new();
-        // Writing to memory cannot fail.
-        let _ =
-            daemon.operator.export_rejects(id, given(&self.step), given(&self.file), &mut bytes)?;
+        daemon.operator.export_rejects(id, given(&self.step), given(&self.file), &mut bytes)?;
         Ok(([("content-disposition", format!("attachment; filename=\"rejects-{id}.txt\""))], bytes))
     }
 }

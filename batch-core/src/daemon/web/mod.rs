@@ -45,7 +45,9 @@ impl From<OperatorError> for Problem {
             | OperatorError::AlreadyCompleted { .. }
             | OperatorError::Refused { .. } => StatusCode::CONFLICT,
             OperatorError::QueueFull(_) => StatusCode::TOO_MANY_REQUESTS,
-            OperatorError::Store(_) | OperatorError::Thread(_) => StatusCode::SERVICE_UNAVAILABLE,
+            OperatorError::Store(_) | OperatorError::Thread(_) | OperatorError::Output(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Self(status, crate::secret::mask(&error.to_string()).into())
     }
