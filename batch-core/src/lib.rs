@@ -99,6 +99,7 @@ pub mod store {
 /// Everything that a file of jobs and steps usually needs.
 pub mod prelude {
     pub use crate::io::{Column, Csv, FixedWidth, Json, JsonLines, Layout, Lines};
+    pub use crate::rows::Text;
     #[cfg(feature = "sql")]
     pub use crate::sql::Database;
     pub use crate::{

@@ -47,6 +47,7 @@ pub(crate) fn list(items: impl IntoIterator<Item: Display>) -> String {
 }
 
 /// A type's name without its modules.
+#[cfg(feature = "sql")]
 pub(crate) fn short_type_name(name: &str) -> String {
     let parts = name.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
     parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()

@@ -3,31 +3,36 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Payment {
-    pub id: String,
+pub struct Payment<S = String> {
+    pub id: S,
     pub cents: i64,
-    pub currency: String,
-    pub at: String,
-    pub payer: String,
-    pub payee: String,
-    pub status: String,
+    pub currency: S,
+    pub at: S,
+    pub payer: S,
+    pub payee: S,
+    pub status: S,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Converted {
-    pub id: String,
+pub struct Converted<S = String> {
+    pub id: S,
     pub cents: i64,
-    pub currency: String,
-    pub at: String,
-    pub payer: String,
-    pub payee: String,
-    pub status: String,
+    pub currency: S,
+    pub at: S,
+    pub payer: S,
+    pub payee: S,
+    pub status: S,
     pub eur_cents: i64,
 }
 
 pub fn convert(payment: Payment) -> Converted {
+    convert_any(payment)
+}
+
+/// For rows of any type of text.
+pub fn convert_any<S: AsRef<str>>(payment: Payment<S>) -> Converted<S> {
     let Payment { id, cents, currency, at, payer, payee, status } = payment;
-    let percent = match currency.as_str() {
+    let percent = match currency.as_ref() {
         "USD" => 92,
         "GBP" => 117,
         _ => 100,

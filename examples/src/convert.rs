@@ -5,24 +5,24 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
 pub struct Payment {
-    id: String,
+    id: Text,
     cents: i64,
-    currency: String,
-    at: String,
-    payer: String,
-    payee: String,
-    status: String,
+    currency: Text,
+    at: Text,
+    payer: Text,
+    payee: Text,
+    status: Text,
 }
 
 #[derive(Serialize)]
 pub struct Converted {
-    id: String,
+    id: Text,
     cents: i64,
-    currency: String,
-    at: String,
-    payer: String,
-    payee: String,
-    status: String,
+    currency: Text,
+    at: Text,
+    payer: Text,
+    payee: Text,
+    status: Text,
     eur_cents: i64,
 }
 

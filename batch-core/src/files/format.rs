@@ -120,6 +120,10 @@ pub trait Tabular: LineFormat {}
 pub trait Framer: Storable + Clone + Send + Sync + 'static {
     /// The frame at the start of `bytes`, which is not empty; `None` if it needs more bytes.
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>>;
+
+    /// A short cut: gives `take` the frames that [`frame`](Self::frame) would find one after another
+    /// if more bytes were to come. It stops when `take` says no, or anywhere before.
+    fn frame_many(&self, _bytes: &[u8], _take: impl FnMut(Bounds) -> bool) {}
 }
 
 /// Where a record ends.
@@ -149,13 +153,21 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Its text, or the error for a record that has none.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self) -> Result<Cow<'a, str>> {
-        self.decode().ok_or_else(|| self.undecodable(None))
+        match self.text {
+            Some(text) => Ok(text.into()),
+            None => self.decode().ok_or_else(|| self.undecodable(None)),
+        }
+    }
+
+    /// Its text, if the bytes are known to be that as they stand.
+    #[inline(always)]
+    pub fn as_str(&self) -> Option<&'a str> {
+        self.text
     }
 
     /// Its text, if it is valid in the file's encoding.
-    #[inline]
     pub fn decode(&self) -> Option<Cow<'a, str>> {
         self.text.map(Cow::Borrowed).or_else(|| {
             self.encoding.decode_without_bom_handling_and_without_replacement(self.bytes)
@@ -186,13 +198,13 @@ impl<'a> Record<'a> {
     }
 
     /// The same record, once it has been decoded to `text`.
-    pub fn as_text<'b>(&self, text: &'b str) -> Record<'b> {
+    pub fn decoded_as<'b>(&self, text: &'b str) -> Record<'b> {
         let unterminated = self.unterminated;
         Record { bytes: text.as_bytes(), text: Some(text), encoding: UTF_8, unterminated }
     }
 
     /// A part of it, which must be within its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self {
             bytes: &self.bytes[range.clone()],
@@ -248,6 +260,15 @@ pub struct Style {
     pub line_end: &'static str,
     /// Of dates and numbers.
     pub spelling: Spelling,
+}
+
+impl Style {
+    /// Adds the line end to the UTF-8 in `bytes[start..]`, and encodes all that.
+    #[inline(always)]
+    pub fn end_record(&self, bytes: &mut Vec<u8>, start: usize) -> Result<()> {
+        self.line_end.bytes().for_each(|byte| bytes.push(byte));
+        if self.charset.encoding == UTF_8 { Ok(()) } else { self.charset.encode_tail(bytes, start) }
+    }
 }
 
 impl Default for Style {

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::scan::frame_lines;
 use super::{FileReader, FileWriter};
 use crate::connect::BadRecord;
 use crate::connect::format::{
@@ -62,6 +63,11 @@ impl Framer for Lines {
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         Ok(frame_line(bytes, at_end))
     }
+
+    #[inline]
+    fn frame_many(&self, bytes: &[u8], take: impl FnMut(Bounds) -> bool) {
+        frame_lines(bytes, |_| false, take);
+    }
 }
 
 impl Decoder<String> for Lines {
@@ -84,7 +90,6 @@ impl<T: Display> WriteFormat<T> for Lines {
             memchr::memchr2(b'\n', b'\r', &bytes[start..]).is_none(),
             BadRecord::new(None, "a line cannot hold a line break", None)
         );
-        bytes.extend_from_slice(style.line_end.as_bytes());
-        style.charset.encode_tail(bytes, start)
+        style.end_record(bytes, start)
     }
 }

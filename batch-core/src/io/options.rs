@@ -60,7 +60,7 @@ impl<T> FileWriter<T, CsvOutput> {
     /// Declares the header, which otherwise comes from the items' field names.
     pub fn columns(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with_format(|csv| {
-            csv.columns = Some(names.into_iter().map(|name| name.into().into()).collect())
+            csv.columns = Some(names.into_iter().map(|name| name.into().into()).collect());
         })
     }
 

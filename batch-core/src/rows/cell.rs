@@ -6,6 +6,7 @@ use serde::de::value::SeqDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 use super::json::{Document, Exact};
+use super::numbers::append_digits;
 use super::{CellError, Field, Kind, known, trial};
 use crate::text::count;
 
@@ -60,6 +61,21 @@ impl Cell<'_> {
             Self::Decimal(text) | Self::Text(text) | Self::Json(text) => text,
             Self::Bytes(bytes) => str::from_utf8(bytes).map_err(CellError::foreign)?,
         }))
+    }
+
+    /// Appends what [`spell`](Self::spell) gives.
+    #[inline(always)]
+    pub fn append_to(&self, out: &mut Vec<u8>) -> Result<(), CellError> {
+        match *self {
+            Self::Int(small @ 0..100_000_000) => {
+                append_digits(small as u64, out);
+                Ok(())
+            }
+            _ => self.spell(
+                #[inline(always)]
+                |text| out.extend_from_slice(text.as_bytes()),
+            ),
+        }
     }
 
     /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.

@@ -48,6 +48,7 @@ impl CellError {
     }
 
     /// What is wrong.
+    #[inline]
     pub fn problem(&self) -> &Problem {
         &self.0.0
     }

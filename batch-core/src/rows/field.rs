@@ -9,8 +9,8 @@ use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::dates::{WITHOUT_TIME, check_whole, parse_date};
 use super::numbers::{
-    DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal, plain_number,
-    too_long,
+    DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal, is_standard,
+    plain_number, too_long,
 };
 use super::{CellError, Kind, Spelling, find_name, known, trial};
 
@@ -64,6 +64,11 @@ impl<'a> Field<'a> {
     }
 
     fn float<N: FromStr + Into<f64> + Copy>(self) -> Result<N, CellError> {
+        if is_standard(self.0, self.1.decimal_mark)
+            && let Ok(number) = self.0.parse()
+        {
+            return Ok(number);
+        }
         let text = self.0.trim();
         if ["NaN", "inf", "-inf"].contains(&text)
             && let Ok(number) = text.parse()
@@ -84,7 +89,11 @@ impl<'a> Field<'a> {
             .ok_or_else(|| CellError::expected("a number"))
     }
 
+    #[inline]
     fn decimal(self) -> Result<Cow<'a, str>, CellError> {
+        if is_standard(self.0, self.1.decimal_mark) {
+            return Ok(self.0.into());
+        }
         let number = self.digits()?;
         if fits_decimal(&number) {
             return Ok(number);
@@ -122,6 +131,7 @@ impl<'a> Field<'a> {
         }
     }
 
+    #[inline]
     fn date(self, with_time: bool) -> Result<Cow<'a, str>, CellError> {
         if let [_, _, _, _, b'-', _, _, b'-', _, _] = self.0.as_bytes()
             && self.1.dates.is_empty()
@@ -142,7 +152,7 @@ impl<'a> Field<'a> {
 
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
             visitor.$visit(self.0.parse().or_else(|_| self.integer(<$type>::MIN, <$type>::MAX))?)
         }
@@ -160,7 +170,17 @@ impl<'de> Deserializer<'de> for Field<'_> {
     );
 
     serde::forward_to_deserialize_any! {
-        char str string bytes byte_buf identifier seq tuple tuple_struct map struct
+        char bytes byte_buf identifier seq tuple tuple_struct map struct
+    }
+
+    #[inline(always)]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
+        self.deserialize_any(visitor)
+    }
+
+    #[inline(always)]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
+        self.deserialize_any(visitor)
     }
 
     /// Dates and decimals ask only for a string.

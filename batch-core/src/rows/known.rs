@@ -83,6 +83,23 @@ pub fn is_hidden<V>() -> bool {
     type_name::<V>().starts_with("serde::private::de::content::ContentVisitor")
 }
 
+/// Whether a string needs no checks on its way to the visitor.
+#[inline(always)]
+pub fn takes_any_text<V>() -> bool {
+    matches!(wanted_by::<V>(), Kind::Unknown) && !is_time::<V>() && !is_hidden::<V>()
+}
+
+/// Whether the serializer is the one that writes cells, with no other around it.
+#[inline(always)]
+pub fn is_cell_writer<S>() -> bool {
+    type_name::<S>().starts_with("batch_core::rows::write::Value<")
+}
+
+#[inline(always)]
+pub fn is_padded_text<T: ?Sized>() -> bool {
+    type_name::<T>().starts_with("batch_core::rows::inline::Padded")
+}
+
 /// Whether the visitor comes from `#[derive(Deserialize)]`.
 pub fn is_derived<V>() -> bool {
     type_name::<V>().contains("::__Visitor")
@@ -95,6 +112,8 @@ fn is_text<T: ?Sized>() -> bool {
         || name.ends_with("String>")
         || name.ends_with("str")
         || name.ends_with("str>")
+        || name.ends_with("::inline::Text")
+        || name.ends_with("::inline::Text>")
         || is_json::<T>()
 }
 
@@ -108,8 +127,11 @@ pub fn is_json<T: ?Sized>() -> bool {
     type_name::<T>().ends_with("serde_json::value::Value")
 }
 
+#[inline(always)]
 pub fn is_bytes<T: ?Sized>() -> bool {
-    matches!(type_name::<T>().trim_start_matches('&'), "alloc::vec::Vec<u8>" | "[u8]")
+    let name = type_name::<T>();
+    (name.ends_with("vec::Vec<u8>") || name.ends_with("[u8]"))
+        && matches!(name.trim_start_matches('&'), "alloc::vec::Vec<u8>" | "[u8]")
 }
 
 #[inline(always)]

@@ -19,7 +19,7 @@ pub trait Cells {
     /// One of them.
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError>;
 
-    /// A short cut for files of text: the cell if it is plain text, or `""` if it is null.
+    /// A short cut for a file with a [`Spelling`]: the cell if it is plain text, or `""` if it is null.
     #[inline]
     fn text(&mut self, _column: usize) -> Option<&str> {
         None
@@ -139,20 +139,34 @@ impl Mapping {
     /// The item that `row` is. If there are names, the row has a cell for each.
     #[inline(always)]
     pub fn read<T: DeserializeOwned>(&self, row: &mut impl Cells) -> Result<T, CellError> {
-        let fillings = if self.in_order { &self.fillings[..] } else { &[] };
-        let item = Reading::new(self, Plainly(&mut *row, self), fillings).run();
-        if trial::has_met_hidden() | self.has_gaps {
-            return self.read_with_care(row, item);
+        self.read_or(row, |_, error| error)
+    }
+
+    /// The same with an error that `explain` makes, which saves a copy of the item.
+    #[inline(always)]
+    pub fn read_or<T: DeserializeOwned, R: Cells, E>(
+        &self,
+        row: &mut R,
+        explain: impl FnOnce(&R, CellError) -> E,
+    ) -> Result<T, E> {
+        if let Some(spelling) = &self.spelling
+            && !self.has_gaps
+            && let Ok(item) = T::deserialize(&mut self.reading(AllText(&mut *row, spelling)))
+            && !trial::has_met_hidden()
+        {
+            return Ok(item);
         }
-        item
+        self.read_with_care(row).map_err(|error| explain(row, error))
+    }
+
+    #[inline(always)]
+    fn reading<G: Give>(&self, row: G) -> Reading<'_, G> {
+        Reading::new(self, row, if self.in_order { &self.fillings } else { &[] })
     }
 
     #[inline(never)]
-    fn read_with_care<T: DeserializeOwned>(
-        &self,
-        row: &mut impl Cells,
-        mut item: Result<T, CellError>,
-    ) -> Result<T, CellError> {
+    fn read_with_care<T: DeserializeOwned>(&self, row: &mut impl Cells) -> Result<T, CellError> {
+        let mut item = self.reading(AnyCells(&mut *row, self)).run();
         if trial::has_met_hidden() {
             item = self.plans.read(self, row);
             trial::forget_hidden();
@@ -160,7 +174,7 @@ impl Mapping {
         // By name, serde makes `None` of an `Option` with no column. In order, it accepts the lack
         // only of a field that has a default. Only a row that fits the type gets that far.
         let find_lacking = || {
-            let mut reading = Reading::new(self, Plainly(row, self), &self.fillings);
+            let mut reading = Reading::new(self, AnyCells(row, self), &self.fillings);
             reading.run::<T>().err().filter(|error| error.column().is_none()).and(reading.lacking)
         };
         match (item.is_ok() && self.has_gaps).then(|| *self.lacking.get_or_init(find_lacking)) {
@@ -169,8 +183,7 @@ impl Mapping {
         }
     }
 
-    /// Apart from [`Give::give`], so that the short cut stays short.
-    #[inline(never)]
+    #[inline]
     pub(super) fn give_cell<'de, S: DeserializeSeed<'de>>(
         &self,
         row: &mut (impl Cells + ?Sized),
@@ -191,9 +204,29 @@ impl Mapping {
 }
 
 /// A row's cells as they are.
-struct Plainly<'a, R>(&'a mut R, &'a Mapping);
+struct AnyCells<'a, R>(&'a mut R, &'a Mapping);
 
-impl<R: Cells> Give for Plainly<'_, R> {
+impl<R: Cells> Give for AnyCells<'_, R> {
+    fn width(&self) -> usize {
+        self.0.width()
+    }
+
+    #[inline]
+    fn give<'de, S: DeserializeSeed<'de>>(
+        &mut self,
+        column: usize,
+        seed: S,
+    ) -> Result<S::Value, CellError> {
+        self.1.give_cell(self.0, column, seed)
+    }
+}
+
+/// Fails at a cell that is no plain text. With no other way to go, each value stays in registers.
+struct AllText<'a, R>(&'a mut R, &'a Spelling);
+
+impl<R: Cells> Give for AllText<'_, R> {
+    const BLAMES: bool = false;
+
     #[inline(always)]
     fn width(&self) -> usize {
         self.0.width()
@@ -205,9 +238,9 @@ impl<R: Cells> Give for Plainly<'_, R> {
         column: usize,
         seed: S,
     ) -> Result<S::Value, CellError> {
-        match (self.0.text(column), &self.1.spelling) {
-            (Some(text), Some(spelling)) => seed.deserialize(Field(text, spelling)),
-            _ => self.1.give_cell(self.0, column, seed),
+        match self.0.text(column) {
+            Some(text) => seed.deserialize(Field(text, self.1)),
+            None => Err(Problem::Nested.into()),
         }
     }
 }

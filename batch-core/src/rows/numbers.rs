@@ -35,6 +35,34 @@ pub fn is_plain(text: &str) -> bool {
     text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(is_digits)
 }
 
+/// Appends a number of at most eight digits, which are halved three times side by side in one word.
+#[inline(always)]
+pub fn append_digits(number: u64, out: &mut Vec<u8>) {
+    let fours = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let twos = (fours - hundreds * 100) << 16 | hundreds;
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    let digits = (twos - tens * 10) << 8 | tens;
+    let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
+    let end = out.len() + 8 - zeros;
+    out.extend_from_slice(&((digits | 0x3030_3030_3030_3030) >> (8 * zeros)).to_le_bytes());
+    out.truncate(end);
+}
+
+/// Whether `text` is a short plain number that can be read only as it stands, as most are.
+#[inline]
+pub fn is_standard(text: &str, mark: DecimalMark) -> bool {
+    let digits = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
+    let points = digits.iter().try_fold(0, |points, byte| match byte {
+        b'0'..=b'9' => Some(points),
+        b'.' => Some(points + 1),
+        _ => None,
+    });
+    let most = usize::from(matches!(mark, DecimalMark::Presumed | DecimalMark::Point));
+    points.is_some_and(|points| points <= most && points < digits.len())
+        && text.len() <= DECIMAL_DIGITS
+}
+
 /// Whether a `Decimal` holds a plain number with all its places.
 #[inline]
 pub fn fits_decimal(number: &str) -> bool {

@@ -12,6 +12,9 @@ use super::{CellError, Field, Kind, Mapping, Problem, find_name, known};
 
 /// Hands a row's cells to serde.
 pub trait Give {
+    /// Whether anybody will ask which cell has failed.
+    const BLAMES: bool = true;
+
     fn width(&self) -> usize;
 
     fn give<'de, S: DeserializeSeed<'de>>(
@@ -58,17 +61,12 @@ impl<'a, G: Give> Reading<'a, G> {
         Self { mapping, row, keys: &mapping.keys, first: 0, fillings, taken: 0, lacking: None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn run<T: DeserializeOwned>(&mut self) -> Result<T, CellError> {
         match self.mapping.takes_cell {
-            true => self.take_whole(),
+            true => self.take(PhantomData),
             false => T::deserialize(self),
         }
-    }
-
-    #[inline(never)]
-    fn take_whole<T: DeserializeOwned>(&mut self) -> Result<T, CellError> {
-        self.take(PhantomData)
     }
 
     #[inline(always)]
@@ -77,6 +75,9 @@ impl<'a, G: Give> Reading<'a, G> {
         column: usize,
         seed: S,
     ) -> Result<S::Value, CellError> {
+        if !G::BLAMES {
+            return self.row.give(column, seed);
+        }
         self.row.give(column, seed).map_err(|error| error.at(column, type_name::<S::Value>()))
     }
 
@@ -253,6 +254,18 @@ impl<'de, G: Give> SeqAccess<'de> for Elements<'_, '_, G> {
     }
 }
 
+/// serde's own seed would not be inlined.
+pub struct Inlined<T>(pub PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Inlined<T> {
+    type Value = T;
+
+    #[inline(always)]
+    fn deserialize<D: Deserializer<'de>>(self, cell: D) -> Result<T, D::Error> {
+        T::deserialize(cell)
+    }
+}
+
 /// The cells in the order of a struct's fields.
 struct Fields<'r, 'a, G>(std::slice::Iter<'a, Filling>, &'r mut Reading<'a, G>);
 
@@ -261,7 +274,7 @@ impl<'de, G: Give> SeqAccess<'de> for Fields<'_, '_, G> {
 
     #[inline(always)]
     fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, CellError> {
-        self.next_element_seed(PhantomData)
+        self.next_element_seed(Inlined(PhantomData))
     }
 
     #[inline(always)]
@@ -271,6 +284,7 @@ impl<'de, G: Give> SeqAccess<'de> for Fields<'_, '_, G> {
     ) -> Result<Option<S::Value>, CellError> {
         match self.0.next() {
             Some(&Filling::Column(column)) => self.1.give(column, seed).map(Some),
+            _ if !G::BLAMES => Ok(None),
             other => Ok(without_column(other, &mut self.1.lacking, seed)),
         }
     }

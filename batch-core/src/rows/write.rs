@@ -1,11 +1,12 @@
 //! An item as a row of cells, through serde.
 
 use std::any::type_name;
-use std::fmt::Display;
+use std::fmt::{Display, Write};
+use std::marker::PhantomData;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::{Cell, CellError, Kind, Problem, known, write_json};
+use super::{Cell, CellError, Kind, Problem, Text, known, write_json};
 
 /// What an item calls one of its cells.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +41,18 @@ pub struct Label<'a> {
     pub kind: Kind,
     /// Whether it is an `Option`.
     pub optional: bool,
+    /// Whether `skip_serializing_if` has left it out. It is then null.
+    pub is_skipped: bool,
     /// For messages.
     pub rust_type: &'static str,
+}
+
+impl<'a> Label<'a> {
+    #[inline(always)]
+    fn of<T: ?Sized>(name: Name<'a>) -> Self {
+        let (kind, rust_type) = (Kind::Unknown, type_name::<T>());
+        Self { name, kind, optional: false, is_skipped: false, rust_type }
+    }
 }
 
 /// Takes the cells of a row, in order.
@@ -50,8 +61,19 @@ pub trait CellSink: Sized {
     /// the parts of any other are cells.
     const NESTS: bool = false;
 
+    /// Hears of a struct's field just before its cell. Here the compiler knows the name, which makes
+    /// it cheap to check.
+    #[inline(always)]
+    fn field(&mut self, _name: &'static str) {}
+
     /// The next one.
     fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError>;
+
+    /// A short cut for the next one, if it is a short [`Text`].
+    #[inline]
+    fn text(&mut self, label: Label, text: &Text) -> Result<(), CellError> {
+        self.cell(label, &Cell::Text(text.as_str().into()))
+    }
 
     /// The item is this variant of an enum, and its fields follow. One without fields is a cell.
     fn variant(&mut self, _name: &str) -> Result<(), CellError> {
@@ -62,8 +84,7 @@ pub trait CellSink: Sized {
 /// Gives `sink` each cell of `item`: a struct, map, tuple or list, or one plain value.
 #[inline(always)]
 pub fn write<T: Serialize + ?Sized, S: CellSink>(item: &T, sink: &mut S) -> Result<(), CellError> {
-    let label = Label { name: Name::None, kind: Kind::Unknown, optional: false, rust_type: "" };
-    write_value(item, sink, Label { rust_type: type_name::<T>(), ..label }, true)
+    write_value(item, sink, Label::of::<T>(Name::None), true)
 }
 
 #[inline(always)]
@@ -72,8 +93,7 @@ fn write_field<T: Serialize + ?Sized, S: CellSink>(
     sink: &mut S,
     name: Name,
 ) -> Result<(), CellError> {
-    let label = Label { name, kind: Kind::Unknown, optional: false, rust_type: type_name::<T>() };
-    write_value(value, sink, label, !S::NESTS && matches!(name, Name::None))
+    write_value(value, sink, Label::of::<T>(name), !S::NESTS && matches!(name, Name::None))
 }
 
 /// If it `spreads`, its parts are cells.
@@ -89,9 +109,7 @@ fn write_value<T: Serialize + ?Sized, S: CellSink>(
         write(value, &mut bytes)?;
         return sink.cell(Label { kind: Kind::Bytes, ..label }, &Cell::Bytes(bytes.0.into()));
     }
-    let (label, is_json) =
-        (Label { kind: known::written_by::<T>(), ..label }, known::is_json::<T>());
-    match value.serialize(Value { sink, label, spreads, is_json }) {
+    match value.serialize(Value::<S, T> { sink, label, spreads, of: PhantomData }) {
         Err(error) if matches!(error.problem(), Problem::Nested) => write_parts(value, sink, label),
         other => other,
     }
@@ -116,12 +134,12 @@ fn write_parts<T: Serialize + ?Sized, S: CellSink>(
     sink.cell(Label { kind: Kind::Nested, ..label }, &Cell::Json(json.into()))
 }
 
-struct Value<'a, S> {
+/// Takes a `T`, whose name says what a string stands for.
+struct Value<'a, S, T: ?Sized> {
     sink: &'a mut S,
-    /// Its kind is what a string stands for.
     label: Label<'a>,
     spreads: bool,
-    is_json: bool,
+    of: PhantomData<T>,
 }
 
 struct Compound<'a, S> {
@@ -129,7 +147,7 @@ struct Compound<'a, S> {
     key: Only,
 }
 
-impl<'a, S: CellSink> Value<'a, S> {
+impl<'a, S: CellSink, O: ?Sized> Value<'a, S, O> {
     #[inline(always)]
     fn put(self, kind: Kind, cell: Cell) -> Result<(), CellError> {
         self.sink.cell(Label { kind, ..self.label }, &cell)
@@ -173,7 +191,7 @@ macro_rules! with_parts {
     )*};
 }
 
-impl<'a, S: CellSink> Serializer for Value<'a, S> {
+impl<'a, S: CellSink, O: ?Sized> Serializer for Value<'a, S, O> {
     type Ok = ();
     type Error = CellError;
 
@@ -188,7 +206,6 @@ impl<'a, S: CellSink> Serializer for Value<'a, S> {
         serialize_f32(value: f32) => Kind::Float { bits: 32 }, Cell::from_f32(value);
         serialize_f64(value: f64) => Kind::Float { bits: 64 }, Cell::Float(value);
         serialize_char(value: char) => Kind::Text, Cell::Text(value.to_string().into());
-        serialize_bytes(value: &[u8]) => Kind::Bytes, Cell::Bytes(value.into());
         serialize_unit() => Kind::Unknown, Cell::Null;
         serialize_unit_struct(_: &str) => Kind::Unknown, Cell::Null;
         serialize_unit_variant(_: &str, _: u32, name: &str) => Kind::Text, Cell::Text(name.into());
@@ -206,24 +223,38 @@ impl<'a, S: CellSink> Serializer for Value<'a, S> {
 
     #[inline(always)]
     fn serialize_str(self, text: &str) -> Result<(), CellError> {
-        match self.label.kind {
+        match known::written_by::<O>() {
             // It must not pass for a document.
-            _ if S::NESTS && self.is_json => Err(Problem::Nested.into()),
+            _ if S::NESTS && known::is_json::<O>() => Err(Problem::Nested.into()),
             Kind::Decimal => self.put(Kind::Decimal, Cell::Decimal(text.into())),
             kind => self.put(kind, Cell::Text(text.into())),
         }
     }
 
-    fn collect_str<T: Display + ?Sized>(mut self, value: &T) -> Result<(), CellError> {
-        if self.label.kind == Kind::Unknown {
-            self.label.kind = known::written_by::<T>();
+    #[inline(always)]
+    fn serialize_bytes(self, bytes: &[u8]) -> Result<(), CellError> {
+        match Text::from_padded(bytes).filter(|_| known::is_padded_text::<O>()) {
+            Some(text) => self.sink.text(Label { kind: Kind::Text, ..self.label }, &text),
+            None => self.put(Kind::Bytes, Cell::Bytes(bytes.into())),
         }
-        self.serialize_str(&value.to_string())
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<(), CellError> {
+        let mut text = String::with_capacity(40);
+        write!(text, "{value}").map_err(CellError::foreign)?;
+        match (known::written_by::<O>(), known::written_by::<T>()) {
+            (Kind::Unknown, Kind::Decimal) => self.put(Kind::Decimal, Cell::Decimal(text.into())),
+            (Kind::Unknown, kind) => self.put(kind, Cell::Text(text.into())),
+            _ => self.serialize_str(&text),
+        }
     }
 
     #[inline(always)]
     fn serialize_none(self) -> Result<(), CellError> {
-        self.sink.cell(Label { optional: true, ..self.label }, &Cell::Null)
+        self.sink.cell(
+            Label { optional: true, kind: known::written_by::<O>(), ..self.label },
+            &Cell::Null,
+        )
     }
 
     #[inline(always)]
@@ -272,12 +303,14 @@ macro_rules! compounds {
 
             #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), CellError> {
+                self.sink.field(name);
                 write_field(value, self.sink, Name::Field(name))
             }
 
             /// The column stays, or later cells would move into it.
             fn skip_field(&mut self, name: &'static str) -> Result<(), CellError> {
-                write_field(&None::<&str>, self.sink, Name::Field(name))
+                self.sink.field(name);
+                write_value(&None::<&str>, self.sink, Label { is_skipped: true, ..Label::of::<Option<()>>(Name::Field(name)) }, false)
             }
 
             fn end(self) -> Result<(), CellError> {

@@ -56,7 +56,7 @@ impl Kept {
             columns().map(|column| rows.cell(row, column).ok().map(Cell::into_owned)).collect()
         };
         let types =
-            columns().filter(|_| rows.len() > 0).map(|column| rows.type_name(0, column).into());
+            columns().filter(|_| !rows.is_empty()).map(|column| rows.type_name(0, column).into());
         Self {
             names: rows.names().into(),
             type_names: types.collect(),

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use batch_core::prelude::*;
-use bench::{COLUMNS, Converted, Payment, convert};
+use bench::{COLUMNS, Converted, Payment, convert, convert_any};
 
 #[step]
 fn trivial(key: u64) -> Result<u64> {
@@ -109,9 +109,9 @@ fn gather(input: PathBuf, output: PathBuf) -> Result<Counts> {
 
 #[derive(serde::Deserialize)]
 struct Movement {
-    day: String,
-    branch: String,
-    _customer: String,
+    day: Text,
+    branch: Text,
+    _customer: Text,
     yen: u64,
 }
 
@@ -152,7 +152,9 @@ fn convert_format(format: &str, input: &Path, output: &Path) -> Result<Counts> {
         "fixed" => FixedWidth::read(input, layout(7))
             .map(convert)
             .write(FixedWidth::create(output, layout(8))),
-        "json-lines" => JsonLines::read(input).map(convert).write(JsonLines::create(output)),
+        "json-lines" => {
+            JsonLines::read(input).map(convert_any::<Text>).write(JsonLines::create(output))
+        }
         "json" => Json::read(input).map(convert).write(Json::create(output)),
         "lines" => Lines::read(input).map(|line| line.to_uppercase()).write(Lines::create(output)),
         _ => Csv::read(input).map(convert).write(Csv::create(output)),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize, Serialize)]
 struct Invoice {
-    id: String,
+    id: Text,
     booked: Date,
     due: Date,
     net: Decimal,

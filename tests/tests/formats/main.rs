@@ -12,6 +12,7 @@ mod many_files;
 mod own_files;
 mod properties;
 mod public_data;
+mod short_cuts;
 
 use std::fs;
 use std::path::PathBuf;

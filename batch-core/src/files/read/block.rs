@@ -83,7 +83,7 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
     }
 
     /// `text` is the buffer if that is known to be text, and otherwise empty.
-    #[inline]
+    #[inline(always)]
     fn decode_in(&self, record: usize, text: &str, scratch: &mut Scratch<T, F>) -> Result<T> {
         let Span { bytes, file, unterminated, .. } = &self.records[record];
         let OpenFile { decoder, encoding, .. } = &*self.files[*file as usize];

@@ -8,6 +8,7 @@ use batch_store::{Extent, FileRead, Progress, StepFile};
 
 use super::FileReader;
 use super::block::{ChunkEnd, FileBlock, FilePosition, Finished, Span};
+use super::input::Offset;
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
@@ -46,9 +47,61 @@ enum Next {
 }
 
 /// How many more records a chunk may take, and how many more bytes.
+#[derive(Clone, Copy)]
 struct Room {
     records: usize,
     bytes: usize,
+}
+
+/// Frames on their way into a block, with all that they change held close at hand.
+struct Run<'a> {
+    records: &'a mut Vec<Span>,
+    file: u32,
+    framed: usize,
+    room: Room,
+    offset: Offset,
+    blanks: u64,
+}
+
+impl<'a> Run<'a> {
+    #[inline(always)]
+    fn at<T, F: ReadFormat<T>>(
+        &Current { offset, blanks, .. }: &Current<T, F>,
+        framed: usize,
+        room: &Room,
+        records: &'a mut Vec<Span>,
+        file: u32,
+    ) -> Self {
+        Self { records, file, framed, room: *room, offset, blanks }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, Bounds { content, len, line_breaks, blank }: Bounds, unterminated: bool) {
+        let Self { room, offset, .. } = self;
+        room.bytes = room.bytes.saturating_sub(len);
+        if blank {
+            self.blanks += 1;
+        } else {
+            self.records.push(Span {
+                bytes: self.framed..self.framed + content,
+                line_breaks: offset.line_breaks,
+                number: offset.records,
+                file: self.file,
+                unterminated,
+            });
+            offset.records += 1;
+            room.records = if room.bytes == 0 { 0 } else { room.records - 1 };
+        }
+        self.framed += len;
+        offset.line_breaks += line_breaks;
+    }
+
+    /// Returns how much of the block is framed.
+    #[inline(always)]
+    fn end<T, F: ReadFormat<T>>(self, current: &mut Current<T, F>, room: &mut Room) -> usize {
+        (current.offset, current.blanks, *room) = (self.offset, self.blanks, self.room);
+        self.framed
+    }
 }
 
 impl<T, F: ReadFormat<T>> FileCursor<T, F> {
@@ -91,6 +144,7 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
     ) -> Result<bool> {
         let (mut digested, file) = (block.framed, block.files.len() as u32 - 1);
         let trailer = loop {
+            self.frame_many(current, block, room);
             let rest = block.unframed();
             // A last record without a terminator must be committed with the end of its file, or
             // a restart could not tell that it has grown.
@@ -105,28 +159,11 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
                 Err(error) => return Err(error.context(place())),
             };
             match next {
-                Next::Bounds(Bounds { content, len, line_breaks, blank }) => {
-                    let offset = &mut current.offset;
-                    room.bytes = room.bytes.saturating_sub(len);
-                    if blank {
-                        current.blanks += 1;
-                    } else {
-                        let (bytes, unterminated) = (
-                            block.framed..block.framed + content,
-                            current.at_end && content == rest.len(),
-                        );
-                        block.records.push(Span {
-                            bytes,
-                            line_breaks: offset.line_breaks,
-                            number: offset.records,
-                            file,
-                            unterminated,
-                        });
-                        offset.records += 1;
-                        room.records = if room.bytes == 0 { 0 } else { room.records - 1 };
-                    }
-                    block.framed += len;
-                    offset.line_breaks += line_breaks;
+                Next::Bounds(frame) => {
+                    let unterminated = current.at_end && frame.content == rest.len();
+                    let mut run = Run::at(current, block.framed, room, &mut block.records, file);
+                    run.add(frame, unterminated);
+                    block.framed = run.end(current, room);
                 }
                 Next::NeedsBytes => {
                     digest(current, block, digested);
@@ -142,6 +179,33 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         self.check_trailer(trailer, current.offset.records)
             .with_context(|| current.file.name.display().to_string())
             .map(|()| true)
+    }
+
+    /// Takes the records ahead that need no special care.
+    #[inline(never)]
+    fn frame_many(
+        &self,
+        current: &mut Current<T, F>,
+        block: &mut FileBlock<T, F>,
+        room: &mut Room,
+    ) {
+        let (bytes, file) = (&block.buffer[..block.filled], block.files.len() as u32 - 1);
+        let mut run = Run::at(current, block.framed, room, &mut block.records, file);
+        let (limit, trailer) = (self.reader.max_record_bytes, current.file.trailer.first());
+        current.file.findings.dialect.frame_many(
+            &bytes[block.framed..],
+            #[inline(always)]
+            |frame| {
+                let is_plain = run.room.records > 0
+                    && frame.content <= limit
+                    && trailer.is_none_or(|first| !may_start_trailer(&bytes[run.framed..], first));
+                if is_plain {
+                    run.add(frame, false);
+                }
+                is_plain
+            },
+        );
+        block.framed = run.end(current, room);
     }
 
     #[inline]
@@ -239,17 +303,21 @@ fn digest<T, F: ReadFormat<T>>(current: &mut Current<T, F>, block: &FileBlock<T,
     current.offset.bytes += (block.framed - from) as u64;
 }
 
+fn starts(line: &[u8], start: &[u8]) -> bool {
+    line.starts_with(start) || line.strip_prefix(b"\"").is_some_and(|line| line.starts_with(start))
+}
+
+fn may_start_trailer(rest: &[u8], first: &[u8]) -> bool {
+    rest.len() <= first.len() || starts(rest, first)
+}
+
 /// The trailer, if `rest` is it; or that this cannot be told yet. A record may start like it too.
 fn trailer_at<T, F: ReadFormat<T>>(
     current: &Current<T, F>,
     mut rest: &[u8],
     first: &[u8],
 ) -> Option<Next> {
-    let starts = |line: &[u8], start: &[u8]| {
-        line.starts_with(start)
-            || line.strip_prefix(b"\"").is_some_and(|line| line.starts_with(start))
-    };
-    if rest.len() > first.len() && !starts(rest, first) {
+    if !may_start_trailer(rest, first) {
         return None;
     }
     let (mut expected, mut lines) = (current.file.trailer.iter(), Vec::new());

@@ -1,13 +1,14 @@
 //! A record's cells as a value, and what to say when they are not one.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use anyhow::{Error, Result, bail};
 use serde::de::DeserializeOwned;
 
 use super::header::Dialect;
 use super::split::{Index, Syntax, check_cell_count};
-use super::totals::is_totals;
+use super::totals::{is_totals, may_be_totals};
 use crate::connect::format::{Decoder, Record, count_line_breaks};
 use crate::connect::{BadRecord, Unskippable, quoted};
 use crate::rows::{Cell, CellError, Cells, Heading, Kind, Mapping, Problem, Shape, Spelling};
@@ -142,10 +143,26 @@ fn check_distinct(keys: &[String], reads: impl Fn(&str) -> bool) -> Result<()> {
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     type Scratch = Index;
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, record: Record, index: &mut Index) -> Result<T> {
         let text = &*record.text()?;
         let is_well_formed = self.syntax.index(text, index);
+        let is_suspect = self.header_row.as_ref().is_some_and(|header| {
+            header.len() == text.len() && header.as_bytes().first() == text.as_bytes().first()
+        }) || (self.refuses_totals && may_be_totals(text, self.syntax))
+            || !is_well_formed
+            || index.spans.len() != self.header.len();
+        if is_suspect {
+            self.check(record, text, index, is_well_formed)?;
+        }
+        let mut line = Line { decoder: self, text, spans: &index.spans, index };
+        self.mapping.read_or(&mut line, |_, error| self.explain(record, text, error))
+    }
+}
+
+impl CsvDecoder {
+    #[inline(never)]
+    fn check(&self, record: Record, text: &str, index: &Index, is_well_formed: bool) -> Result<()> {
         check_cell_count(index.spans.len())?;
         if self.header_row.as_deref() == Some(text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
@@ -155,13 +172,10 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
                            or if it is a record add `.keep_totals()`";
             bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(text)))));
         }
-        let fits =
-            is_well_formed && (self.header.is_empty() || index.spans.len() == self.header.len());
-        let item = match fits {
-            true => self.mapping.read(&mut Line { decoder: self, text, index }),
-            false => Err(Problem::Width(self.header.len()).into()),
-        };
-        item.map_err(|error| self.explain(record, text, error))
+        if !is_well_formed || !(self.header.is_empty() || index.spans.len() == self.header.len()) {
+            return Err(self.explain(record, text, Problem::Width(self.header.len()).into()));
+        }
+        Ok(())
     }
 }
 
@@ -169,6 +183,7 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
 struct Line<'a> {
     decoder: &'a CsvDecoder,
     text: &'a str,
+    spans: &'a [Range<usize>],
     index: &'a Index,
 }
 
@@ -180,7 +195,11 @@ impl Cells for Line<'_> {
 
     #[inline(always)]
     fn text(&mut self, column: usize) -> Option<&str> {
-        self.text.get(self.index.spans.get(column)?.clone())
+        match self.text.get(self.spans.get(column)?.clone()) {
+            Some(text) => Some(text),
+            None => Some(self.index.text(self.text, column))
+                .filter(|text| !text.is_empty() || self.decoder.quotes_all),
+        }
     }
 
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {

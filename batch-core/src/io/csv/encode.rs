@@ -10,8 +10,8 @@ use super::is_tsv;
 use super::split::Syntax;
 use crate::connect::format::{Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat};
 use crate::connect::{BadRecord, quoted};
-use crate::io::scan::Marks;
-use crate::rows::{Cell, CellError, CellSink, Kind, Label, Name, Problem, Spelling, write};
+use crate::io::scan::{self, Marks, any_of};
+use crate::rows::{Cell, CellError, CellSink, Kind, Label, Name, Problem, Spelling, Text, write};
 use crate::text::count;
 
 /// The format of [`Csv::create`](super::Csv::create).
@@ -79,51 +79,94 @@ impl Envelope for CsvOutput {
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize> WriteFormat<T> for CsvOutput {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, item: &T, style: &Style, out: &mut Output) -> Result<()> {
         let (start, separator, quote) = (out.bytes.len(), self.separator as u8, self.quote as u8);
-        // Few rows need quotes, and one look at the whole row is cheaper than one at each cell.
-        let plain =
-            !(out.escaped || self.quote_all || self.guard_formulas) && style.spelling.is_standard();
-        if !plain
-            || self.write_row::<false>(item, style, out)?
-                != count_special(&mut out.bytes, start, separator, quote) + 1
-        {
+        if out.escaped || !self.only_quotes(style) || !self.write_plainly(item, out) {
             out.bytes.truncate(start);
             out.escaped = false;
-            self.write_row::<true>(item, style, out)?;
+            self.write_row(item, style, out)?;
         }
-        let bytes = &mut out.bytes;
         let is_filler = |byte: &u8| *byte == separator || byte.is_ascii_whitespace();
-        if bytes[start..].strip_prefix(&[quote; 2]).unwrap_or(&bytes[start..]).iter().all(is_filler)
-        {
-            self.mark_empty_row(item, bytes, start)?;
+        let row = &out.bytes[start..];
+        if row.strip_prefix(&[quote; 2]).unwrap_or(row).iter().all(is_filler) {
+            self.mark_empty_row(item, &mut out.bytes, start)?;
         }
-        style.line_end.bytes().for_each(|byte| bytes.push(byte));
-        style.charset.encode_tail(bytes, start)
+        style.end_record(&mut out.bytes, start)
     }
 }
 
-/// The separators, quotes and line breaks in `out[start..]`.
-#[inline]
-fn count_special(out: &mut Vec<u8>, start: usize, separator: u8, quote: u8) -> usize {
-    // Padded to whole pieces, the loop is all vector instructions. No ASCII character is 0xff.
-    let end = out.len();
-    out.extend_from_slice(&[0xff; 31]);
-    let in_piece = |piece: &[u8; 32]| {
-        piece
-            .iter()
-            .map(|&byte| u8::from(is_special(byte, separator, quote)))
-            .fold(0, u8::wrapping_add)
-    };
-    let count = out[start..].as_chunks().0.iter().map(|piece| usize::from(in_piece(piece))).sum();
-    out.truncate(end);
-    count
+/// Writes cells just as they are, and only notes whether that will not do.
+struct PlainRow<'a> {
+    out: &'a mut Vec<u8>,
+    separator: u8,
+    columns: &'a [Cow<'static, str>],
+    cells: usize,
+    is_unfit: bool,
 }
 
+impl PlainRow<'_> {
+    #[cold]
+    fn check_key(&mut self, key: &str) {
+        self.is_unfit |= !is_known(Name::Key(key), self.columns.get(self.cells));
+    }
+
+    #[inline(always)]
+    fn end_cell(&mut self, label: Label, is_empty_text: bool) {
+        if is_empty_text {
+            self.is_unfit = true;
+        }
+        if let Name::Key(key) = label.name {
+            self.check_key(key);
+        }
+        self.cells += 1;
+        self.out.push(self.separator);
+    }
+}
+
+impl CellSink for PlainRow<'_> {
+    #[inline(always)]
+    fn field(&mut self, name: &'static str) {
+        if !is_known(Name::Field(name), self.columns.get(self.cells)) && !self.columns.is_empty() {
+            self.is_unfit = true;
+        }
+    }
+
+    #[inline(always)]
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        cell.append_to(self.out)?;
+        self.end_cell(label, is_empty_text(label, cell));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn text(&mut self, label: Label, text: &Text) -> Result<(), CellError> {
+        text.append_to(self.out);
+        self.end_cell(label, label.optional && text.as_bytes().is_empty());
+        Ok(())
+    }
+
+    fn variant(&mut self, name: &str) -> Result<(), CellError> {
+        write(name, self)
+    }
+}
+
+/// It gets quotes, so as not to be `None`.
 #[inline(always)]
-fn is_special(byte: u8, separator: u8, quote: u8) -> bool {
-    (byte == separator) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
+fn is_empty_text(label: Label, cell: &Cell) -> bool {
+    label.optional
+        && matches!((label.kind, cell), (Kind::Text, Cell::Text(text)) if text.is_empty())
+}
+
+/// Whether it takes no more than a glance to see that `name` is right for its column.
+#[inline(always)]
+fn is_known(name: Name, column: Option<&Cow<'static, str>>) -> bool {
+    match (name, column) {
+        (Name::None, _) => true,
+        (Name::Field(field), Some(known)) => std::ptr::eq(&**known, field),
+        (Name::Key(key), Some(known)) => known == key,
+        (_, None) => false,
+    }
 }
 
 /// Whether each cell is an optional text, in which `""` is a value.
@@ -162,17 +205,32 @@ impl CsvOutput {
         Ok(())
     }
 
-    /// Returns the number of cells. Unless `CAREFUL`, they are written just as they are.
-    #[inline]
-    fn write_row<const CAREFUL: bool>(
-        &self,
-        item: &impl Serialize,
-        style: &Style,
-        out: &mut Output,
-    ) -> Result<usize> {
+    #[inline(always)]
+    fn only_quotes(&self, style: &Style) -> bool {
+        !(self.quote_all | self.guard_formulas) && style.spelling.is_standard()
+    }
+
+    /// Returns whether that was right. Few rows need quotes, and one look at all of a row shows it.
+    #[inline(always)]
+    fn write_plainly(&self, item: &impl Serialize, out: &mut Output) -> bool {
+        let Output { bytes, columns: Some(columns), .. } = out else { return false };
+        let (start, separator) = (bytes.len(), self.separator as u8);
+        let mut row = PlainRow { out: bytes, separator, columns, cells: 0, is_unfit: false };
+        let (written, cells) = (write(item, &mut row), row.cells);
+        written.is_ok()
+            && !row.is_unfit
+            && (cells == columns.len() || columns.is_empty())
+            && scan::count(bytes, start, any_of([separator, self.quote as u8, b'\n', b'\r']))
+                == cells
+            && cells > 0
+            && bytes.pop().is_some()
+    }
+
+    #[inline(never)]
+    fn write_row(&self, item: &impl Serialize, style: &Style, out: &mut Output) -> Result<()> {
         let Output { bytes, columns, escaped } = out;
         let (learning, spelling) = (columns.is_none(), &style.spelling);
-        let mut row = RowWriter::<CAREFUL> {
+        let mut row = RowWriter {
             format: self,
             spelling,
             out: bytes,
@@ -181,6 +239,7 @@ impl CsvOutput {
             learning,
             cells: 0,
             free_form: false,
+            only_quotes: self.only_quotes(style),
         };
         let (written, cells) = (write(item, &mut row), row.cells);
         if written.is_err() || cells != row.columns.len() {
@@ -192,11 +251,11 @@ impl CsvOutput {
             checked.map_err(|error| error.blame(None, None))?;
         }
         bytes.truncate(bytes.len() - cells.min(1));
-        Ok(cells)
+        Ok(())
     }
 }
 
-struct RowWriter<'a, const CAREFUL: bool> {
+struct RowWriter<'a> {
     format: &'a CsvOutput,
     spelling: &'a Spelling,
     out: &'a mut Vec<u8>,
@@ -206,9 +265,11 @@ struct RowWriter<'a, const CAREFUL: bool> {
     learning: bool,
     cells: usize,
     free_form: bool,
+    /// Whether cells need no more than quotes where they have special characters.
+    only_quotes: bool,
 }
 
-impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
+impl RowWriter<'_> {
     #[cold]
     fn check(&mut self, name: Name) -> Result<(), CellError> {
         let spelling = match name {
@@ -239,7 +300,6 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
 
     fn write_carefully(&mut self, label: Label, text: &str) -> Result<(), CellError> {
         let Label { name, kind, .. } = label;
-        let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
         let is_formula = || {
             let is_figure = |byte| matches!(byte, b'0'..=b'9' | b'-' | b'.');
             let is_text = match kind {
@@ -257,24 +317,33 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
             self.spelling.respell(kind, text).map_err(|why| self.unspellable(name, text, why))?
         };
         let text = changed.as_deref().unwrap_or(text).as_bytes();
-        let mut marks = Marks::new(text, 0, |byte| is_special(byte, separator, quote)).peekable();
         // A spreadsheet may split on these too, and find a formula after them.
         let splits_elsewhere =
-            || self.format.guard_formulas && text.iter().any(|byte| b",;\t".contains(byte));
-        if marks.peek().is_none() && !self.format.quote_all && !splits_elsewhere() {
-            self.out.extend_from_slice(text);
-            return Ok(());
+            self.format.guard_formulas && text.iter().any(|byte| b",;\t".contains(byte));
+        self.enclose(text, self.format.quote_all || splits_elsewhere);
+        Ok(())
+    }
+
+    /// Writes `text`, in quotes if it needs them or `always` gets them.
+    #[inline(never)]
+    fn enclose(&mut self, text: &[u8], always: bool) {
+        let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
+        let mut marks = Marks::new(text, any_of([separator, quote, b'\n', b'\r']));
+        let (mut from, mut mark) = (0, marks.next());
+        if mark.is_none() && !always {
+            return self.out.extend_from_slice(text);
         }
         *self.escaped = true;
         self.out.push(quote);
-        let mut from = 0;
-        for at in marks.filter(|&at| text[at] == quote) {
-            self.out.extend_from_slice(&text[from..=at]);
-            from = at;
+        while let Some(at) = mark {
+            if text[at] == quote {
+                self.out.extend_from_slice(&text[from..=at]);
+                from = at;
+            }
+            mark = marks.next();
         }
         self.out.extend_from_slice(&text[from..]);
         self.out.push(quote);
-        Ok(())
     }
 
     #[cold]
@@ -284,23 +353,44 @@ impl<const CAREFUL: bool> RowWriter<'_, CAREFUL> {
     }
 }
 
-impl<const CAREFUL: bool> CellSink for RowWriter<'_, CAREFUL> {
+impl RowWriter<'_> {
     #[inline(always)]
-    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
-        match (label.name, self.columns.get(self.cells)) {
-            (Name::None, _) => {}
-            (Name::Field(field), Some(known)) if std::ptr::eq(&**known, field) => {}
-            (Name::Key(key), Some(known)) if known == key => {}
-            _ => self.check(label.name)?,
+    fn is_plain_number(&self, cell: &Cell) -> bool {
+        let CsvOutput { separator, quote, .. } = self.format;
+        matches!(cell, Cell::Int(0..)) && !separator.is_ascii_digit() && !quote.is_ascii_digit()
+    }
+
+    #[inline(always)]
+    fn begin_cell(&mut self, name: Name) -> Result<(), CellError> {
+        if !is_known(name, self.columns.get(self.cells)) {
+            self.check(name)?;
         }
         self.cells += 1;
-        if label.optional && label.kind == Kind::Text && *cell == Cell::Text("".into()) {
-            self.out.extend([self.format.quote as u8; 2]);
-        } else if CAREFUL {
-            cell.spell(|text| self.write_carefully(label, text))??;
-        } else {
-            cell.spell(|text| self.out.extend_from_slice(text.as_bytes()))?;
+        Ok(())
+    }
+}
+
+impl CellSink for RowWriter<'_> {
+    #[inline(always)]
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        self.begin_cell(label.name)?;
+        match is_empty_text(label, cell) {
+            true => self.out.extend([self.format.quote as u8; 2]),
+            false if self.only_quotes && self.is_plain_number(cell) => cell.append_to(self.out)?,
+            false if self.only_quotes => cell.spell(|text| self.enclose(text.as_bytes(), false))?,
+            false => cell.spell(|text| self.write_carefully(label, text))??,
         }
+        self.out.push(self.format.separator as u8);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn text(&mut self, label: Label, text: &Text) -> Result<(), CellError> {
+        if !self.only_quotes || text.as_bytes().is_empty() {
+            return self.cell(label, &Cell::Text(text.as_str().into()));
+        }
+        self.begin_cell(label.name)?;
+        self.enclose(text.as_bytes(), false);
         self.out.push(self.format.separator as u8);
         Ok(())
     }

@@ -31,6 +31,11 @@ impl Framer for Dialect {
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         self.syntax.frame(bytes, at_end)
     }
+
+    #[inline(always)]
+    fn frame_many(&self, bytes: &[u8], take: impl FnMut(Bounds) -> bool) {
+        self.syntax.frame_many(bytes, take);
+    }
 }
 
 /// A row near the top of the file, read with one of the possible separators.

@@ -4,14 +4,13 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
-use memchr::memchr3;
 use serde::{Deserialize, Serialize};
 
 use crate::connect::BadRecord;
 use crate::connect::format::{Bounds, end_line};
-use crate::io::scan::Marks;
+use crate::io::scan::{Marks, Test, any_of, mask};
 
 /// Never part of an unquoted cell, so it stands for "no quote".
 const NO_QUOTE: u8 = b'\n';
@@ -58,35 +57,46 @@ impl Syntax {
         Self { spaced: spaced && self.separator != b' ', ..self }
     }
 
-    #[inline]
     pub fn frame(self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
-        let frame = match memchr3(b'\n', b'\r', self.quote, bytes) {
-            Some(at) if !matches!(bytes[at], b'\n' | b'\r') => {
-                self.frame_with_quotes(bytes, at, at_end)?
-            }
-            found => end_line(bytes, found, at_end),
-        };
-        let is_filler = |&byte: &u8| byte == self.separator || byte.is_ascii_whitespace();
-        Ok(frame
-            .map(|frame| Bounds { blank: bytes[..frame.content].iter().all(is_filler), ..frame }))
+        self.frame_at(bytes, 0, &mut Marks::new(bytes, any_of([self.quote, b'\n', b'\r'])), at_end)
     }
 
-    fn frame_with_quotes(self, bytes: &[u8], first: usize, at_end: bool) -> Result<Option<Bounds>> {
-        let mut marks = Marks::new(bytes, first, |byte| {
-            (byte == self.quote) | (byte == b'\n') | (byte == b'\r')
-        });
+    /// One pass finds the quotes and line ends of all the records.
+    #[inline(always)]
+    pub fn frame_many(self, bytes: &[u8], mut take: impl FnMut(Bounds) -> bool) {
+        let (mut start, mut marks) = (0, Marks::new(bytes, any_of([self.quote, b'\n', b'\r'])));
+        while let Ok(Some(frame)) = self.frame_at(bytes, start, &mut marks, false)
+            && take(frame)
+        {
+            start += frame.len;
+            if frame.len - frame.content == 2 {
+                marks.next();
+            }
+        }
+    }
+
+    /// The `marks` are those from `start` on.
+    #[inline(always)]
+    fn frame_at(
+        self,
+        bytes: &[u8],
+        start: usize,
+        marks: &mut Marks<impl Test>,
+        at_end: bool,
+    ) -> Result<Option<Bounds>> {
+        let bytes = &bytes[start..];
         let (mut inner_breaks, mut whole_character) = (0, 0);
         let end = loop {
-            let Some(open) = marks.next() else { break None };
-            if bytes[open] != self.quote {
+            let Some(open) = marks.next().map(|at| at - start) else { break None };
+            if matches!(bytes[open], b'\n' | b'\r') {
                 break Some(open);
             }
             if !self.starts_cell(bytes, open, std::mem::replace(&mut whole_character, open)) {
                 continue;
             }
-            let breaks_before = inner_breaks;
+            let (breaks_before, mut doubled) = (inner_breaks, 0);
             let after = loop {
-                let Some(at) = marks.next() else {
+                let Some(at) = marks.next().map(|at| at - start) else {
                     ensure!(
                         !at_end,
                         "a quote opens in this row and is never closed; close it, or write it as two quotes inside a quoted field"
@@ -94,9 +104,10 @@ impl Syntax {
                     return Ok(None);
                 };
                 match (bytes[at], bytes.get(at + 1)) {
+                    _ if at == doubled => {}
                     (b'\r', Some(b'\n')) => {}
                     (b'\r' | b'\n', _) => inner_breaks += 1,
-                    (_, Some(&next)) if next == self.quote => marks.seek(at + 2),
+                    (_, Some(&next)) if next == self.quote => doubled = at + 1,
                     (_, next) => break next,
                 }
             };
@@ -105,14 +116,15 @@ impl Syntax {
                 && after
                     .is_some_and(|&next| !matches!(next, b'\n' | b'\r') && next != self.separator)
             {
-                bail!(
-                    "a quote opens in this row and runs on for {} more lines without closing properly",
-                    inner_breaks - breaks_before
-                );
+                return Err(runs_on(inner_breaks - breaks_before));
             }
         };
-        Ok(end_line(bytes, end, at_end)
-            .map(|frame| Bounds { line_breaks: frame.line_breaks + inner_breaks, ..frame }))
+        let is_filler = |&byte: &u8| byte == self.separator || byte.is_ascii_whitespace();
+        Ok(end_line(bytes, end, at_end).map(|frame| Bounds {
+            line_breaks: frame.line_breaks + inner_breaks,
+            blank: bytes[..frame.content].iter().all(is_filler),
+            ..frame
+        }))
     }
 
     /// `from` is an earlier point at which a character starts.
@@ -133,12 +145,39 @@ impl Syntax {
 
     /// Finds the cells of `record` up to any stray quote, and says whether there was none. It ends
     /// at one too many.
-    #[inline]
+    #[inline(always)]
     pub fn index(self, record: &str, index: &mut Index) -> bool {
+        index.quoted = 0;
+        (!self.spaced && self.index_plainly(record.as_bytes(), &mut index.spans).is_some())
+            || self.index_any(record, index)
+    }
+
+    /// For a record that has no quotes, and as many cells as the one before.
+    #[inline(always)]
+    fn index_plainly(self, record: &[u8], spans: &mut [Range<usize>]) -> Option<()> {
+        let (mut spans, mut start, mut window) = (spans.iter_mut(), 0, 0);
+        while window < record.len() {
+            if mask(record, window, any_of([self.quote])) != 0 {
+                return None;
+            }
+            let mut separators = mask(record, window, any_of([self.separator]));
+            while separators != 0 {
+                let end = window + separators.trailing_zeros() as usize;
+                *spans.next()? = start..end;
+                (start, separators) = (end + 1, separators & (separators - 1));
+            }
+            window += 64;
+        }
+        *spans.next()? = start..record.len();
+        (spans.len() == 0).then_some(())
+    }
+
+    #[inline(never)]
+    fn index_any(self, record: &str, index: &mut Index) -> bool {
         let Index { spans, unescaped, .. } = index;
         let Self { separator, quote, .. } = self;
         let bytes = record.as_bytes();
-        let mut marks = Marks::new(bytes, 0, |byte| (byte == separator) | (byte == quote));
+        let mut marks = Marks::new(bytes, any_of([separator, quote]));
         let (mut start, mut quoted) = (0, 0);
         spans.clear();
         unescaped.clear();
@@ -189,6 +228,11 @@ impl Syntax {
         let mut index = Index::default();
         self.index(record, &mut index) && index.has_needless_quotes(self, record)
     }
+}
+
+#[cold]
+fn runs_on(lines: u64) -> Error {
+    anyhow!("a quote opens in this row and runs on for {lines} more lines without closing properly")
 }
 
 #[inline]

@@ -7,19 +7,20 @@ use super::layout::{Column, RecordLayout};
 use super::{FixedWidth, STAND_IN};
 use crate::connect::format::{Decoder, Record};
 use crate::connect::{BadRecord, Unskippable};
-use crate::rows::{Cell, CellError, Cells, Heading, Mapping, Problem, Spelling};
+use crate::rows::{Cell, CellError, Cells, Heading, Kind, Mapping, Problem, Spelling};
 use crate::text::count;
 
 pub struct FixedDecoder {
     format: FixedWidth,
     /// For each kind of record.
     mappings: Vec<Mapping>,
+    has_points: bool,
 }
 
 impl<T: DeserializeOwned> Decoder<T> for FixedDecoder {
     type Scratch = String;
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, record: Record, scratch: &mut String) -> Result<T> {
         let FixedWidth { in_characters, ragged, surely_bytes, .. } = self.format;
         if (in_characters || (ragged && !surely_bytes)) && !record.bytes.is_ascii() {
@@ -44,6 +45,7 @@ impl FixedDecoder {
         Ok(Self {
             mappings: format.layout.0.iter().map(mapping).collect::<Result<_, _>>()?,
             format,
+            has_points: spelling.respell(Kind::Decimal, "0.5") == Ok(None),
         })
     }
 
@@ -55,7 +57,7 @@ impl FixedDecoder {
         let (mut starts, units): (Vec<_>, Vec<_>) =
             text.char_indices().map(|(start, c)| (start, unit(c))).unzip();
         starts.push(text.len());
-        let record = raw.as_text(&text);
+        let record = raw.decoded_as(&text);
         let by_characters = self.read(record, &units, &starts, scratch);
         if self.format.in_characters {
             return by_characters;
@@ -63,7 +65,13 @@ impl FixedDecoder {
         // Without its trailing spaces, a line's length does not tell which it is.
         let cells = |record, units, starts| {
             let shape = &self.format.layout.0[self.format.layout.kind_of(units)?];
-            let mut line = Line { record, starts, shape, scratch: &mut String::new() };
+            let mut line = Line {
+                record,
+                starts,
+                shape,
+                has_points: self.has_points,
+                scratch: &mut String::new(),
+            };
             (0..line.width())
                 .map(|at| Some(line.cell(at).ok()?.into_owned()))
                 .collect::<Option<Vec<_>>>()
@@ -77,7 +85,7 @@ impl FixedDecoder {
     }
 
     /// `units` has a byte for each unit of width, and `starts` is as in [`Line`].
-    #[inline]
+    #[inline(always)]
     fn read<T: DeserializeOwned>(
         &self,
         record: Record,
@@ -96,8 +104,8 @@ impl FixedDecoder {
         if units.len() != shape.width {
             self.check_length(record, units, shape)?;
         }
-        let mut line = Line { record, starts, shape, scratch };
-        self.mappings[kind].read(&mut line).map_err(|error| line.explain(error))
+        let mut line = Line { record, starts, shape, has_points: self.has_points, scratch };
+        self.mappings[kind].read_or(&mut line, Line::explain)
     }
 
     #[cold]
@@ -136,17 +144,32 @@ struct Line<'a> {
     /// Where each character starts and the last ends; empty if a unit of width is a byte.
     starts: &'a [usize],
     shape: &'a RecordLayout,
+    /// Whether the file's spelling takes a point for the decimal mark.
+    has_points: bool,
     scratch: &'a mut String,
 }
 
 impl<'a> Line<'a> {
-    #[inline]
+    #[inline(always)]
     fn part(&self, column: &Column) -> Record<'a> {
         let byte = |unit: usize| match self.starts {
             [] => unit.min(self.record.bytes.len()),
             [.., end] => *self.starts.get(unit).unwrap_or(end),
         };
         self.record.slice(byte(column.start)..byte(column.range().end))
+    }
+
+    #[inline(never)]
+    fn any_text(&mut self, column: &Column) -> Option<&str> {
+        let part = self.part(column);
+        if column.decimals == 0 {
+            return Some(unpadded(part.decode_in(self.scratch)?, column));
+        }
+        *self.scratch = match unpadded(&part.decode().filter(|_| self.has_points)?, column) {
+            "" => String::new(),
+            digits => with_point(digits, column.decimals).ok()?,
+        };
+        Some(self.scratch)
     }
 
     #[cold]
@@ -180,8 +203,13 @@ impl Cells for Line<'_> {
 
     #[inline(always)]
     fn text(&mut self, column: usize) -> Option<&str> {
-        let column = self.shape.fields.get(column).filter(|column| column.decimals == 0)?;
-        Some(unpadded(self.part(column).decode_in(self.scratch)?, column))
+        let column = self.shape.fields.get(column)?;
+        match self.record.as_str().filter(|_| self.starts.is_empty() && column.decimals == 0) {
+            Some(record) if let Some(text) = record.get(column.range()) => {
+                Some(unpadded(text, column))
+            }
+            _ => self.any_text(column),
+        }
     }
 
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
@@ -195,7 +223,7 @@ impl Cells for Line<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn unpadded<'a>(text: &'a str, column: &Column) -> &'a str {
     let is_pad = |byte: &u8| *byte == column.pad as u8;
     let bytes = text.as_bytes();

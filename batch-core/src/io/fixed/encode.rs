@@ -36,6 +36,8 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
             cells: 0,
             bad: None,
             in_characters: self.in_characters,
+            plain: None,
+            takes_utf8: style.charset.encoding == UTF_8 && !self.in_characters,
             deferred: Vec::new(),
         };
         record.begin(None);
@@ -52,15 +54,17 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
             ))
         );
         let RecordWriter { start, mut deferred, .. } = record;
-        deferred.sort_unstable_by_key(|(place, _)| place.start);
-        for (place, value) in deferred.into_iter().rev() {
-            bytes.splice(place, value);
+        if !deferred.is_empty() {
+            deferred.sort_unstable_by_key(|(place, _)| place.start);
+            for (place, value) in deferred.into_iter().rev() {
+                bytes.splice(place, value);
+            }
         }
         ensure!(
             memchr::memchr2(b'\n', b'\r', &bytes[start..]).is_none(),
             BadRecord::new(None, "a fixed-width field cannot hold a line break", None)
         );
-        bytes.extend_from_slice(style.line_end.as_bytes());
+        style.line_end.bytes().for_each(|byte| bytes.push(byte));
         Ok(())
     }
 }
@@ -75,12 +79,17 @@ struct RecordWriter<'a> {
     cells: usize,
     bad: Option<BadRecord>,
     in_characters: bool,
+    /// The column of the field at hand, if it changes no value.
+    plain: Option<&'a Column>,
+    /// Whether a string's bytes are what is written and counted.
+    takes_utf8: bool,
     /// The values that have more bytes than width, each with the place in `out` that is held for it.
     deferred: Vec<(Range<usize>, Vec<u8>)>,
 }
 
 impl RecordWriter<'_> {
     /// Lays out a blank record, if the layout has that kind.
+    #[inline]
     fn begin(&mut self, variant: Option<&str>) {
         self.shape = self.layout.0.iter().find(|shape| shape.variant.as_deref() == variant);
         let Some(shape) = self.shape else { return };
@@ -160,11 +169,25 @@ fn bad(column: &Column, problem: String, text: &str) -> BadRecord {
     BadRecord::new(column.name(), problem, Some(format!(": {}", quoted(text))))
 }
 
-impl CellSink for RecordWriter<'_> {
-    #[inline]
-    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+impl RecordWriter<'_> {
+    /// Returns whether `value` is for the next column, and can be taken as it is.
+    #[inline(always)]
+    fn place_plainly(&mut self, value: &[u8]) -> bool {
+        let column = self.plain.take().filter(|column| value.len() <= column.width);
+        let Some(column) = column.filter(|_| self.takes_utf8 || value.is_ascii()) else {
+            return false;
+        };
+        let start =
+            self.start + column.start + if column.right { column.width - value.len() } else { 0 };
+        self.out[start..start + value.len()].copy_from_slice(value);
+        self.cells += 1;
+        true
+    }
+
+    #[inline(never)]
+    fn place_with_care(&mut self, label: Label, text: &str) -> Result<(), CellError> {
         // A variant without fields comes as its name.
-        let Some(shape) = self.shape else { return cell.spell(|name| self.variant(name))? };
+        let Some(shape) = self.shape else { return self.variant(text) };
         let wanted = label.name.as_str();
         let is_wanted = |column: &&Column| wanted.is_none() || column.name() == wanted;
         let column =
@@ -178,8 +201,31 @@ impl CellSink for RecordWriter<'_> {
             ))
         })?;
         self.cells += 1;
-        cell.spell(|text| self.place(column, label.kind, text))?
+        self.place(column, label.kind, text)
             .map_err(|bad| Problem::Custom(self.bad.insert(bad).to_string()).into())
+    }
+}
+
+impl CellSink for RecordWriter<'_> {
+    #[inline(always)]
+    fn field(&mut self, name: &'static str) {
+        let next = self.shape.and_then(|shape| shape.fields.get(self.cells));
+        self.plain = next.filter(|column| {
+            column.name() == Some(name)
+                && (column.pad, column.decimals) == (' ', 0)
+                && self.style.spelling.is_standard()
+        });
+    }
+
+    #[inline(always)]
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        cell.spell(
+            #[inline(always)]
+            |text| match self.place_plainly(text.as_bytes()) {
+                true => Ok(()),
+                false => self.place_with_care(label, text),
+            },
+        )?
     }
 
     fn variant(&mut self, name: &str) -> Result<(), CellError> {

@@ -66,10 +66,12 @@ impl Column {
         Self { decimals: places, ..self }
     }
 
+    #[inline]
     pub(super) fn name(&self) -> Option<&str> {
         if let Content::Field(name) = &self.content { Some(name) } else { None }
     }
 
+    #[inline]
     pub(super) fn range(&self) -> Range<usize> {
         self.start..self.start + self.width
     }
@@ -111,6 +113,7 @@ impl RecordLayout {
         Self { variant, fields, constants, width }
     }
 
+    #[inline]
     fn fits(&self, record: &[u8]) -> bool {
         self.constants.iter().all(|column| match &column.content {
             Content::Tag(tag) => record.get(column.range()) == Some(tag.as_bytes()),

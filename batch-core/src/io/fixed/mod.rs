@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::decode::FixedDecoder;
 pub use self::layout::{Column, Layout};
+use super::scan::frame_lines;
 use super::{FileReader, FileWriter};
 use crate::connect::format::{
     Bounds, Framer, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, frame_line,
@@ -133,6 +134,13 @@ fn without_ending(bytes: &[u8]) -> &[u8] {
 }
 
 impl Framer for Dialect {
+    #[inline]
+    fn frame_many(&self, bytes: &[u8], take: impl FnMut(Bounds) -> bool) {
+        if self.0.is_none() {
+            frame_lines(bytes, |line| matches!(line, [] | [END_OF_FILE]), take);
+        }
+    }
+
     #[inline]
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         let Some(layout) = &self.0 else {

@@ -10,7 +10,7 @@ use crate::connect::format::{
     Bounds, Columns, Envelope, Framer, Head, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, count_line_breaks,
 };
-use crate::io::scan::Marks;
+use crate::io::scan::{Marks, any_of};
 use crate::io::{FileReader, FileWriter};
 use crate::rows::{JsonMapping, Spelling};
 
@@ -65,7 +65,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for Json {
     }
 
     fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
-        Ok(JsonDecoder { own_line: false, mapping: JsonMapping::new(optional) })
+        Ok(JsonDecoder { own_line: false, mapping: JsonMapping::new::<T>(optional) })
     }
 }
 
@@ -109,16 +109,8 @@ fn after_space(bytes: &[u8]) -> &[u8] {
 
 /// The first comma or closing bracket outside all strings and brackets.
 fn element_end(bytes: &[u8]) -> Option<usize> {
-    // Setting that bit makes square brackets curly.
-    let matters = |byte: u8| {
-        (byte == b'"')
-            | (byte == b'\\')
-            | (byte == b',')
-            | (byte | 0x20 == b'{')
-            | (byte | 0x20 == b'}')
-    };
     let (mut depth, mut in_string, mut escaped) = (0usize, false, usize::MAX);
-    for at in Marks::new(bytes, 0, matters) {
+    for at in Marks::new(bytes, any_of(*b"\"\\,{}[]")) {
         match bytes[at] {
             _ if at == escaped => {}
             b'"' => in_string = !in_string,
@@ -151,6 +143,6 @@ impl<T: Serialize> WriteFormat<T> for Json {
     #[inline]
     fn encode(&self, item: &T, _: &Style, out: &mut Output) -> Result<()> {
         out.bytes.extend_from_slice(b",\n");
-        super::encode(item, &mut out.bytes)
+        super::encode(item, out)
     }
 }

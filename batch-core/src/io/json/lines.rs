@@ -9,6 +9,7 @@ use crate::connect::format::{
     Bounds, Envelope, Framer, Head, LineFormat, Named, Output, ReadFormat, Sniffed, Style,
     WriteFormat, frame_line,
 };
+use crate::io::scan::frame_lines;
 use crate::io::{FileReader, FileWriter};
 use crate::rows::{JsonMapping, Kind, Shape, Spelling};
 
@@ -65,7 +66,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for JsonLines {
     }
 
     fn decoder(&self, _: &Self, _: &Spelling, optional: &[String]) -> Result<JsonDecoder> {
-        Ok(JsonDecoder { own_line: true, mapping: JsonMapping::new(optional) })
+        Ok(JsonDecoder { own_line: true, mapping: JsonMapping::new::<T>(optional) })
     }
 }
 
@@ -77,6 +78,11 @@ impl Framer for JsonLines {
             ..line
         }))
     }
+
+    #[inline]
+    fn frame_many(&self, bytes: &[u8], take: impl FnMut(Bounds) -> bool) {
+        frame_lines(bytes, |line| line.trim_ascii_start().is_empty(), take);
+    }
 }
 
 impl Named for JsonLines {}
@@ -85,10 +91,9 @@ impl Envelope for JsonLines {}
 
 impl<T: Serialize> WriteFormat<T> for JsonLines {
     #[inline]
-    fn encode(&self, item: &T, style: &Style, Output { bytes, .. }: &mut Output) -> Result<()> {
-        let start = bytes.len();
-        super::encode(item, bytes)?;
-        bytes.extend_from_slice(style.line_end.as_bytes());
-        style.charset.encode_tail(bytes, start)
+    fn encode(&self, item: &T, style: &Style, out: &mut Output) -> Result<()> {
+        let start = out.bytes.len();
+        super::encode(item, out)?;
+        style.end_record(&mut out.bytes, start)
     }
 }

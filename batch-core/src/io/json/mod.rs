@@ -1,17 +1,18 @@
 //! JSON Lines, and JSON arrays of any length.
 
 mod array;
+mod encode;
 mod lines;
 
 use anyhow::{Error, Result};
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use self::array::Json;
+use self::encode::encode;
 pub use self::lines::JsonLines;
 use crate::connect::format::{Decoder, Record};
 use crate::connect::{BadRecord, Unskippable, quoted};
-use crate::rows::{CellError, JsonMapping, write_json};
+use crate::rows::{CellError, JsonMapping};
 
 pub struct JsonDecoder {
     /// Whether a record's bounds are sure even if it is not JSON.
@@ -58,9 +59,4 @@ fn explain<T: DeserializeOwned>(
         }
         Ok(_) => mapping.blame::<T>(text, error).into(),
     }
-}
-
-#[inline]
-fn encode<T: Serialize>(item: &T, out: &mut Vec<u8>) -> Result<()> {
-    write_json(item, out).map_err(|error| error.blame(None, None))
 }

@@ -170,16 +170,18 @@ impl<'a> Tracker<'a> {
         mut out: impl FnMut(T, &mut Self) -> Result<()>,
     ) {
         self.drive(0..usize::MAX, |tracker| {
-            for record in tracker.marker().records.clone() {
+            let (records, mut bad) = (tracker.marker().records.clone(), 0);
+            for record in records.clone() {
                 (tracker.at.record, tracker.at.branch) = (record, 0);
                 match decode(record) {
-                    Ok(item) => {
-                        tracker.marker().counts.read += 1;
-                        out(item, tracker)?;
+                    Ok(item) => out(item, tracker)?,
+                    Err(error) => {
+                        bad += 1;
+                        tracker.reject(Phase::Read, error)?;
                     }
-                    Err(error) => tracker.reject(Phase::Read, error)?,
                 }
             }
+            tracker.marker().counts.read += (records.len() - bad) as u64;
             Ok(())
         });
     }

@@ -3,10 +3,13 @@
 
 mod audit;
 mod exact;
+mod flat;
 mod keys;
 
 use std::cell::OnceCell;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memchr::memmem::Finder;
 use serde::Serialize;
@@ -14,6 +17,8 @@ use serde::de::DeserializeOwned;
 
 pub(super) use self::audit::Audit;
 pub(super) use self::exact::Exact;
+use self::flat::Flat;
+use super::shape::{fields, probe};
 use super::{CellError, trial};
 use crate::pipeline::BadRecord;
 use crate::secret::mask;
@@ -21,6 +26,7 @@ use crate::value::has_non_finite;
 
 /// Any number of so many digits comes back from an `f64` as it was.
 const FLOAT_DIGITS: usize = 15;
+const FLAT_TRIES: u32 = 10_000;
 
 /// Makes items of one type from JSON, as exactly as a [`Mapping`](super::Mapping) does from rows.
 #[derive(Debug, Default)]
@@ -28,17 +34,32 @@ pub struct JsonMapping {
     /// `None` if no reader is there to declare any.
     optional: Option<Vec<String>>,
     audit: Audit,
+    /// How many more texts may fail the short cut before it is given up.
+    flat_tries: AtomicU32,
+    keys: Vec<String>,
 }
 
 impl JsonMapping {
-    /// For a reader. Keys that only resemble the `optional` fields are ignored.
-    pub fn new(optional: &[String]) -> Self {
-        Self { optional: Some(optional.into()), audit: Audit::default() }
+    /// For a reader of items of type `T`. Keys that only resemble the `optional` fields are ignored.
+    pub fn new<T: DeserializeOwned>(optional: &[String]) -> Self {
+        let fields = fields::<T>(None);
+        let is_plain = |names: &&[&str]| matches!(names, [name] if !name.contains(['"', '\\']));
+        let is_flat =
+            probe::<T>(&[]).is_derived && !fields.is_empty() && fields.iter().all(is_plain);
+        let flat_tries = AtomicU32::new(if is_flat { FLAT_TRIES } else { 0 });
+        let keys = fields.iter().map(|names| format!("\"{}\":", names[0])).collect();
+        Self { optional: Some(optional.into()), audit: Audit::default(), flat_tries, keys }
     }
 
     /// The item that `text` is.
     #[inline]
     pub fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T, CellError> {
+        if let tries @ 1.. = self.flat_tries.load(Relaxed) {
+            match Flat::read(text, &self.keys, self.optional.as_deref()) {
+                item @ Ok(_) if !trial::has_met_hidden() => return item,
+                _ => self.flat_tries.store(tries - 1, Relaxed),
+            }
+        }
         let item = self.parse(text);
         if trial::has_met_hidden() {
             return self.check_hidden(text, item);
