@@ -72,8 +72,7 @@ impl RunHandle {
 
     /// As [`interrupt`](Self::interrupt), but first waits up to `grace` for the pipelines that no
     /// other build could finish.
-    #[cfg(feature = "serve")]
-    pub(crate) fn interrupt_within(&self, reason: &str, grace: Duration) {
+    pub fn interrupt_within(&self, reason: &str, grace: Duration) {
         self.run.upgrade().inspect(|run| run.stop_within(reason, grace));
     }
 
