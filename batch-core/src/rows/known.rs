@@ -138,3 +138,15 @@ pub fn is_bytes<T: ?Sized>() -> bool {
 pub fn is_ignored<T>() -> bool {
     type_name::<T>().ends_with("::IgnoredAny")
 }
+
+/// Whether `T` is a `Vec`, a slice or a set, whose length is no part of its type.
+pub fn is_list<T: ?Sized>() -> bool {
+    let name = type_name::<T>().trim_start_matches('&');
+    let kinds = ["::Vec", "::VecDeque", "::HashSet", "::BTreeSet"];
+    match name.strip_prefix('[') {
+        Some(element) => !element.contains("; "),
+        None => name.split('<').next().is_some_and(|path| {
+            !path.starts_with('(') && kinds.iter().any(|kind| path.ends_with(kind))
+        }),
+    }
+}

@@ -44,6 +44,7 @@ pub use self::error::{CellError, Problem};
 pub(crate) use self::field::{Field, forward_to_field};
 pub use self::inline::Text;
 pub use self::json::{JsonMapping, write_json};
+pub use self::known::is_list;
 pub use self::mapping::{Cells, Heading, Mapping};
 pub use self::names::find_name;
 pub use self::shape::{Kind, Shape, schema};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::rows::{Cell, CellError, CellSink, Label, write};
+use crate::rows::{Cell, CellError, CellSink, Label, is_list, write};
 
 /// Gives `each` the fields of a struct, map, tuple or list, or else the one plain value.
 #[inline]
@@ -27,10 +27,11 @@ pub fn for_each_field<T: Serialize + ?Sized>(
 /// A statement's parameters.
 pub fn parameters<T: Serialize + ?Sized>(values: &T) -> anyhow::Result<Vec<Cell<'static>>> {
     let (mut cells, mut is_unit) = (Vec::new(), false);
-    for_each_field(values, |label, cell| {
+    let keep = |label: Label, cell: &Cell| {
         is_unit = cells.is_empty() && label.rust_type.trim_start_matches('&') == "()";
         cells.push(cell.clone().into_owned());
         Ok(())
-    })?;
+    };
+    if is_list::<T>() { for_each_field(&(values,), keep) } else { for_each_field(values, keep) }?;
     Ok(if is_unit { Vec::new() } else { cells })
 }

@@ -341,3 +341,14 @@ fn a_columns_precision_never_rounds_a_value_up() {
     let rounded = vec![(vec![Decimal::new(1005, 3)],)].write(db.insert("fees"));
     assert_mentions(rounded.unwrap_err(), &["at most 2 decimals"]);
 }
+
+#[test]
+fn a_list_is_one_parameter() {
+    let folder = batch_tests::Folder::default();
+    let db = Database::sqlite(folder.path("test.db")).unwrap();
+    let (sum, ids) = ("SELECT sum(value) FROM json_each($1)", vec![1, 2, 4]);
+    assert_eq!(db.query::<i64>(sum, &ids).unwrap(), [7]);
+    assert_eq!(db.query::<i64>(sum, &ids[1..]).unwrap(), [6]);
+    assert_eq!(db.query::<i64>(sum, std::collections::BTreeSet::from([8])).unwrap(), [8]);
+    assert_eq!(db.query::<i64>("SELECT length($1) + $2", (vec![0u8; 3], 1)).unwrap(), [4]);
+}
