@@ -67,6 +67,8 @@ pub struct Mapping {
     /// Whether each of those has one column, so that no names need be compared.
     in_order: bool,
     has_gaps: bool,
+    /// Whether it is known beforehand that serde hides fields.
+    is_flattened: bool,
     lacking: OnceLock<Option<&'static str>>,
     pub(super) plans: Plans,
 }
@@ -120,6 +122,7 @@ impl Mapping {
                 && fillings.len() + unread.len() == keys.len()
                 && unread.first().is_none_or(ignores),
             has_gaps: fillings.iter().any(|filling| matches!(filling, Filling::Lacking(_))),
+            is_flattened: found.is_derived && kind == Kind::Map,
             lacking: OnceLock::new(),
             fillings,
             optional: optional.into(),
@@ -150,7 +153,7 @@ impl Mapping {
         explain: impl FnOnce(&R, CellError) -> E,
     ) -> Result<T, E> {
         if let Some(spelling) = &self.spelling
-            && !self.has_gaps
+            && !(self.has_gaps | self.is_flattened)
             && let Ok(item) = T::deserialize(&mut self.reading(AllText(&mut *row, spelling)))
             && !trial::has_met_hidden()
         {
@@ -166,11 +169,10 @@ impl Mapping {
 
     #[inline(never)]
     fn read_with_care<T: DeserializeOwned>(&self, row: &mut impl Cells) -> Result<T, CellError> {
-        let mut item = self.reading(AnyCells(&mut *row, self)).run();
-        if trial::has_met_hidden() {
-            item = self.plans.read(self, row);
-            trial::forget_hidden();
-        }
+        let plain = (!self.is_flattened).then(|| self.reading(AnyCells(&mut *row, self)).run());
+        let plain = plain.filter(|_| !trial::has_met_hidden());
+        let item = plain.unwrap_or_else(|| self.plans.read(self, row));
+        trial::forget_hidden();
         // By name, serde makes `None` of an `Option` with no column. In order, it accepts the lack
         // only of a field that has a default. Only a row that fits the type gets that far.
         let find_lacking = || {
