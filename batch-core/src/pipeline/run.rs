@@ -114,7 +114,7 @@ fn tell_source_again(
 }
 
 /// A digest that tells it from others: of its first file, its database, or where it starts, which for a
-/// `Vec` covers the items.
+/// `Vec` covers the first item.
 fn name_of_source(opening: &Opening, start: Option<&Value>) -> Option<u64> {
     match (opening.inputs.iter().min(), opening.systems.first()) {
         (Some(file), _) => Some(value::fingerprint(&file.to_string_lossy())),

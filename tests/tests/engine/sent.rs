@@ -197,11 +197,13 @@ fn pipelines_in_a_plain_step_keep_their_ids_whichever_of_them_an_attempt_repeats
         for _ in 0..2 {
             vec!["y"].call(|item, id| service.take(item, id)).write(&mut Vec::new())?;
         }
+        let lines = folder.read("in").replace("bad", "old").replace('b', "new");
+        Vec::from_iter(lines.lines().map(str::to_uppercase)).write(&service)?;
         Lines::read(folder.path("in")).write(&service)
     };
     for (text, status) in [("a\nbad\n", Status::Failed), ("a\nb\n", Status::Completed)] {
         folder.write("in", text);
         assert_eq!(harness.run(|| plainly(&code)).unwrap().status, status);
     }
-    assert_eq!(service.items(), "a b x y y");
+    assert_eq!(service.items(), "A NEW OLD a b x y y");
 }

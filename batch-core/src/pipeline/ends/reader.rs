@@ -71,14 +71,16 @@ impl<R: Reader> Source for R {
             value::store(&self.position()).context("in the reader's position")?;
         }
         let (policy, ambient) = (opening.policy.clone(), Ambient::current());
-        Ok(ReaderCursor { reader: self, saves_start, policy, ambient, ended: false })
+        Ok(ReaderCursor { reader: self, saves_start, digest: None, policy, ambient, ended: false })
     }
 }
 
-pub struct ReaderCursor<R> {
+pub struct ReaderCursor<R: Reader> {
     reader: R,
     /// Whether the first checkpoint is to have its position.
     pub(super) saves_start: bool,
+    /// What stands for an item's text in its id, if anything does.
+    pub(super) digest: Option<fn(&R::Item) -> u64>,
     policy: Policy,
     ambient: Arc<Ambient>,
     ended: bool,
@@ -86,18 +88,23 @@ pub struct ReaderCursor<R> {
 
 pub struct ReaderBlock<R: Reader> {
     items: Vec<Cell<Option<Result<R::Item>>>>,
+    digests: Vec<u64>,
     chunk_ends: Vec<(R::Position, Option<Progress>)>,
 }
 
 impl<R: Reader> Default for ReaderBlock<R> {
     fn default() -> Self {
-        Self { items: Vec::new(), chunk_ends: Vec::new() }
+        Self { items: Vec::new(), digests: Vec::new(), chunk_ends: Vec::new() }
     }
 }
 
 impl<R: Reader> Records for ReaderBlock<R> {
     fn progress(&self, chunk: usize) -> Option<Progress> {
         self.chunk_ends[chunk].1
+    }
+
+    fn text_digest(&self, record: usize) -> Option<u128> {
+        self.digests.get(record).map(|&digest| digest.into())
     }
 }
 
@@ -119,6 +126,7 @@ impl<R: Reader> Cursor for ReaderCursor<R> {
 
     fn begin(&mut self, block: &mut ReaderBlock<R>) {
         block.items.clear();
+        block.digests.clear();
         block.chunk_ends.clear();
     }
 
@@ -130,6 +138,9 @@ impl<R: Reader> Cursor for ReaderCursor<R> {
             match with_retries(step, Some(Phase::Read), &mut limit.retries, read).transpose() {
                 Some(Err(error)) if !self.policy.skips(&error) => return Err(error),
                 Some(item) => {
+                    block.digests.extend(
+                        self.digest.zip(item.as_ref().ok()).map(|(digest, item)| digest(item)),
+                    );
                     block.items.push(Some(item).into());
                     records += 1;
                 }

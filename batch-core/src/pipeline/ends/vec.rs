@@ -20,13 +20,17 @@ impl<T: Serialize + Send> Source for Vec<T> {
 
     fn open(self, opening: &mut Opening, at: Option<(usize, u64)>) -> Result<Self::Cursor> {
         let digest = |digest, item| fingerprint(&(digest, item));
-        let is_wanted = opening.step().is_recorded() || opening.step().has_recorded_host();
-        let digest = if is_wanted { self.iter().fold(0, digest) } else { 0 };
+        // In a plain step no restart compares them, so the first names the pipeline and each its own id.
+        let is_hosted = opening.step().has_recorded_host();
+        let compared =
+            if opening.step().is_recorded() { self.len() } else { usize::from(is_hosted) };
+        let digest = self.iter().take(compared).fold(0, digest);
         let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
         let at = at.filter(|_| opening.is_midway || opening.sent.has_been_tried());
         let mut cursor = reader.open(opening, at)?;
         // Items may get their ids before any chunk is done.
         cursor.saves_start = true;
+        cursor.digest = is_hosted.then_some(|item| fingerprint(item));
         Ok(cursor)
     }
 }
