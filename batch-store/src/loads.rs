@@ -1,5 +1,7 @@
 //! What runs have written to tables, as far as another run could repeat or undo it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::record::is_default;
@@ -41,6 +43,9 @@ impl Extent {
 pub struct Load {
     /// The instance's id.
     pub run: u64,
+    /// The name of the innermost job around the step.
+    #[serde(default)]
+    pub job: String,
     /// The step's path.
     pub step: String,
     /// The identity of the innermost job around the step that has one, and the step's path in that job.
@@ -60,6 +65,9 @@ pub struct Load {
     /// The digits of the date or serial number in that parameter, if it has any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stamp: String,
+    /// The words and numbers of that parameter.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub words: BTreeSet<String>,
     /// Whether the run has completed, with the step finished.
     #[serde(default, skip_serializing_if = "is_default")]
     pub completed: bool,

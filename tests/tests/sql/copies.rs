@@ -208,3 +208,20 @@ fn a_job_that_deletes_just_the_rows_of_its_half_done_load_may_start_anew() {
         }
     }
 }
+
+#[test]
+fn another_branchs_file_may_be_equal_and_another_days_may_begin_alike() {
+    let site = Site::new(false);
+    for (name, ids, bad, code) in [
+        ("east.csv", 1..=20, 0, 0),
+        ("west.csv", 1..=20, 0, 0),
+        ("2027-01-08.csv", 101..=140, 139, 1),
+        ("2027-01-09.csv", 101..=120, 0, 0),
+    ] {
+        site.file(name, ids, bad);
+        let params = site.params.clone().with("input", site.folder.path(name));
+        let run =
+            site.operator.start("import", &params, &RunOptions::new()).unwrap().wait().unwrap();
+        assert_eq!(run.exit_code, Some(code), "{name}: {:?}", run.error);
+    }
+}

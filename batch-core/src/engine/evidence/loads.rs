@@ -68,11 +68,15 @@ impl StepRun {
         let command = fingerprint(&(self.job, self.info.name, &table, others));
         Some(Load {
             run: journal.owner.id(),
+            job: self.job.into(),
             step: self.path.clone(),
             place: (identity.clone(), self.path.strip_prefix(prefix)?.into()),
             table,
             command: (!names.is_empty()).then_some(command),
             stamp: names.values().flatten().flat_map(|text| stamps_in(text)).collect(),
+            words: (names.values().flatten())
+                .flat_map(|text| text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase))
+                .collect(),
             ..Load::default()
         })
     }

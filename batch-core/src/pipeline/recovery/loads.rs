@@ -144,7 +144,16 @@ impl Loading {
     fn repeated(&self, rivals: &[Load], cursor: &impl Cursor) -> Result<Vec<Load>> {
         let find = |extents: Vec<&Extent>| cursor.starts_with(&extents);
         let mut repeated = rivals.to_vec();
-        let found = find(rivals.iter().flat_map(|rival| &rival.extent).collect())?;
+        // Another try at the same load may bring its rows corrected or saved anew. But the same job's
+        // file for another day or branch may well begin much like it.
+        let sought = |rival: &Load| {
+            let extent = rival.extent.clone()?;
+            let is_retry = rival.job != self.load.job
+                || self.takes_place_of(rival)
+                || self.differs_only_in_name(rival);
+            Some(if is_retry { extent } else { Extent { samples: Vec::new(), ..extent } })
+        };
+        let found = find(Vec::from_iter(rivals.iter().filter_map(sought)).iter().collect())?;
         let mut found = found.map(Vec::into_iter);
         repeated.retain(|rival| {
             let is_in_source = rival.extent.as_ref().and(found.as_mut()).and_then(Iterator::next);
@@ -154,7 +163,11 @@ impl Loading {
         let older = repeated.extract_if(.., |rival| rival.completed && rival.run < self.load.run);
         let whole = |rival: Load| {
             let extent = rival.extent.clone().filter(|all| all.samples.len() >= FEWEST_RECORDS)?;
-            Some((rival, Extent { samples: Vec::new(), ..extent }))
+            let (ours, theirs) = (&self.load.words, &rival.words);
+            let is_named_as_copy = ours.is_subset(theirs)
+                || theirs.is_subset(ours)
+                || self.load.stamp.is_empty() != rival.stamp.is_empty();
+            is_named_as_copy.then_some((rival, Extent { samples: Vec::new(), ..extent }))
         };
         let (older, extents): (Vec<_>, Vec<_>) = older.filter_map(whole).unzip();
         let copied = find(extents.iter().collect())?.unwrap_or_default();
