@@ -114,6 +114,9 @@ pub trait LineFormat {}
 pub trait Named {}
 
 /// A format whose values are all text, in spellings that vary.
+///
+/// This gives it `date_format` and `decimal_mark`, so its writer must put each cell through
+/// [`Spelling::respell`].
 pub trait Tabular: LineFormat {}
 
 /// Finds where records end. This is the only serial work on a file, so it does no more.

@@ -32,7 +32,9 @@ impl Cells for &[Cell<'_>] {
     }
 
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
-        Ok(self[column].clone())
+        self.get(column)
+            .cloned()
+            .ok_or_else(|| serde::de::Error::custom("the row has no such cell"))
     }
 }
 
@@ -139,13 +141,20 @@ impl Mapping {
         &self.keys
     }
 
-    /// The item that `row` is. If there are names, the row has a cell for each.
+    /// The item that `row` is. If there are names, it must have a cell for each and no more.
     #[inline(always)]
     pub fn read<T: DeserializeOwned>(&self, row: &mut impl Cells) -> Result<T, CellError> {
+        let (cells, names) = (row.width(), self.keys.len());
+        if names > 0 && cells != names {
+            return Err(serde::de::Error::custom(format_args!(
+                "expected {names} cells, found {cells}"
+            )));
+        }
         self.read_or(row, |_, error| error)
     }
 
-    /// The same with an error that `explain` makes, which saves a copy of the item.
+    /// The same with an error that `explain` makes, which saves a copy of the item. The caller
+    /// has checked the row's width.
     #[inline(always)]
     pub fn read_or<T: DeserializeOwned, R: Cells, E>(
         &self,

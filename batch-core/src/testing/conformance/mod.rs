@@ -136,7 +136,7 @@ fn each_history<T: Debug + PartialEq>(
                 if cuts_power { "power cut" } else { "kill" },
             );
             let played = play(items, subject()?, &crashes, cuts_power);
-            has_crashed |= played.with_context(|| format!("after a {kind} at {point:?}"))?;
+            has_crashed |= played.with_context(|| format!("after a {kind} at {point:?}, counting calls of the sink and writes to the store"))?;
         }
         if !has_crashed {
             break;
