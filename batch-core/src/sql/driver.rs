@@ -130,6 +130,12 @@ pub trait Connection: Send {
         rows: Tuples,
     ) -> Result<Written, Failure>;
 
+    /// False if `table` is sure to lack a row that was written with these `cells` of [`Tuples`], each
+    /// after its column. All names are quoted.
+    fn may_have_row(&mut self, _table: &str, _cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Ends the transaction, if there is one and it can, that has changed the rows of `table`
     /// which meet `condition`.
     fn evict(&mut self, _table: &str, _condition: &str, _parameters: &[Cell]) -> Result<()> {

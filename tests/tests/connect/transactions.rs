@@ -189,7 +189,11 @@ impl Destination<i32> for Forgetful {
     type Encoder = AsIs;
     type Sink = <Transactional<Session, Insert> as Destination<i32>>::Sink;
 
-    fn open(self, opening: &mut Opening, saved: Option<()>) -> Result<(AsIs, Self::Sink)> {
+    fn open(
+        self,
+        opening: &mut Opening,
+        saved: Option<StateOf<Self::Sink>>,
+    ) -> Result<(AsIs, Self::Sink)> {
         self.0.open(opening, saved)
     }
 }

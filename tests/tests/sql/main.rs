@@ -34,6 +34,7 @@ mod overtaken;
 mod protocol;
 mod readers;
 mod rejects;
+mod removed;
 mod sqlite_file;
 #[cfg(feature = "postgres")]
 mod tables;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
+use serde_bytes::ByteBuf;
 
 use super::delivery::Delivery;
 use super::fence::Fence;
@@ -13,9 +14,10 @@ use super::narrow::{Failure, Narrowing, Undoable, Undone};
 use super::opening::{Opening, Part};
 use super::sink::{Destination, Encoder, Sink};
 use super::transaction::Transaction;
-use crate::engine::{ConnectionFault, Tally, has_cause};
+use crate::engine::{ConnectionFault, Refusal, Tally, has_cause};
 use crate::pipeline::block::tracker::Origin;
 use crate::pipeline::error::BadRecord;
+use crate::secret;
 
 /// How items of type `T` are written in a transaction of `X`.
 pub trait TransactionalSink<T, X>: Send {
@@ -43,7 +45,28 @@ pub trait TransactionalSink<T, X>: Send {
     ) -> Vec<u64> {
         Vec::new()
     }
+
+    /// If it adds items, what [`has`](Self::has) can find this one by. The first item's is saved, so
+    /// that a resume notices if somebody has removed the load's rows.
+    fn witness(
+        &self,
+        _batch: &<Self::Encoder as Encoder<T>>::Batch,
+        _item: usize,
+    ) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether the system still has the item of a witness, as far as can be told.
+    fn has(&mut self, _witness: &[u8]) -> Result<bool> {
+        Ok(true)
+    }
 }
+
+/// The most that a checkpoint carries for that.
+const WITNESS_BYTES: usize = 4096;
+
+/// With the last attempt at the step that knew its item to be there.
+type Witness = (ByteBuf, usize);
 
 /// A [`Destination`] that writes each item exactly once, by committing the checkpoint with it.
 ///
@@ -85,34 +108,65 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Destination<T> for Transacti
         Ok(())
     }
 
-    fn open(mut self, opening: &mut Opening, _: Option<()>) -> Result<(S::Encoder, Self::Sink)> {
+    fn open(
+        mut self,
+        opening: &mut Opening,
+        saved: Option<Option<Witness>>,
+    ) -> Result<(S::Encoder, Self::Sink)> {
         let is_ours = |fence| std::ptr::addr_eq(Arc::as_ptr(fence), Arc::as_ptr(&self.fence));
         Opening::require(opening.fences.iter().any(is_ours))?;
         opening.number(Part::Destination);
         opening.has_open_transaction = true;
         // Rows that refer to later ones are fine if all are committed at once.
         let checks = !self.fence.is_atomic() && opening.step().is_recorded();
-        Ok((self.sink.open()?, Committing { to: self, checks, item: PhantomData }))
+        let (encoder, step, witness) = (self.sink.open()?, opening.step(), saved.flatten());
+        let attempt = step.attempt();
+        if let Some((witness, _)) = witness.as_ref().filter(|(_, last)| *last != attempt)
+            && !(opening.is_sealed || step.settings().force)
+        {
+            let cause = format!(
+                "the first row that the step {} has inserted is gone or changed",
+                step.path
+            );
+            ensure!(self.sink.has(witness)?, Refusal::forceable(cause));
+        }
+        let wants_witness = witness.is_none() && step.is_recorded() && opening.policy.keep_text;
+        let witness = witness.map(|(witness, _)| (witness, attempt));
+        Ok((encoder, Committing { to: self, checks, witness, wants_witness, item: PhantomData }))
     }
 }
 
 pub struct Committing<T, X, S> {
     to: Transactional<X, S>,
     checks: bool,
+    witness: Option<Witness>,
+    wants_witness: bool,
     item: PhantomData<fn(T)>,
 }
 
 impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S> {
     type Batch = <S::Encoder as Encoder<T>>::Batch;
-    type State = ();
+    type State = Option<Witness>;
 
     fn write(&mut self, batch: &mut Self::Batch, delivery: &mut Delivery) -> Result<()> {
         let (Transactional { fence, sink }, checks) =
             (&mut self.to, self.checks && !delivery.is_partial);
         fence.write(|system| {
-            let write = |system: &mut X, items| sink.write(system, batch, items);
+            let (mut has_turned_away, skips_left) = (false, delivery.skips_left);
+            let write = |system: &mut X, items| {
+                sink.write(system, batch, items).inspect(|count| has_turned_away |= *count > 0)
+            };
             let target = Savepoints { system, write, checks, has_them: true, knows_item: false };
             write_chunks(&mut Narrowing::new(target, delivery))?;
+            let is_whole = !has_turned_away && delivery.skips_left == skips_left;
+            if let Some(first) = delivery.items().next().filter(|_| self.wants_witness && is_whole)
+            {
+                let fits = |bytes: &Vec<u8>| bytes.len() <= WITNESS_BYTES && !secret::is_in(bytes);
+                let attempt = delivery.tracker.policy.step.attempt();
+                self.witness =
+                    sink.witness(batch, first).filter(fits).map(|bytes| (bytes.into(), attempt));
+                self.wants_witness = false;
+            }
             let mut upserts = fence.upserts.lock();
             upserts
                 .iter_mut()
@@ -120,8 +174,8 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
         })
     }
 
-    fn checkpoint(&mut self) -> Result<()> {
-        Ok(())
+    fn checkpoint(&mut self) -> Result<Option<Witness>> {
+        Ok(self.witness.clone())
     }
 }
 

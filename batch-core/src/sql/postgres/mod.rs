@@ -267,6 +267,10 @@ impl Connection for Session {
         Ok(written)
     }
 
+    fn may_have_row(&mut self, table: &str, cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+        self.look_for_row(table, cells)
+    }
+
     fn evict(&mut self, table: &str, condition: &str, parameters: &[Cell]) -> Result<()> {
         let sql = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE granted AND mode = 'ExclusiveLock' \

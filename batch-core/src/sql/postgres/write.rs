@@ -10,7 +10,7 @@ use postgres::fallible_iterator::FallibleIterator;
 use super::Session;
 use super::values::Bound;
 use crate::connect::{BadRecord, Failure};
-use crate::sql::driver::{Entry, TableColumns, Tuples, Written, placeholders};
+use crate::sql::driver::{Entry, TableColumns, Tuples, Written, placeholders, quote};
 
 /// Of one statement.
 const MOST_ROWS: usize = 256;
@@ -29,6 +29,33 @@ impl Session {
             [(_, true)] => Entry::Indirect,
             _ => Entry::Direct,
         })
+    }
+
+    /// It goes by the columns whose types are sure to have an equality.
+    pub(super) fn look_for_row(
+        &mut self,
+        table: &str,
+        cells: &[(&str, Option<&[u8]>)],
+    ) -> Result<bool> {
+        const COMPARED: [&str; 8] =
+            ["int2", "int4", "int8", "numeric", "text", "varchar", "uuid", "date"];
+        // A trigger, also a partition's, may have stored other values than it was given.
+        let sql = "SELECT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND (tgrelid = \
+            $1::text::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree($1::text::regclass))))";
+        if self.entry_of(table)? != Entry::Direct || self.all::<bool>(sql, &table)? == [true] {
+            return Ok(true);
+        }
+        let all = self.prepare(&format!("SELECT * FROM {table}"))?;
+        let is_compared = |(name, cell): &&(&str, Option<_>)| {
+            let column = all.columns().iter().find(|column| quote(column.name()) == *name);
+            cell.is_some() && column.is_some_and(|column| COMPARED.contains(&column.type_().name()))
+        };
+        let cells = Vec::from_iter(cells.iter().filter(is_compared));
+        let equal = (1..).zip(&cells).map(|(number, (name, _))| format!(" AND {name} = ${number}"));
+        let sql = format!("SELECT FROM {table} WHERE TRUE{} LIMIT 1", String::from_iter(equal));
+        let (statement, values) =
+            (self.prepare(&sql)?, cells.iter().map(|cell| Bound::encoded(cell.1)));
+        Ok(self.call(|client| client.query_raw(&statement, values)?.count())? > 0)
     }
 
     /// Returns how many rows the server has taken.

@@ -268,6 +268,21 @@ impl Connection for Session {
         Ok((columns, Habits { entry, sequences: Vec::new() }))
     }
 
+    fn may_have_row(&mut self, table: &str, cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+        // A trigger may have stored other values than it was given.
+        if self.is_listed(
+            table,
+            "(SELECT tbl_name AS name, type FROM sqlite_schema)",
+            "type = 'trigger'",
+        )? {
+            return Ok(true);
+        }
+        let equal = String::from_iter(cells.iter().map(|(name, _)| format!(" AND {name} IS ?")));
+        let values = cells.iter().map(|cell| values::decode(cell.1));
+        let mut statement = self.prepare(&format!("SELECT 1 FROM {table} WHERE TRUE{equal}"))?;
+        statement.exists(rusqlite::params_from_iter(values)).map_err(classify)
+    }
+
     fn write(
         &mut self,
         into: &TableColumns,

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
+use serde_bytes::{ByteBuf, Bytes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::connect::{BadRecord, Encoder, Failure, StepContext, TransactionalSink, Unskippable};
@@ -206,6 +207,21 @@ impl<T: Serialize> TransactionalSink<T, CheckpointTable> for IntoTable {
         }
         step.count("inserted", written.inserted);
         Ok(items.len().saturating_sub((written.inserted + written.updated) as usize))
+    }
+
+    fn witness(&self, batch: &Encoded, item: usize) -> Option<Vec<u8>> {
+        let layout = self.opened.as_ref()?.layout.get().filter(|layout| layout.key.is_none())?;
+        let row = Bytes::new(&batch.bytes[batch.start_of(item)..batch.start_of(item + 1)]);
+        let mut witness = Vec::new();
+        ciborium::into_writer(&(&layout.shape.columns, row), &mut witness).ok().map(|()| witness)
+    }
+
+    fn has(&mut self, witness: &[u8]) -> Result<bool> {
+        let (columns, row): (Vec<String>, ByteBuf) = ciborium::from_reader(witness)?;
+        let (table, mut cells) = (self.pool.quote_table(&self.name), Vec::new());
+        Tuples(&row).take_row(&mut cells);
+        let cells = Vec::from_iter(columns.iter().map(String::as_str).zip(cells));
+        self.pool.with(|connection| connection.may_have_row(&table, &cells))
     }
 
     fn keys(&self, batch: &Encoded, items: Range<usize>) -> Vec<u64> {
