@@ -219,7 +219,9 @@ fn stop_cancels_the_workers_and_resume_sends_what_is_left() {
     shards.demo.expect(0, "stop 1");
     assert_eq!(running.end().code, Some(3));
     slurm.wait_until_idle();
-    assert_mentions(slurm.ask("squeue --states=all").unwrap(), &[" CA "]);
+    // The worker may find itself shut out, and fail, just before the cancellation reaches it.
+    let states = slurm.ask("squeue --states=all").unwrap();
+    assert!(states.contains(" CA ") || states.contains(" F "), "{states}");
     finish(&shards, shards.demo.start("resume 1"), &["sending"]);
 }
 
