@@ -1,11 +1,14 @@
 //! Which build of a program this process is.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::{env, io};
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+use etcetera::BaseStrategy;
 
 use crate::disk::checksum;
 use crate::value::{fingerprint, random_id};
@@ -17,13 +20,36 @@ pub(crate) fn digest() -> u64 {
 }
 
 fn read() -> io::Result<u64> {
-    let open = || File::open(env::current_exe()?);
-    let file = open()?;
-    // Reading all of it would cost more than a small job does, and most linkers have done that.
-    Ok(match linkers_digest(&file) {
-        Some(digest) => fingerprint(&(file.metadata()?.len(), digest)),
-        None => fingerprint(&checksum(&mut open()?, u64::MAX)?),
-    })
+    let path = env::current_exe()?;
+    let file = File::open(&path)?;
+    // Reading all of it costs more than a small job does, and many linkers have done that.
+    match linkers_digest(&file) {
+        Some(digest) => Ok(fingerprint(&(file.metadata()?.len(), digest))),
+        None => own_digest(file, &path),
+    }
+}
+
+/// It is kept in the user's cache, if there is one, for as long as the file's stamp stays.
+fn own_digest(mut file: File, path: &Path) -> io::Result<u64> {
+    let meta = file.metadata()?;
+    let stamp =
+        format!("{:?} ", (meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
+    let folder = etcetera::choose_base_strategy().map(|base| base.cache_dir().join("batch-core"));
+    let note = folder.ok().zip(path.file_name()).map(|(folder, name)| (folder.join(name), folder));
+    let text =
+        note.as_ref().and_then(|(note, _)| fs::read_to_string(note).ok()).unwrap_or_default();
+    // Without its line end, it may be half written.
+    if let Some(Ok(digest)) =
+        text.strip_prefix(&stamp).and_then(|rest| rest.strip_suffix('\n')).map(str::parse)
+    {
+        return Ok(digest);
+    }
+    let digest = fingerprint(&checksum(&mut file, u64::MAX)?);
+    if let Some((note, folder)) = note {
+        let _ =
+            fs::create_dir_all(folder).and_then(|()| fs::write(note, format!("{stamp}{digest}\n")));
+    }
+    Ok(digest)
 }
 
 fn linkers_digest(file: &File) -> Option<u64> {
