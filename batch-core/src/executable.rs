@@ -1,6 +1,7 @@
 //! Which build of a program this process is.
 
 use std::fs::{self, File};
+use std::io::Seek;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -44,6 +45,8 @@ fn own_digest(mut file: File, path: &Path) -> io::Result<u64> {
     {
         return Ok(digest);
     }
+    // The search for a build id has moved through it.
+    file.rewind()?;
     let digest = fingerprint(&checksum(&mut file, u64::MAX)?);
     if let Some((note, folder)) = note {
         let _ =
@@ -56,4 +59,25 @@ fn linkers_digest(file: &File) -> Option<u64> {
     let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
     let header = *elf.section_header_by_name(".note.gnu.build-id").ok()??;
     Some(fingerprint(elf.section_data(&header).ok()?.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::SeekFrom;
+
+    use super::*;
+
+    #[test]
+    fn builds_that_differ_only_at_their_start_have_other_digests() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let digest = |name: &str, content: &str| {
+            fs::write(folder.path().join(name), content)?;
+            let mut file = File::open(folder.path().join(name))?;
+            file.seek(SeekFrom::End(-4))?;
+            // A path without a name has no place in the cache.
+            own_digest(file, Path::new(""))
+        };
+        assert_ne!(digest("old", "rate 5; tail")?, digest("new", "rate 7; tail")?);
+        Ok(())
+    }
 }
