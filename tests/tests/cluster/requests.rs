@@ -67,7 +67,7 @@ fn three_daemons_that_are_killed_run_each_row_once() {
     let (server, mut rng) = (Server::default(), fastrand::Rng::with_seed(8));
     let fixture = Program::fixture().with("BATCH_STORE", server.url());
     let mut daemons = [(); 3].map(|()| Daemon::start(&fixture, ""));
-    for _ in 0..20 {
+    for round in 1..=20 {
         server.run(
             "INSERT INTO batch_requests (job, params, again) \
              SELECT 'nap', json_build_object('millis', n % 3 * 40, 'tag', n % 10), n % 2 = 0 FROM generate_series(1, 15) AS n",
@@ -76,8 +76,15 @@ fn three_daemons_that_are_killed_run_each_row_once() {
         let victim = &mut daemons[rng.usize(..3)];
         victim.process.signal(Signal::KILL);
         *victim = Daemon::start(&fixture, "");
+        // A run that has crashed five times is given up.
+        if round % 4 == 0 {
+            wait_for_ends(&server);
+        }
     }
-    wait_for_ends(&server);
+    let sql = "SELECT concat_ws(' ', state, reason) FROM batch_requests WHERE state <> 'COMPLETED'";
+    let others: Vec<String> =
+        server.client().query(sql, &[]).unwrap().iter().map(|row| row.get(0)).collect();
+    assert_eq!(others, [""; 0]);
     assert_eq!(
         server.number("SELECT count(DISTINCT run) FROM batch_requests WHERE state = 'COMPLETED'"),
         300
