@@ -49,7 +49,8 @@ impl CheckpointTable {
 
     /// Has `work` run the user's statements in the open transaction.
     pub(super) fn lend<T>(&mut self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
-        let lent = Tx::lend(self.connection()?, |tx| Ok((work(tx)?, mem::take(&mut tx.removals))));
+        let lent =
+            Tx::lend(self.connection()?, None, |tx| Ok((work(tx)?, mem::take(&mut tx.removals))));
         let value;
         (value, self.removals) = lent?;
         Ok(value)

@@ -219,6 +219,8 @@ pub type Enough<'a> = &'a dyn Fn(usize, usize) -> bool;
 pub struct Habits {
     /// How they get in.
     pub entry: Entry,
+    /// Whether it has any, which may store other values than they are given.
+    pub has_triggers: bool,
     /// What numbers them.
     pub sequences: Vec<Sequence>,
 }

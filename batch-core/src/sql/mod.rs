@@ -42,6 +42,7 @@ mod postgres;
 mod read;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod statement;
 mod tx;
 mod unlogged;
 mod write;
@@ -135,7 +136,7 @@ impl Database {
     where
         F: FnMut(&mut Tx<'_>, &T) -> Result<()> + Send,
     {
-        self.writer(Writes::OwnStatements, EachItem(write))
+        self.writer(Writes::OwnStatements, EachItem::new(&self.0, write))
     }
 
     /// Commits a transaction exactly once for the current step, and remembers its value: after a

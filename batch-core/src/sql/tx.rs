@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::cell::parameters;
 use super::decode::Decoder;
 use super::driver::{Connection, Rows};
+use super::statement::{FirstInsert, cleared_table, first_word};
 use crate::connect::{BadRecord, ConnectionFault, Unskippable, has_cause, quoted};
 use crate::rows::Cell;
 use crate::text::count;
@@ -27,6 +28,7 @@ pub struct Tx<'a> {
     failure: Option<Failure>,
     /// The tables from which it has removed rows, and how many if the database says.
     pub(super) removals: Vec<(String, u64)>,
+    watched: Option<&'a mut FirstInsert>,
 }
 
 enum Failure {
@@ -53,9 +55,10 @@ impl Failure {
 impl Tx<'_> {
     pub(super) fn lend<T>(
         connection: &mut dyn Connection,
+        watched: Option<&mut FirstInsert>,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut tx = Tx { connection, failure: None, removals: Vec::new() };
+        let mut tx = Tx { connection, failure: None, removals: Vec::new(), watched };
         match (work(&mut tx), tx.failure) {
             (result, None) | (result @ Err(_), Some(Failure::BadRecord)) => result,
             (Err(error), _)
@@ -70,8 +73,10 @@ impl Tx<'_> {
 
     /// Runs one statement, and returns how many rows it has changed.
     pub fn execute(&mut self, sql: &str, parameters: impl Serialize) -> Result<u64> {
-        let rows =
-            self.run(sql, &parameters, |connection, cells| connection.execute(sql, cells))?;
+        let execute = |connection: &mut dyn Connection, cells: &[Cell]| {
+            connection.execute(sql, cells).map(|rows| (rows, rows))
+        };
+        let rows = self.run(sql, &parameters, execute)?;
         if let Some(table) = cleared_table(sql, rows) {
             match self.removals.iter_mut().find(|(known, _)| *known == table) {
                 Some((_, removed)) => *removed += rows,
@@ -88,8 +93,10 @@ impl Tx<'_> {
         sql: &str,
         parameters: impl Serialize,
     ) -> Result<Vec<T>> {
-        let rows = self.run(sql, &parameters, |connection, cells| connection.query(sql, cells))?;
-        decode_all(&*rows)
+        let query = |connection: &mut dyn Connection, cells: &[Cell]| {
+            connection.query(sql, cells).map(|rows| (rows.len() as u64, rows))
+        };
+        decode_all(&*self.run(sql, &parameters, query)?)
     }
 
     /// As [`query`](Self::query), for a statement that must yield exactly one row.
@@ -104,11 +111,12 @@ impl Tx<'_> {
         }
     }
 
+    /// `run` also says how many rows the statement was about.
     fn run<T>(
         &mut self,
         sql: &str,
         values: &impl Serialize,
-        run: impl FnOnce(&mut dyn Connection, &[Cell]) -> Result<T>,
+        run: impl FnOnce(&mut dyn Connection, &[Cell]) -> Result<(u64, T)>,
     ) -> Result<T> {
         self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.to_error()))?;
         let verb = first_word(sql);
@@ -119,7 +127,7 @@ impl Tx<'_> {
             ))
         );
         let cells = parameters(values)?;
-        run(self.connection, &cells).map_err(|error| {
+        let (rows, outcome) = run(self.connection, &cells).map_err(|error| {
             let cause = error.root_cause().to_string();
             let (failure, error) = match error {
                 _ if has_cause::<ConnectionFault>(&error) => {
@@ -130,36 +138,15 @@ impl Tx<'_> {
             };
             self.failure = Some(failure);
             error
-        })
+        })?;
+        self.watched.iter_mut().for_each(|watched| watched.note(sql, &cells, rows));
+        Ok(outcome)
     }
 }
 
 pub(super) fn decode_all<T: DeserializeOwned>(rows: &dyn Rows) -> Result<Vec<T>> {
     let decoder = Decoder::new::<T>(rows.names(), None)?;
     (0..rows.len()).map(|row| decoder.decode(rows, row)).collect()
-}
-
-/// The table from which a statement that has changed so many `rows` has removed any, if that is plain.
-fn cleared_table(sql: &str, rows: u64) -> Option<String> {
-    const KEYWORDS: [&str; 7] = ["DELETE", "TRUNCATE", "DROP", "FROM", "TABLE", "IF", "EXISTS"];
-    let is_among =
-        |word: &str, words: &[&str]| words.iter().any(|any| any.eq_ignore_ascii_case(word));
-    let verbs = if rows == 0 { &KEYWORDS[1..3] } else { &KEYWORDS[..3] };
-    if !is_among(first_word(sql), verbs) {
-        return None;
-    }
-    let mut words = sql.split_whitespace().skip_while(|word| !is_among(word, verbs));
-    Some(words.find(|word| !is_among(word, &KEYWORDS))?.replace(['"', '`', ';', ','], ""))
-}
-
-pub(super) fn first_word(sql: &str) -> &str {
-    let sql = sql.trim_start();
-    let comment_end =
-        [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start));
-    match comment_end.and_then(|(_, end)| sql.split_once(end)) {
-        Some((_, rest)) => first_word(rest),
-        None => sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default(),
-    }
 }
 
 impl fmt::Debug for Tx<'_> {

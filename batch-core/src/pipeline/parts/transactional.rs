@@ -46,14 +46,15 @@ pub trait TransactionalSink<T, X>: Send {
         Vec::new()
     }
 
-    /// If it adds items, what [`has`](Self::has) can find this one by. The first item's is saved, so
-    /// that a resume notices if somebody has removed the load's rows.
+    /// If it adds items, what [`has`](Self::has) can find one by, such as this one that it has just
+    /// written. One witness is saved, so that a resume notices if somebody has removed the load's rows.
     fn witness(
-        &self,
+        &mut self,
+        _transaction: &mut X,
         _batch: &<Self::Encoder as Encoder<T>>::Batch,
         _item: usize,
-    ) -> Option<Vec<u8>> {
-        None
+    ) -> Result<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// Whether the system still has the item of a witness, as far as can be told.
@@ -130,7 +131,7 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Destination<T> for Transacti
             );
             ensure!(self.sink.has(witness)?, Refusal::forceable(cause));
         }
-        let wants_witness = witness.is_none() && step.is_recorded() && opening.policy.keep_text;
+        let wants_witness = witness.is_none() && checks && opening.policy.keep_text;
         let witness = witness.map(|(witness, _)| (witness, attempt));
         Ok((encoder, Committing { to: self, checks, witness, wants_witness, item: PhantomData }))
     }
@@ -163,9 +164,9 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
             {
                 let fits = |bytes: &Vec<u8>| bytes.len() <= WITNESS_BYTES && !secret::is_in(bytes);
                 let attempt = delivery.tracker.policy.step.attempt();
-                self.witness =
-                    sink.witness(batch, first).filter(fits).map(|bytes| (bytes.into(), attempt));
-                self.wants_witness = false;
+                let witness = sink.witness(system, batch, first)?;
+                self.wants_witness = witness.is_none();
+                self.witness = witness.filter(fits).map(|bytes| (bytes.into(), attempt));
             }
             let mut upserts = fence.upserts.lock();
             upserts

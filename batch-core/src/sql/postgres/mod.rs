@@ -248,7 +248,8 @@ impl Connection for Session {
 
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
         let columns = self.columns(&format!("SELECT * FROM {table}"))?;
-        Ok((columns, Habits { entry: self.entry_of(table)?, sequences: self.sequences_of(table)? }))
+        let (entry, has_triggers) = (self.entry_of(table)?, self.has_triggers(table)?);
+        Ok((columns, Habits { entry, has_triggers, sequences: self.sequences_of(table)? }))
     }
 
     fn write(

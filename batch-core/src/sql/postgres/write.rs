@@ -31,6 +31,13 @@ impl Session {
         })
     }
 
+    /// Those of its partitions count too.
+    pub(super) fn has_triggers(&mut self, table: &str) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND (tgrelid = \
+            $1::text::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree($1::text::regclass))))";
+        Ok(self.all::<bool>(sql, &table)? == [true])
+    }
+
     /// It goes by the columns whose types are sure to have an equality.
     pub(super) fn look_for_row(
         &mut self,
@@ -39,10 +46,8 @@ impl Session {
     ) -> Result<bool> {
         const COMPARED: [&str; 8] =
             ["int2", "int4", "int8", "numeric", "text", "varchar", "uuid", "date"];
-        // A trigger, also a partition's, may have stored other values than it was given.
-        let sql = "SELECT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND (tgrelid = \
-            $1::text::regclass OR tgrelid IN (SELECT relid FROM pg_partition_tree($1::text::regclass))))";
-        if self.entry_of(table)? != Entry::Direct || self.all::<bool>(sql, &table)? == [true] {
+        // A denial would end the transaction.
+        if self.all::<bool>("SELECT has_table_privilege($1::text, 'SELECT')", &table)? != [true] {
             return Ok(true);
         }
         let all = self.prepare(&format!("SELECT * FROM {table}"))?;

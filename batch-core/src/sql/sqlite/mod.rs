@@ -22,7 +22,7 @@ use super::driver::{
     Column, Connection, Driver, Enough, Entry, Habits, Rows, TableColumns, Tuples, Written,
     placeholders,
 };
-use super::tx::first_word;
+use super::statement::first_word;
 use crate::connect::{BadRecord, ConnectionFault, Failure, Unskippable};
 use crate::rows::Cell;
 use crate::text::count;
@@ -265,18 +265,12 @@ impl Connection for Session {
         } else {
             Entry::Direct
         };
-        Ok((columns, Habits { entry, sequences: Vec::new() }))
+        let by_table = "(SELECT tbl_name AS name, type FROM sqlite_schema)";
+        let has_triggers = self.is_listed(table, by_table, "type = 'trigger'")?;
+        Ok((columns, Habits { entry, has_triggers, sequences: Vec::new() }))
     }
 
     fn may_have_row(&mut self, table: &str, cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
-        // A trigger may have stored other values than it was given.
-        if self.is_listed(
-            table,
-            "(SELECT tbl_name AS name, type FROM sqlite_schema)",
-            "type = 'trigger'",
-        )? {
-            return Ok(true);
-        }
         let equal = String::from_iter(cells.iter().map(|(name, _)| format!(" AND {name} IS ?")));
         let values = cells.iter().map(|cell| values::decode(cell.1));
         let mut statement = self.prepare(&format!("SELECT 1 FROM {table} WHERE TRUE{equal}"))?;

@@ -5,15 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
-use serde_bytes::{ByteBuf, Bytes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::witness::Witness;
 use crate::connect::{BadRecord, Encoder, Failure, StepContext, TransactionalSink, Unskippable};
 use crate::rows::{CellError, Problem};
 use crate::sql::cell::for_each_field;
 use crate::sql::checkpoints::CheckpointTable;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{Column, Habits, TableColumns, Tuples, find_column, put_cell};
+use crate::sql::driver::{Column, Entry, Habits, TableColumns, Tuples, find_column, put_cell};
 use crate::sql::pool::Pool;
 use crate::text::{count, short_type_name};
 
@@ -209,19 +209,25 @@ impl<T: Serialize> TransactionalSink<T, CheckpointTable> for IntoTable {
         Ok(items.len().saturating_sub((written.inserted + written.updated) as usize))
     }
 
-    fn witness(&self, batch: &Encoded, item: usize) -> Option<Vec<u8>> {
-        let layout = self.opened.as_ref()?.layout.get().filter(|layout| layout.key.is_none())?;
-        let row = Bytes::new(&batch.bytes[batch.start_of(item)..batch.start_of(item + 1)]);
-        let mut witness = Vec::new();
-        ciborium::into_writer(&(&layout.shape.columns, row), &mut witness).ok().map(|()| witness)
+    fn witness(
+        &mut self,
+        transaction: &mut CheckpointTable,
+        batch: &Encoded,
+        item: usize,
+    ) -> Result<Option<Vec<u8>>> {
+        let layout = self.opened.as_ref().and_then(|table| table.layout.get());
+        let Some(Layout { shape, key: None, .. }) = layout else { return Ok(None) };
+        let row = Tuples(&batch.bytes[batch.start_of(item)..]);
+        let mut witness = Witness::new(&shape.table, &shape.columns, row);
+        // It may take a scan of the table, which a plain one is spared.
+        if shape.habits.has_triggers || shape.habits.entry != Entry::Direct {
+            witness.confirm(transaction.connection()?)?;
+        }
+        witness.save().map(Some)
     }
 
     fn has(&mut self, witness: &[u8]) -> Result<bool> {
-        let (columns, row): (Vec<String>, ByteBuf) = ciborium::from_reader(witness)?;
-        let (table, mut cells) = (self.pool.quote_table(&self.name), Vec::new());
-        Tuples(&row).take_row(&mut cells);
-        let cells = Vec::from_iter(columns.iter().map(String::as_str).zip(cells));
-        self.pool.with(|connection| connection.may_have_row(&table, &cells))
+        Witness::find(witness, &self.pool)
     }
 
     fn keys(&self, batch: &Encoded, items: Range<usize>) -> Vec<u64> {

@@ -1,0 +1,90 @@
+//! Items that the user's own statements write.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::witness::Witness;
+use crate::connect::{AsIs, Failure, TransactionalSink};
+use crate::sql::checkpoints::CheckpointTable;
+use crate::sql::driver::{Tuples, find_column, put_cell};
+use crate::sql::pool::Pool;
+use crate::sql::statement::{FirstInsert, Target};
+use crate::sql::tx::Tx;
+
+pub struct EachItem<F> {
+    pool: Arc<Pool>,
+    write: F,
+    /// What the last `write` has done, until a witness has been made of that.
+    watched: Option<FirstInsert>,
+}
+
+impl<F> EachItem<F> {
+    pub(crate) fn new(pool: &Arc<Pool>, write: F) -> Self {
+        Self { pool: pool.clone(), write, watched: Some(FirstInsert::default()) }
+    }
+}
+
+impl<T, F> TransactionalSink<T, CheckpointTable> for EachItem<F>
+where
+    F: FnMut(&mut Tx<'_>, &T) -> Result<()> + Send,
+{
+    type Encoder = AsIs;
+
+    fn open(&mut self) -> Result<AsIs> {
+        Ok(AsIs)
+    }
+
+    fn write(
+        &mut self,
+        table: &mut CheckpointTable,
+        batch: &VecDeque<T>,
+        items: Range<usize>,
+    ) -> Result<usize, Failure> {
+        // What an earlier call has inserted may have been rolled back.
+        self.watched.iter_mut().for_each(FirstInsert::forget_row);
+        for (index, item) in batch.range(items).enumerate() {
+            Tx::lend(table.connection()?, self.watched.as_mut(), |tx| (self.write)(tx, item))
+                .map_err(|error| Failure { error, item: Some(index) })?;
+        }
+        Ok(0)
+    }
+
+    fn witness(
+        &mut self,
+        transaction: &mut CheckpointTable,
+        _: &VecDeque<T>,
+        _: usize,
+    ) -> Result<Option<Vec<u8>>> {
+        let Some((table, values)) = self.watched.as_ref().and_then(FirstInsert::row) else {
+            return Ok(None);
+        };
+        let connection = transaction.connection()?;
+        let (columns, _) = connection.table(table)?;
+        let (mut names, mut cells) = (Vec::new(), Vec::new());
+        for (target, value) in values {
+            let index = match target {
+                Target::Named(name) => find_column(name, &columns).ok(),
+                Target::At(index) => Some(*index),
+            };
+            let mut cell = Vec::new();
+            if let Some(column) = index.and_then(|index| columns.get(index))
+                && put_cell(value, &mut cell, &column.encode).is_ok()
+            {
+                names.push(self.pool.driver.quote(&column.name));
+                cells.append(&mut cell);
+            }
+        }
+        let row = [&(names.len() as u16).to_be_bytes(), &cells[..]].concat();
+        let mut witness = Witness::new(table, &names, Tuples(&row));
+        self.watched = None;
+        witness.confirm(connection)?;
+        witness.save().map(Some)
+    }
+
+    fn has(&mut self, witness: &[u8]) -> Result<bool> {
+        Witness::find(witness, &self.pool)
+    }
+}
