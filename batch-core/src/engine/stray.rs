@@ -36,11 +36,10 @@ impl Drop for LiveRun {
     }
 }
 
-/// The step that must have spawned a stray thread, since no other is running.
-pub(super) fn only_step() -> Option<Arc<StepRun>> {
+/// The steps that may have spawned a stray thread.
+pub(super) fn running_steps() -> Vec<Arc<StepRun>> {
     let runs = LIVE_RUNS.lock().clone();
-    let mut steps = runs.iter().filter_map(Weak::upgrade).flat_map(|run| run.active.lock().clone());
-    steps.next().filter(|_| steps.next().is_none())
+    runs.iter().filter_map(Weak::upgrade).flat_map(|run| run.active.lock().clone()).collect()
 }
 
 /// Whether this thread, if it has no frame, was probably spawned by a step. An application's own

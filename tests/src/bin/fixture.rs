@@ -203,6 +203,8 @@ fn spawning(file: PathBuf) -> Result<Vec<String>> {
 
 #[chunk(size = 1)]
 fn price(rates: &Path) -> Result<u64> {
+    // So that the step beside it has begun.
+    thread::sleep(Duration::from_millis(50));
     let read = || Csv::read::<u64>(rates).into_iter().sum::<Result<u64>>();
     let rate = thread::scope(|scope| scope.spawn(read).join()).ok().context("lost")??;
     Csv::read("amounts").fold(0, |sum, amount: u64| *sum += amount * rate)
@@ -210,7 +212,8 @@ fn price(rates: &Path) -> Result<u64> {
 
 #[job]
 fn threaded(rates: PathBuf) -> Result<u64> {
-    price(&rates)
+    let (sum, ()) = split!(price(&rates), doze(200))?;
+    Ok(sum)
 }
 
 batch_core::main!(

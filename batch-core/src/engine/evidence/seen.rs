@@ -7,7 +7,7 @@ use anyhow::Result;
 use batch_store::{Argument, FileName, FileRead, FileStamp, Listing, Publication, StepFile};
 
 use super::files::READ_ASIDE;
-use crate::engine::stray::only_step;
+use crate::engine::stray::running_steps;
 use crate::engine::{Additions, StepRun, has_changed};
 
 /// Of the files that stages read, a few may be tables that were loaded late. More are items' own,
@@ -39,12 +39,16 @@ pub(crate) struct Seen {
 impl StepRun {
     /// Tells the step around this one, if any, of a file or a listing that no checkpoint will have.
     pub fn note_aside(&self, file: StepFile) {
-        let is_stray = self.run.shared.is_stray;
-        let Some(host) = (if is_stray { only_step() } else { self.run.host.clone() }) else {
-            return;
-        };
-        // Another attempt may not have known whose thread it is, so its tables are never taken for new ones.
-        let (is_late, seen) = (host.has_begun_pipeline() || is_stray, &mut *host.seen.lock());
+        if self.run.shared.is_stray {
+            // It may be another step's, so it is never taken for a new table.
+            running_steps().iter().for_each(|step| step.note(file.clone(), true));
+        } else if let Some(host) = &self.run.host {
+            host.note(file, host.has_begun_pipeline());
+        }
+    }
+
+    fn note(&self, file: StepFile, is_late: bool) {
+        let seen = &mut *self.seen.lock();
         let path = match &file {
             StepFile::Read(read) | StepFile::Lookup(read) => {
                 let tables = seen.tables.iter_mut().rev();
