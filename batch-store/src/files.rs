@@ -172,6 +172,11 @@ impl Repository {
         self.get(&keys::publication(path))
     }
 
+    /// What [`Edit::Column`](crate::Edit::Column) has added, in any run.
+    pub fn columns(&self, job: &str, step: &str) -> Result<Vec<String>> {
+        self.list(&keys::columns(job, step), "", usize::MAX)
+    }
+
     /// The files that the newest runs of `job` under format 1 wrote. That had no publications.
     pub fn written_under_format_1(&self, job: &str) -> Result<HashSet<PathBuf>> {
         let mut paths = HashSet::new();

@@ -70,6 +70,11 @@ pub fn publication(path: &Path) -> String {
     format!("p/{:032x}", xxh3_128(path.as_os_str().as_encoded_bytes()))
 }
 
+/// The prefix of the columns that a step has read into fields which serde hides.
+pub fn columns(job: &str, step: &str) -> String {
+    format!("m/{job}\0{step}\0")
+}
+
 pub fn loads(id: u64) -> String {
     format!("{LOADS}{id:016x}/")
 }

@@ -33,6 +33,8 @@ pub enum Edit<'a> {
     RemoveUpserted(u64, u64),
     /// Says who has written a file.
     Publication(&'a Publication),
+    /// Adds a column to those that a job's step, by its name, has read.
+    Column(&'a str, &'a str, &'a str),
     /// Removes the step with this path, with its files, rejects and loads.
     Forget(&'a str),
     /// Replaces the rejects of the step with this path, from this number on.
@@ -123,6 +125,9 @@ impl Owner {
                 Edit::Publication(publication) => {
                     let key = keys::publication(&publication.file.path);
                     changes.push(Change::Put(key, encode(publication)));
+                }
+                Edit::Column(job, step, column) => {
+                    changes.push(Change::Put(keys::columns(job, step) + column, encode(&column)));
                 }
                 Edit::Dispatch(dispatch) => {
                     changes.push(Change::Put(keys::dispatch(id, &dispatch.name), encode(dispatch)));

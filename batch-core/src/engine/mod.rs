@@ -28,6 +28,7 @@ pub(crate) use self::body::order::Followers;
 pub use self::body::step::step;
 pub use self::context::StepContext;
 pub(crate) use self::context::Tally;
+pub(crate) use self::evidence::columns::other_columns;
 pub(crate) use self::evidence::files::{SENT, has_changed, has_sent, trusted_stamp};
 pub(crate) use self::evidence::loads::lost_load;
 pub use self::evidence::lookup::{Answer, lookup};

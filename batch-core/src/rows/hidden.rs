@@ -9,9 +9,11 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::json::Audit;
 use super::names::{former_names, respellings};
+use super::numbers::check_digits;
 use super::read::{Give, Reading};
 use super::trial::{DECOY, Heard, check_kept, is_at_risk, listen};
 use super::{Cell, CellError, Cells, Field, Kind, Mapping, Problem, Shape, find_name};
+use crate::engine::other_columns;
 
 /// What has been learnt, for each variant that a tag has named.
 #[derive(Debug, Default)]
@@ -248,10 +250,16 @@ impl Trial<'_> {
             }
         } else if role != Role::Open
             && matches!(self.offers[column], Offer::Own)
-            && is_at_risk(text)
+            && let digits = self.mapping.spelling.as_ref().and_then(|_| check_digits(text).err())
+            && (digits.is_some() || is_at_risk(text))
         {
             let text = text.to_owned();
-            check_kept(&self.ask::<T>(&plan.keys, column, Offer::Decoy).1.kinds, &text)?;
+            let kinds = self.ask::<T>(&plan.keys, column, Offer::Decoy).1.kinds;
+            check_kept(&kinds, &text)?;
+            let is_taken = |kind: &&Kind| matches!(kind, Kind::Decimal | Kind::Text);
+            if kinds.iter().find(is_taken) == Some(&Kind::Decimal) {
+                digits.map_or(Ok(()), Err)?;
+            }
         }
         // serde makes `None` of a flattened `Option` that does not fit, and then no value matters.
         if clean.complaints > 0 && !plan.is_untagged && matches!(role, Role::Hidden { .. }) {
@@ -268,19 +276,47 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// serde cannot list the fields. So an `Option` with no column shows only if the name of a
-    /// column that nothing reads leads to it.
+    /// serde cannot list the fields. So an `Option` with no column is looked for under the names that
+    /// earlier runs have read, and those that an unread column may have had.
     fn check_filled<T: DeserializeOwned>(&mut self, plan: &Plan) -> Result<(), CellError> {
-        for (column, key) in plan.keys.iter().enumerate() {
-            let mut names = former_names(key);
-            names.retain(|name| {
-                plan.roles[column] == Role::Unread && !self.mapping.optional.contains(name)
-            });
-            if let Some(field) = self.find_field::<T>(&plan.keys, column, names) {
-                return Err(Problem::Unfilled(field).into());
+        let clean = self.complaints::<T>(&plan.keys, &[]);
+        let (mut read, mut names) = (Vec::new(), Vec::new());
+        for (key, role) in plan.keys.iter().zip(&plan.roles) {
+            match role {
+                Role::Unread => names.extend(former_names(key)),
+                // Unlike a map, a field objects to a second value.
+                _ if self.complaints::<T>(&plan.keys, &[key]).0 > clean.0 => {
+                    read.push(key.as_str())
+                }
+                _ => {}
             }
         }
-        Ok(())
+        names.extend(other_columns(&read).map_err(|error| Problem::Unfit(error.to_string()))?);
+        names.retain(|name| !self.mapping.optional.contains(name) && !plan.keys.contains(name));
+        let is_unfilled = |name: &String| {
+            self.complaints::<T>(&plan.keys, &[name]) == clean
+                && self.complaints::<T>(&plan.keys, &[name, name]).0 > clean.0
+        };
+        names
+            .into_iter()
+            .find(is_unfilled)
+            .map_or(Ok(()), |name| Err(Problem::Unfilled(name).into()))
+    }
+
+    /// How often the type calls a field doubled or refuses null, if the row has `more` empty columns.
+    fn complaints<T: DeserializeOwned>(
+        &mut self,
+        keys: &[String],
+        more: &[&String],
+    ) -> (usize, usize) {
+        let keys = Vec::from_iter(keys.iter().chain(more.iter().copied()).cloned());
+        let width = self.cells.len();
+        self.cells.resize(width + more.len(), None);
+        self.offers.resize(width + more.len(), Offer::Ready(Cell::Null));
+        let (_, heard) = listen(|| self.run::<T>(&keys, 0));
+        self.cells.truncate(width);
+        self.offers.truncate(width);
+        (heard.doubled, heard.refused_null.len())
     }
 }
 

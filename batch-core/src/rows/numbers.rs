@@ -86,6 +86,16 @@ pub fn is_rounded_by_decimal(text: &str) -> bool {
     text.len() > DECIMAL_DIGITS && matches!(text.as_bytes()[0], b'+'..=b'9') && is_rounded()
 }
 
+/// Fails if `text` is a number whose exponent stands for digits that are not there.
+pub fn check_digits(text: &str) -> Result<(), CellError> {
+    if !text.contains(['e', 'E']) || !text.parse::<f64>().is_ok_and(f64::is_finite) {
+        return Ok(());
+    }
+    exact_number(text, DecimalMark::Point, "a decimal number")
+        .map(drop)
+        .map_err(CellError::expected)
+}
+
 /// Like [`plain_number`], and with an exponent too if every digit down to the units is there.
 pub fn exact_number<'a>(
     text: &'a str,

@@ -35,6 +35,8 @@ pub fn forget_hidden() {
 #[derive(Default)]
 pub struct Heard {
     pub complaints: usize,
+    /// How many of them were of a field with two values.
+    pub doubled: usize,
     /// What those wanted that have refused the [`Decoy`].
     pub kinds: Vec<Kind>,
     /// The same for null.
@@ -50,6 +52,7 @@ impl Heard {
         self.complaints += 1;
         match problem {
             Problem::Missing(field) => self.missing = Some(field),
+            Problem::Doubled(_) => self.doubled += 1,
             Problem::Custom(complaint) => self.is_untagged |= known::is_untagged(complaint),
             _ => {}
         }

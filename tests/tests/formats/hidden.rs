@@ -1,8 +1,11 @@
 //! Rows and documents of types under serde's `flatten`, `tag` and `untagged`.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
+use batch_core::operator::RunOptions;
 use batch_core::prelude::*;
+use batch_core::testing::Harness;
 use batch_tests::assert_mentions;
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, date};
@@ -148,4 +151,50 @@ fn a_key_that_nearly_names_a_hidden_field_is_an_error() {
         assert_mentions(error, &["line 2", "`net_sum`", "alias = \"netSum\"", ".optional("]);
     }
     assert!(read(&lines, |path| JsonLines::read::<Event>(path).optional(["net_sum"])).is_ok());
+}
+
+#[test]
+fn an_untagged_decimal_needs_all_its_digits() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(untagged)]
+    enum Reference {
+        Number(Decimal),
+        Words(String),
+    }
+    let rows = read("1.25E+2,1\nE11,2\n", Csv::read::<(Reference, u8)>).unwrap();
+    assert_eq!(rows, [(Reference::Number(125.into()), 1), (Reference::Words("E11".into()), 2)]);
+    let error = read("1,1\n1.23457E+11,2\n", Csv::read::<(Reference, u8)>).unwrap_err();
+    assert_mentions(error, &["line 2", "with all its digits"]);
+}
+
+#[derive(Deserialize)]
+struct Remarks {
+    #[serde(alias = "remark")]
+    note: Option<String>,
+    #[serde(flatten)]
+    _others: BTreeMap<String, String>,
+}
+
+#[chunk]
+fn count_notes(file: &Path) -> Result<usize> {
+    let rows = Csv::read::<Flat<Remarks>>(file);
+    rows.fold(0, |notes, row| *notes += usize::from(row.rest.note.is_some()))
+}
+
+#[job]
+fn nightly(file: PathBuf) -> Result<usize> {
+    count_notes(&file)
+}
+
+#[test]
+fn a_column_that_an_earlier_run_has_read_is_missed() {
+    let (folder, mut harness) = (tempfile::tempdir().unwrap(), Harness::new::<nightly>());
+    harness.options(RunOptions::new().again());
+    let mut run = |header: &str| {
+        let file = folder.path().join(header.replace(',', "-"));
+        std::fs::write(&file, format!("{header}\n1,a,b\n")).unwrap();
+        harness.run(|| nightly(file)).unwrap().error.clone()
+    };
+    assert_eq!([run("id,note,monday"), run("id,remark,tuesday")], [None, None]);
+    assert_mentions(run("id,memo,monday").unwrap(), &["no column `note`", ".optional("]);
 }

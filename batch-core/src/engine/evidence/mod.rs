@@ -1,6 +1,7 @@
 //! What a run knows of the files, queries and loads of its steps.
 
 pub(super) mod answers;
+pub(super) mod columns;
 pub(super) mod files;
 pub(super) mod loads;
 pub(super) mod lookup;
