@@ -21,6 +21,7 @@ on_each_database!(
     a_chunk_that_is_written_in_parts_is_committed_whole,
     a_deferred_violation_in_an_early_part_is_blamed_on_no_other_row,
     upserts_apply_rows_in_order,
+    a_known_key_after_many_new_ones_is_updated,
     atomic_writes_all_or_nothing,
     names_are_quoted_and_values_bound,
     a_plain_step_may_not_write,
@@ -221,6 +222,16 @@ fn a_wrong_statement_is_never_skipped(db: &Database) {
     let error = vec![BTreeMap::from([("euros", 1)])].write(db.insert("rows")).unwrap_err();
     assert_mentions(error, &["rows has no column `euros`; it has id, cents"]);
     assert_mentions(rows(1..=1).write(db.upsert("rows", ["id"])).unwrap_err(), &["ON CONFLICT"]);
+}
+
+fn a_known_key_after_many_new_ones_is_updated(db: &Database) {
+    run(db, "CREATE TABLE rows (id BIGINT PRIMARY KEY, cents BIGINT)");
+    let late = [Row { id: 7, cents: 1 }, Row { id: 60_000, cents: 2 }];
+    let items = [rows(1..=60_000), late.into(), rows(60_001..=70_000)].concat();
+    assert_eq!(tally(items.write(db.upsert("rows", ["id"]))), [70_002, 0, 70_000, 2]);
+    let odd: Vec<(i64, i64)> =
+        db.query("SELECT * FROM rows WHERE cents <> id * 10 ORDER BY id", ()).unwrap();
+    assert_eq!((odd, ids(db).len()), (vec![(7, 1), (60_000, 2)], 70_000));
 }
 
 fn upserts_apply_rows_in_order(db: &Database) {

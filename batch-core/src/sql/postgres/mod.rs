@@ -5,6 +5,7 @@ mod numeric;
 mod sequences;
 mod times;
 mod types;
+mod upsert;
 mod values;
 mod write;
 
@@ -22,6 +23,7 @@ use postgres::{Client, Statement};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::upsert::Upserting;
 use self::values::{Bound, Fetched};
 use super::cell::parameters;
 use super::driver::{
@@ -77,6 +79,7 @@ impl Driver for Server {
             in_transaction: false,
             is_looking: false,
             lost: false,
+            upserting: Upserting::default(),
         }))
     }
 
@@ -92,6 +95,7 @@ struct Session {
     /// Whether the transaction is read-only by our own wish.
     is_looking: bool,
     lost: bool,
+    upserting: Upserting,
 }
 
 impl Session {
@@ -259,7 +263,7 @@ impl Connection for Session {
         rows: Tuples,
     ) -> Result<Written, Failure> {
         let written = match key {
-            Some(key) => self.merge(into, key, rows)?,
+            Some(key) => self.upsert(into, key, rows)?,
             None => Written { inserted: self.add(into, rows)?, updated: 0 },
         };
         if written.inserted > 0 {

@@ -1,19 +1,18 @@
 //! Rows into a table, by the fastest way that the table's definition allows.
 
-use std::collections::HashSet;
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use postgres::Statement;
 use postgres::fallible_iterator::FallibleIterator;
 
 use super::Session;
 use super::values::Bound;
-use crate::connect::{BadRecord, Failure};
-use crate::sql::driver::{Entry, TableColumns, Tuples, Written, placeholders, quote};
+use crate::connect::Failure;
+use crate::sql::driver::{Entry, TableColumns, Tuples, placeholders, quote};
 
 /// Of one statement.
-const MOST_ROWS: usize = 256;
+pub const MOST_ROWS: usize = 256;
 const MOST_PARAMETERS: usize = i16::MAX as usize;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
@@ -87,7 +86,7 @@ impl Session {
         Ok(taken)
     }
 
-    fn copy(&mut self, into: &TableColumns, rows: Tuples) -> Result<u64, Failure> {
+    pub(super) fn copy(&mut self, into: &TableColumns, rows: Tuples) -> Result<u64, Failure> {
         let statement = self.prepare(&format!("COPY {} FROM STDIN BINARY", into.with_columns()))?;
         self.send(&statement, rows).map_err(|error| Failure {
             item: guilty_row(&error),
@@ -105,99 +104,16 @@ impl Session {
             [COPY_HEADER, rows.0, COPY_TRAILER].iter().try_for_each(|bytes| copy.write_all(bytes));
         copy.finish()
     }
-
-    pub(super) fn merge(
-        &mut self,
-        into: &TableColumns,
-        key: &[usize],
-        rows: Tuples,
-    ) -> Result<Written> {
-        let (cells, width, mut written) = (cells_of(rows), into.columns.len(), Written::default());
-        let conflict = Conflict::new(into, key);
-        let mut rest = &cells[..];
-        while !rest.is_empty() {
-            // One statement may not touch a row twice.
-            let mut seen = HashSet::new();
-            let is_new =
-                |row: &&[_]| seen.insert(key.iter().map(|&index| row[index]).collect::<Vec<_>>());
-            let distinct = rest.chunks(width).take(MOST_ROWS).take_while(is_new).count();
-            let now = split_off(&mut rest, width, distinct);
-            let statement = self.prepare(&format!("{} {}", insert(into, now), conflict.clause))?;
-            let values = now.iter().map(|cell| Bound::encoded(*cell));
-            let outcomes: Vec<(bool, bool)> = (self.client.query_raw(&statement, values))
-                .and_then(|rows| rows.map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect())
-                .map_err(|error| self.classify_write(into, &error))?;
-            let problem = "the row has another value in a column that is GENERATED ALWAYS";
-            ensure!(!outcomes.contains(&(true, false)), BadRecord::new(None, problem, None));
-            let inserted = outcomes.iter().filter(|(is_update, _)| !is_update).count();
-            let all = if conflict.updates { outcomes.len() } else { now.len() / width };
-            written.inserted += inserted as u64;
-            written.updated += (all - inserted) as u64;
-        }
-        Ok(written)
-    }
 }
 
-/// The end of an upsert. For each row written it returns whether that was an update, and if so
-/// whether the item agrees with the columns that no update may set.
-struct Conflict {
-    clause: String,
-    /// Without anything to set, a row that is there is left alone, and not returned.
-    updates: bool,
-}
-
-impl Conflict {
-    fn new(into: &TableColumns, key: &[usize]) -> Self {
-        let is_fixed = |index: &usize| into.sequence_of(*index).is_some_and(|found| found.always);
-        let (fixed, others): (Vec<_>, Vec<_>) =
-            (0..into.columns.len()).filter(|index| !key.contains(index)).partition(is_fixed);
-        let assigned = match others.is_empty() {
-            true => key.iter().copied().filter(|index| !is_fixed(index)).collect(),
-            false => others,
-        };
-        let target =
-            format!("ON CONFLICT ({})", into.join(key.iter().copied(), ", ", str::to_owned));
-        if assigned.is_empty() {
-            return Self {
-                clause: format!("{target} DO NOTHING RETURNING FALSE, TRUE"),
-                updates: false,
-            };
-        }
-        // `xmax` cannot be returned from a partitioned table, and a trigger may call an update off
-        // after its condition has held. So the condition leaves the key that is being updated.
-        let key_after = |row: &str| {
-            let column = |&index: &usize| {
-                let row = if assigned.contains(&index) { row } else { "batch_row" };
-                format!("{row}.{}", into.columns[index])
-            };
-            format!("ROW({})::text", key.iter().map(column).collect::<Vec<_>>().join(", "))
-        };
-        let leave = |name, value| format!("set_config('batch.{name}', {value}, true) IS NOT NULL");
-        let (mut condition, mut agrees) = (leave("updating", key_after("excluded")), "TRUE");
-        if !fixed.is_empty() {
-            let same =
-                into.join(fixed, " AND ", |name| format!("batch_row.{name} = excluded.{name}"));
-            condition = format!("{condition} AND {}", leave("agrees", format!("({same})::text")));
-            agrees = "current_setting('batch.agrees', true) = 'true' IS TRUE";
-        }
-        let clause = format!(
-            "{target} DO UPDATE SET {} WHERE {condition} \
-             RETURNING current_setting('batch.updating', true) = {} IS TRUE, {agrees}",
-            into.join(assigned.iter().copied(), ", ", |name| format!("{name} = excluded.{name}")),
-            key_after("batch_row")
-        );
-        Self { clause, updates: true }
-    }
-}
-
-fn cells_of(mut rows: Tuples<'_>) -> Vec<Option<&[u8]>> {
+pub fn cells_of(mut rows: Tuples<'_>) -> Vec<Option<&[u8]>> {
     let mut cells = Vec::new();
     while rows.take_row(&mut cells).is_some() {}
     cells
 }
 
 /// Takes at least one row and at `most` so many. Few sizes make few statements to prepare.
-fn split_off<'a, 'b>(cells: &mut &'a Cells<'b>, width: usize, most: usize) -> &'a Cells<'b> {
+pub fn split_off<'a, 'b>(cells: &mut &'a Cells<'b>, width: usize, most: usize) -> &'a Cells<'b> {
     let rows = most.min(MOST_PARAMETERS / width).min(cells.len() / width);
     let now;
     (now, *cells) = cells.split_at(width << rows.ilog2());
@@ -205,7 +121,7 @@ fn split_off<'a, 'b>(cells: &mut &'a Cells<'b>, width: usize, most: usize) -> &'
 }
 
 /// As with COPY, an item's own value goes into an identity column.
-fn insert(into: &TableColumns, cells: &Cells) -> String {
+pub fn insert(into: &TableColumns, cells: &Cells) -> String {
     let width = into.columns.len();
     let row = |row| format!("({})", placeholders(row * width + 1..=(row + 1) * width));
     format!(
