@@ -208,9 +208,20 @@ impl Pager {
                 format!("{} AND {}", compare(same, "=", start), compare(rest, ">=", start + fixed))
             });
             let (is_start, order) = (is_start.as_deref().unwrap_or_default(), &self.order);
-            let condition = format!("WHERE {above} AND {below}");
-            let select = format!("SELECT *{is_start} {FROM} {condition} ORDER BY {order}");
-            let sql = format!("{} {}", self.with, self.pool.driver.limit(&select, limit, 0));
+            let first = |columns, condition| {
+                let select = format!("SELECT *{columns} {FROM} WHERE {condition} ORDER BY {order}");
+                self.pool.driver.limit(&select, limit, 0)
+            };
+            // Without statistics a server takes two bounds for a narrow range, and would sort all that
+            // lies between them for each page.
+            let select = match self.pool.driver.is_server() {
+                true => format!(
+                    "SELECT *{is_start} FROM ({}) AS batch_page WHERE {below} ORDER BY {order}",
+                    first("", above)
+                ),
+                false => first(is_start, format!("{above} AND {below}")),
+            };
+            let sql = format!("{} {select}", self.with);
             self.pool.with(|connection| connection.page(&sql, &parameters, enough))
         };
         // Otherwise an index may serve only its first columns (SQLite leaves out a rowid), and each
