@@ -3,13 +3,10 @@
 //! Like an output file they are written ahead of the checkpoint, whose count says how many are
 //! valid. After a restart a pack may begin inside the one before it, and then overrides its rest.
 
-use std::io::{Read, Write};
 use std::iter;
 use std::ops::Range;
 
-use flate2::Compression;
-use flate2::bufread::DeflateDecoder;
-use flate2::write::DeflateEncoder;
+use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::record::encode;
@@ -24,9 +21,7 @@ pub(crate) fn pack(rejects: &[Reject]) -> Vec<u8> {
     let rows = rejects.iter().map(|Reject { phase, position, raw, wrapping, error }| {
         (phase, wrapping, position, raw.as_deref().map(Bytes::new), error)
     });
-    let mut packer = DeflateEncoder::new(vec![PACK], Compression::new(2));
-    let written = packer.write_all(&encode(&rows.collect::<Vec<_>>()));
-    written.and_then(|()| packer.finish()).expect("writing to memory cannot fail")
+    [vec![PACK], compress_prepend_size(&encode(&rows.collect::<Vec<_>>()))].concat()
 }
 
 impl Repository {
@@ -89,9 +84,7 @@ impl Repository {
 
     fn unpack(&self, bytes: &[u8]) -> Result<Vec<Reject>> {
         let [PACK, packed @ ..] = bytes else { return Ok(vec![self.decode(bytes)?]) };
-        let mut rows = Vec::new();
-        DeflateDecoder::new(packed)
-            .read_to_end(&mut rows)
+        let rows = decompress_size_prepended(packed)
             .map_err(|error| self.damaged(format!("some rejects do not unpack: {error}")))?;
         let rows: Vec<(Phase, usize, String, Option<ByteBuf>, String)> = self.decode(&rows)?;
         let rejects = rows.into_iter().map(|(phase, wrapping, position, raw, error)| Reject {

@@ -1,8 +1,10 @@
 //! The store's file: its creation, its opening, and the locks of running instances.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::ops::Bound;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,17 +58,23 @@ impl StoreFile {
         }
         let existing = folder.ancestors().position(Path::exists).unwrap_or(0);
         fs::create_dir_all(folder)?;
-        // Readable by its owner only.
-        let draft = tempfile::Builder::new().prefix(".new-store-").tempfile_in(folder)?;
-        let backend = Patient::new(FileBackend::new(draft.reopen()?), self.patience).draft();
-        let database = builder().create_with_backend(backend)?;
-        initialise(&database)?;
-        database.close()?;
-        draft.as_file().sync_all()?;
-        match fs::hard_link(draft.path(), &self.path) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => draft.close()?,
-        }
+        let draft = folder.join(format!(".new-store-{:x}", RandomState::new().hash_one(folder)));
+        let file =
+            File::options().read(true).write(true).create_new(true).mode(0o600).open(&draft)?;
+        let build = || -> Result<(), Error> {
+            let backend = Patient::new(FileBackend::new(file.try_clone()?), self.patience).draft();
+            let database = builder().create_with_backend(backend)?;
+            initialise(&database)?;
+            database.close()?;
+            file.sync_all()?;
+            match fs::hard_link(&draft, &self.path) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        let built = build();
+        drop(file);
+        built.and(fs::remove_file(&draft).map_err(Error::from))?;
         for changed in folder.ancestors().take(existing + 1) {
             File::open(changed)?.sync_all()?;
         }
