@@ -1,13 +1,17 @@
 //! The file system as pipelines use it. Every access crosses [`Disk`], so that a test can put a
 //! simulated one in its place.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use batch_store::Time;
 pub use batch_store::{FileStamp, Lock};
+use parking_lot::Mutex;
 
 /// A file system. Nothing is durable until it has been synced.
 pub trait Disk: Send + Sync {
@@ -176,7 +180,21 @@ impl Disk for RealDisk {
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        File::open(folder)?.sync_all()
+        /// When the last sync began, of each folder that some thread is syncing.
+        static SYNCS: Mutex<BTreeMap<PathBuf, Weak<Mutex<Option<Instant>>>>> =
+            Mutex::new(BTreeMap::new());
+        let (asked, mut syncs) = (Instant::now(), SYNCS.lock());
+        syncs.retain(|_, last| last.strong_count() > 0);
+        let last = syncs.get(folder).and_then(Weak::upgrade).unwrap_or_default();
+        syncs.insert(folder.into(), Arc::downgrade(&last));
+        drop(syncs);
+        // One sync serves all who have asked before it began.
+        let (mut last, now) = (last.lock(), Instant::now());
+        if last.is_none_or(|began| began <= asked) {
+            File::open(folder)?.sync_all()?;
+            *last = Some(now);
+        }
+        Ok(())
     }
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {

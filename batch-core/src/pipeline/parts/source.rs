@@ -66,6 +66,11 @@ pub trait Cursor: Send {
         false
     }
 
+    /// Whether it knows that no record is left. A small input then needs no other thread.
+    fn is_exhausted(&self) -> bool {
+        false
+    }
+
     /// Takes back whatever `block` holds beyond its last chunk.
     fn end(&mut self, _block: &Self::Block) {}
 

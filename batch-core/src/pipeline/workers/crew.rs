@@ -1,5 +1,6 @@
 //! The threads of one pipeline.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -103,12 +104,16 @@ where
                     }
                 }
             };
-            if step.is_recorded() && !interval.is_zero() {
-                self.attempt(|| {
-                    Ok(Ambient::current().spawn(timer_scope, "batch-checkpoint", timer)?)
-                });
-            }
-            thread::scope(|scope| self.attempt(|| self.work(&|| self.hire(scope))));
+            let timer = Cell::new((step.is_recorded() && !interval.is_zero()).then_some(timer));
+            thread::scope(|scope| {
+                let hire = || {
+                    let start =
+                        |timer| Ambient::current().spawn(timer_scope, "batch-checkpoint", timer);
+                    self.attempt(|| Ok(timer.take().map_or(Ok(()), start)?));
+                    self.hire(scope);
+                };
+                self.attempt(|| self.work(&hire));
+            });
         });
         let write_side = self.write_side.into_inner();
         match self.error.into_inner() {
@@ -160,25 +165,31 @@ where
 
             self.clear(&mut batch);
             let (mut turn, mut early_writes) = (None, Ok(()));
-            self.flow.run(&block, &mut tracker, |item, tracker| {
-                let bytes = self.encoder.bytes(&batch.encoded) + size_of_val(&batch.origins[..]);
-                if bytes >= BATCH_BYTES && self.needs_room(bytes, tracker)? {
-                    tracker.overflow(|tracker| {
-                        early_writes = self.make_room(&mut turn, &mut batch, &block, tracker);
-                    })?;
-                }
-                match self.encoder.put(&mut batch.encoded, item) {
-                    Ok(()) => {
-                        batch.origins.push(tracker.at);
-                        tracker.marker().counts.written += 1;
-                        Ok(())
+            self.flow.run(
+                &block,
+                &mut tracker,
+                #[inline(always)]
+                |item, tracker| {
+                    let bytes =
+                        self.encoder.bytes(&batch.encoded) + size_of_val(&batch.origins[..]);
+                    if bytes >= BATCH_BYTES && self.needs_room(bytes, tracker)? {
+                        tracker.overflow(|tracker| {
+                            early_writes = self.make_room(&mut turn, &mut batch, &block, tracker);
+                        })?;
                     }
-                    Err(error) => {
-                        self.encoder.truncate(&mut batch.encoded, batch.origins.len());
-                        tracker.reject(Phase::Write, error)
+                    match self.encoder.put(&mut batch.encoded, item) {
+                        Ok(()) => {
+                            batch.origins.push(tracker.at);
+                            tracker.marker().counts.written += 1;
+                            Ok(())
+                        }
+                        Err(error) => {
+                            self.encoder.truncate(&mut batch.encoded, batch.origins.len());
+                            tracker.reject(Phase::Write, error)
+                        }
                     }
-                }
-            });
+                },
+            );
             early_writes?;
 
             self.close(&mut batch, tracker.markers.len());

@@ -56,7 +56,8 @@ impl<C: Cursor> ReadSide<C> {
             let full = tracker.markers.len() >= wanted
                 || tracker.records() >= MOST_RECORDS
                 || self.cursor.is_full(block, tracker.pace.block_bytes);
-            let is_due = is_idle || full || began.elapsed() > BLOCK_TIME * 4;
+            let is_due = (is_idle || full || began.elapsed() > BLOCK_TIME * 4)
+                && !(self.ticket == 1 && self.cursor.is_exhausted());
             if self.ended || (is_due && !tracker.markers.is_empty()) {
                 self.cursor.end(block);
                 self.records += tracker.records() as u64;
