@@ -172,6 +172,14 @@ impl Repository {
         self.get(&keys::publication(path))
     }
 
+    /// The same for many paths at once.
+    pub fn publications(&self, paths: &[PathBuf]) -> Result<Vec<Option<Publication>>> {
+        let found = self
+            .store
+            .get_many(&Vec::from_iter(paths.iter().map(|path| keys::publication(path))))?;
+        found.into_iter().map(|bytes| bytes.map(|bytes| self.decode(&bytes)).transpose()).collect()
+    }
+
     /// What [`Edit::Column`](crate::Edit::Column) has added, in any run.
     pub fn columns(&self, job: &str, step: &str) -> Result<Vec<String>> {
         self.list(&keys::columns(job, step), "", usize::MAX)

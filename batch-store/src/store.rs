@@ -11,6 +11,11 @@ pub trait Store: Debug + Send + Sync {
     /// The value under `key`.
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
 
+    /// The value of each of `keys`.
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+        keys.iter().map(|key| self.get(key)).collect()
+    }
+
     /// The first `limit` entries in `keys`, from one snapshot. Keys compare as bytes.
     fn scan(&self, keys: Range<&str>, order: Order, limit: usize)
     -> Result<Vec<(String, Vec<u8>)>>;

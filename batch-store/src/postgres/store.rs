@@ -105,6 +105,12 @@ impl Store for PostgresStore {
         self.value("SELECT value FROM batch_store WHERE key = $1", &[&key.as_bytes()])
     }
 
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+        let sql = "SELECT value FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (key, place) \
+                   LEFT JOIN batch_store USING (key) ORDER BY place";
+        self.rows(sql, &[&Vec::from_iter(keys.iter().map(String::as_bytes))], |row| row.try_get(0))
+    }
+
     fn scan(
         &self,
         keys: Range<&str>,

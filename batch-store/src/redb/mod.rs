@@ -213,6 +213,13 @@ impl Store for RedbStore {
         self.read(|table| Ok(table.get(key.as_bytes())?.map(|found| found.value().to_vec())))
     }
 
+    fn get_many(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read(|table| {
+            let get = |key: &String| Ok(table.get(key.as_bytes())?.map(|it| it.value().to_vec()));
+            keys.iter().map(get).collect()
+        })
+    }
+
     fn scan(
         &self,
         keys: Range<&str>,

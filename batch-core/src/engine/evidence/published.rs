@@ -32,6 +32,14 @@ impl StepRun {
         })
     }
 
+    /// The same for many paths at once.
+    pub fn publications(&self, paths: &[PathBuf]) -> Result<Vec<Option<Publication>>> {
+        match self.outermost().store() {
+            Some(store) => Ok(store.publications(paths)?),
+            None => paths.iter().map(|path| self.publication(path)).collect(),
+        }
+    }
+
     /// Whether a publication is from this step's job.
     pub fn is_from_our_job(&self, publication: &Publication) -> bool {
         publication.job == self.outermost().job

@@ -119,6 +119,7 @@ impl<T, F: ReadFormat<T>> Block for FileBlock<T, F> {
         let may_be_text = self.files.iter().all(|file| file.encoding == UTF_8) || bytes.is_ascii();
         let text = may_be_text.then(|| simdutf8::basic::from_utf8(bytes).ok()).flatten();
         let mut scratch = Default::default();
+        #[inline(always)]
         move |record| self.decode_in(record, text.unwrap_or_default(), &mut scratch)
     }
 }

@@ -119,7 +119,7 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         let current = paths
             .get(file_number as usize)
             .and_then(Option::as_ref)
-            .map(|path| reader.open_file(&step, path, within))
+            .map(|path| reader.open_file(&step, path, within, None))
             .transpose()?;
         Ok(Self {
             reader,
@@ -372,7 +372,7 @@ impl<T, F: ReadFormat<T>> Cursor for FileCursor<T, F> {
                 Some(current) => current,
                 None => self
                     .reader
-                    .open_file(&self.step, path, None)
+                    .open_file(&self.step, path, None, block.files.last().map(|last| &**last))
                     .inspect(|opened| block.files.push(opened.file.clone()))?,
             };
             let ended = self.frame_records(&mut current, block, &mut room)?;
@@ -394,6 +394,10 @@ impl<T, F: ReadFormat<T>> Cursor for FileCursor<T, F> {
 
     fn is_full(&self, block: &Self::Block, bytes: usize) -> bool {
         block.framed >= bytes
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.file_number as usize >= self.paths.len()
     }
 
     fn end(&mut self, block: &Self::Block) {

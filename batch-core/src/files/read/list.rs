@@ -1,11 +1,13 @@
 //! Which files a reader reads.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use batch_store::{FileName, Listing, StepFile};
+use batch_store::{FileName, Listing, Publication, StepFile};
 
 use super::FileReader;
+use super::input::cannot_read;
 use crate::engine::{Refusal, is_intact};
 use crate::location::absolute;
 use crate::pipeline::parts::Opening;
@@ -35,7 +37,7 @@ impl<T, F> FileReader<T, F> {
                 let paths = listing.files.iter().map(|file| Some(file.0.clone())).collect();
                 opening.step().note_aside(StepFile::Listing(listing.clone()));
                 opening.files.lock().push(((part, LISTING), StepFile::Listing(listing)));
-                paths
+                return Ok(paths);
             }
         };
         let disk = opening.step().settings().disk.clone();
@@ -71,32 +73,44 @@ fn recorded(part: u32, opening: &Opening) -> Vec<PathBuf> {
     paths
 }
 
-fn find(pattern: &Path, opening: &Opening) -> Result<Listing> {
-    let (step, shown) = (opening.step(), pattern.display());
+/// Also adds the files to the pipeline's inputs.
+fn find(pattern: &Path, opening: &mut Opening) -> Result<Listing> {
+    let (step, shown) = (opening.step().clone(), pattern.display());
     let mut listing = Listing { pattern: FileName(absolute(pattern)?), files: Vec::new() };
     let disk = &step.settings().disk;
-    for found in disk.glob(pattern).with_context(|| format!("cannot list {shown}"))? {
-        let resolved =
-            disk.resolve(&found).with_context(|| format!("cannot read {}", found.display()))?;
-        if is_own_output(&resolved, &listing.pattern, opening)? {
+    let found = disk.glob(pattern).with_context(|| format!("cannot list {shown}"))?;
+    let mut resolved = Vec::new();
+    for path in &found {
+        resolved.push(disk.resolve(path).with_context(|| cannot_read(path))?);
+    }
+    let (publications, mut inputs) = (step.publications(&resolved)?, HashMap::new());
+    for ((found, resolved), publication) in found.into_iter().zip(resolved).zip(publications) {
+        if publication.is_some_and(|it| is_own_output(&it, &resolved, &listing.pattern, opening)) {
             tracing::info!("{} matches {shown}, but is this step's own output", found.display());
         } else {
-            listing.files.push(FileName(absolute(found)?));
+            let name = absolute(found)?;
+            listing.files.push(FileName(name.clone()));
+            inputs.insert(name, resolved);
         }
     }
     step.keep_to_earlier_list(&mut listing)?;
+    let resolve = |name: &FileName| inputs.remove(&name.0).or_else(|| disk.resolve(&name.0).ok());
+    opening.inputs.extend(listing.files.iter().filter_map(resolve));
     ensure!(!listing.files.is_empty(), "no file matches {shown}");
     Ok(listing)
 }
 
 /// What a step once made from other input is no such thing: it may well be meant to be read now.
-fn is_own_output(path: &Path, pattern: &FileName, opening: &Opening) -> Result<bool> {
+fn is_own_output(
+    publication: &Publication,
+    path: &Path,
+    pattern: &FileName,
+    opening: &Opening,
+) -> bool {
     let (step, output) =
         (opening.step(), opening.outputs.iter().find(|output| (output.includes)(path)));
-    Ok(output.is_none_or(|output| !output.in_place)
-        && step.publication(path)?.is_some_and(|publication| {
-            step.is_from_this_step(&publication)
-                && (output.is_some() || publication.patterns.contains(pattern))
-                && is_intact(&*step.settings().disk, &publication)
-        }))
+    output.is_none_or(|output| !output.in_place)
+        && step.is_from_this_step(publication)
+        && (output.is_some() || publication.patterns.contains(pattern))
+        && is_intact(&*step.settings().disk, publication)
 }

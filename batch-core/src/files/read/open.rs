@@ -13,6 +13,7 @@ use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
 use crate::files::charset::{BYTE_ORDER_MARK, Charset};
 use crate::files::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::value;
 
 const SAMPLES: usize = 16;
 
@@ -39,7 +40,7 @@ pub struct OpenFile<T, F: ReadFormat<T>> {
     pub name: PathBuf,
     pub encoding: &'static Encoding,
     pub findings: Findings<F::Dialect>,
-    pub decoder: F::Decoder,
+    pub decoder: Arc<F::Decoder>,
     /// How each trailer line starts, in the file's encoding.
     pub trailer: Vec<Vec<u8>>,
 }
@@ -63,11 +64,13 @@ pub struct Current<T, F: ReadFormat<T>> {
 }
 
 impl<T, F: ReadFormat<T>> FileReader<T, F> {
+    /// A file that is like the one `before` shares its decoder.
     pub(super) fn open_file(
         &self,
         step: &StepRun,
         name: &Path,
         resume: Option<(Offset, Findings<F::Dialect>)>,
+        before: Option<&OpenFile<T, F>>,
     ) -> Result<Current<T, F>> {
         let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
         spelling.check_readable()?;
@@ -104,10 +107,17 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
                 self.read_head(&mut input, bytes, &trailer).with_context(in_file)?
             }
         };
-        let decoder = self
-            .format
-            .decoder(&findings.dialect, &spelling, &self.optional)
-            .with_context(in_file)?;
+        let dialect = &findings.dialect;
+        let decoder = match before {
+            Some(before) if value::encode(&before.findings.dialect)? == value::encode(dialect)? => {
+                before.decoder.clone()
+            }
+            _ => self
+                .format
+                .decoder(dialect, &spelling, &self.optional)
+                .with_context(in_file)?
+                .into(),
+        };
         let file = Arc::new(OpenFile {
             name: name.into(),
             encoding: input.encoding,

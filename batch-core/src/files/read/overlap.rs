@@ -26,7 +26,8 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             if step.settings().disk.stamp(path).is_err() {
                 return Ok(None);
             }
-            let Current { mut input, file, mut offset, .. } = self.open_file(step, path, None)?;
+            let Current { mut input, file, mut offset, .. } =
+                self.open_file(step, path, None, None)?;
             for &index in &shortest_first {
                 let extent = extents[index];
                 found[index] |= match extent.is_found_in(&file.findings.samples) {
