@@ -51,13 +51,16 @@ pub fn postgres(rig: &Rig) -> Result<()> {
         [connected("`each`", script), connected("`insert`", "jobs run import --input in.csv")];
     rig.race_into("100,000 rows", 3, (&reset, &digest), &each)?;
 
-    fill()?;
-    server.run("VACUUM ANALYZE payments");
+    reset()?;
+    server.run("ALTER TABLE payments SET (autovacuum_enabled = false)");
+    rig.run(&entrants[1])?;
     let entrants = [
         connected("batch-core", "jobs run export --output out"),
         psql("`psql \\copy`", "\\copy payments TO out CSV HEADER"),
         psql("the same by key", "\\copy (SELECT * FROM payments ORDER BY id) TO out CSV HEADER"),
     ];
+    rig.race("1 million rows out of a table without statistics", 3, true, &entrants)?;
+    server.run("VACUUM ANALYZE payments");
     rig.race("1 million rows out of PostgreSQL", 7, true, &entrants).map(drop)
 }
 

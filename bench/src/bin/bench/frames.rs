@@ -13,15 +13,19 @@ use crate::rig::{Entrant, Measure, ROOT, Rig, entrant, summarise};
 const ENGINES: [&str; 2] = ["polars", "duckdb"];
 const STRINGS: &str = "parts run map --input in.csv";
 
-pub fn frames(rig: &Rig) -> Result<()> {
+pub fn headline(rig: &Rig) -> Result<()> {
     install()?;
     println!(
         "\n| Workload | Seconds | MB | Polars | MB | DuckDB | MB |\n|---|--:|--:|--:|--:|--:|--:|"
     );
+    write_payments(&rig.path("in.csv"), 3_000_000, Style::Plain)?;
+    row(rig, "`convert`, 3 million rows", CONVERT, "payments in.csv", 7)
+}
+
+pub fn frames(rig: &Rig) -> Result<()> {
+    headline(rig)?;
     let payments = |rows, style| write_payments(&rig.path("in.csv"), rows, style);
     let convert = |title, ours, rounds| row(rig, title, ours, "payments in.csv", rounds);
-    payments(3_000_000, Style::Plain)?;
-    convert("`convert`, 3 million rows", CONVERT, 7)?;
     convert("the same with `String` rows", STRINGS, 7)?;
     rig.run(&entrant(
         "prepare",

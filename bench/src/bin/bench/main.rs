@@ -26,6 +26,7 @@ const CONVERT: &str = "demo run convert --input in.csv --output out";
 type Suite = fn(&Rig) -> Result<()>;
 
 const SUITES: &[(&str, Suite)] = &[
+    ("headline", headline),
     ("race", race::race),
     ("large", race::large),
     ("frames", frames::frames),
@@ -57,6 +58,12 @@ fn main() -> Result<()> {
         .iter()
         .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
         .try_for_each(|(_, suite)| suite(&rig))
+}
+
+/// The two rows that the README quotes.
+fn headline(rig: &Rig) -> Result<()> {
+    race::headline(rig)?;
+    frames::headline(rig)
 }
 
 fn convert(rig: &Rig) -> Result<()> {

@@ -56,11 +56,15 @@ struct Race<'a> {
     server: Server,
 }
 
+pub fn headline(rig: &Rig) -> Result<()> {
+    Race::begin(rig)?.headline()
+}
+
 pub fn race(rig: &Rig) -> Result<()> {
     let race = Race::begin(rig)?;
+    race.headline()?;
     let multiline = ("-Dwarm=true -Dmultiline=true", CONVERSION.java.1);
     for (title, rows, style) in [
-        ("`convert`, 3 million rows", 3_000_000, Style::Plain),
         ("1,000 rows", 1000, Style::Plain),
         ("1 million heavily quoted rows", 1_000_000, Style::Quoted),
         ("200,000 rows of 1 kB", 200_000, Style::Wide),
@@ -152,6 +156,11 @@ impl<'a> Race<'a> {
         }
         println!("{HEADING}");
         Ok(race)
+    }
+
+    fn headline(&self) -> Result<()> {
+        self.write(3_000_000, Style::Plain)?;
+        self.row(Workload { title: "`convert`, 3 million rows", ..CONVERSION })
     }
 
     fn write(&self, rows: u64, style: Style) -> Result<()> {
