@@ -11,10 +11,13 @@ impl<F: Fn(u8x16) -> u8x16 + Copy> Test for F {}
 
 #[inline(always)]
 pub fn any_of<const N: usize>(bytes: [u8; N]) -> impl Test {
-    let wanted = bytes.map(u8x16::splat);
     #[inline(always)]
     move |piece: u8x16| {
-        wanted.iter().fold(u8x16::splat(0), |found, &one| found | piece.simd_eq(one))
+        let mut found = u8x16::splat(0);
+        for byte in bytes {
+            found |= piece.simd_eq(u8x16::splat(byte));
+        }
+        found
     }
 }
 
@@ -82,6 +85,17 @@ fn short_mask(bytes: &[u8], test: impl Test) -> u64 {
     let both = (u128::from(tail) << 64 | u128::from(head)).to_le_bytes();
     let bits = u64::from(test(u8x16::from_array(both)).to_bitmask());
     bits & 0xff | bits >> 8 << shift
+}
+
+/// Whether the test accepts any of `bytes`.
+#[inline(always)]
+pub fn has_any(bytes: &[u8], test: impl Test) -> bool {
+    let Some(last) = bytes.last_chunk() else { return short_mask(bytes, test) != 0 };
+    let mut found = test(u8x16::from_array(*last));
+    for piece in bytes.as_chunks().0 {
+        found |= test(u8x16::from_array(*piece));
+    }
+    found.to_bitmask() != 0
 }
 
 /// How many bytes of `out[start..]` the test accepts. One look at a whole record is cheaper than

@@ -71,6 +71,10 @@ impl Cell<'_> {
                 append_digits(small as u64, out);
                 Ok(())
             }
+            Self::Int(other) => {
+                append_any_integer(other, out);
+                Ok(())
+            }
             _ => self.spell(
                 #[inline(always)]
                 |text| out.extend_from_slice(text.as_bytes()),
@@ -176,6 +180,11 @@ impl Cell<'_> {
             Self::Json(text) => Cell::Json(text.into_owned().into()),
         }
     }
+}
+
+#[inline(never)]
+fn append_any_integer(number: i64, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 type JsonText<'a> = serde_json::Deserializer<serde_json::de::IoRead<&'a [u8]>>;

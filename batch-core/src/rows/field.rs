@@ -9,8 +9,8 @@ use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::dates::{WITHOUT_TIME, check_whole, parse_date};
 use super::numbers::{
-    DecimalMark, exact_number, fits_decimal, is_plain, is_rounded_by_decimal, is_standard,
-    plain_number, too_long,
+    DecimalMark, exact_number, few_digits, fits_decimal, is_plain, is_rounded_by_decimal,
+    is_standard, plain_number, too_long,
 };
 use super::{CellError, Kind, Spelling, find_name, known, trial};
 
@@ -46,8 +46,11 @@ impl<'a> Field<'a> {
         CellError::expected(what)
     }
 
-    #[cold]
+    #[inline(never)]
     fn integer<N: FromStr + Display>(self, least: N, most: N) -> Result<N, CellError> {
+        if let Ok(number) = self.0.parse() {
+            return Ok(number);
+        }
         // As a whole number, `1.000` is more likely a thousand than one.
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
@@ -154,7 +157,10 @@ macro_rules! integers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
-            visitor.$visit(self.0.parse().or_else(|_| self.integer(<$type>::MIN, <$type>::MAX))?)
+            visitor.$visit(match few_digits(self.0).map(<$type>::try_from) {
+                Some(Ok(number)) => number,
+                _ => self.integer(<$type>::MIN, <$type>::MAX)?,
+            })
         }
     )*};
 }

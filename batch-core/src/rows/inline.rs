@@ -40,6 +40,27 @@ enum Held {
 struct Words([u8; INLINE]);
 
 impl Text {
+    /// `text`, if that takes no allocation.
+    #[inline(always)]
+    pub fn short(text: &str) -> Option<Self> {
+        // Overlapping loads take the place of a call of `memcpy`.
+        let (bytes, len) = (text.as_bytes(), text.len());
+        let word = |at: usize| bytes[at..].first_chunk().copied().map_or(0, u64::from_le_bytes);
+        let half = |at: usize| bytes[at..].first_chunk().copied().map_or(0, u32::from_le_bytes);
+        let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+        let words = match len {
+            0 => [0; 3],
+            1..4 => [byte(0) | byte(len / 2) | byte(len - 1), 0, 0],
+            4..=8 => [u64::from(half(0)) | u64::from(half(len - 4)) << (8 * (len - 4)), 0, 0],
+            9..=16 => [word(0), word(len - 8) >> (8 * (16 - len)), 0],
+            17..=INLINE => [word(0), word(8), word(len - 8) >> (8 * (INLINE - len))],
+            _ => return None,
+        };
+        let mut inline = [0; INLINE];
+        inline.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        Some(Self(Held::Short(Words(inline), NonZeroUsize::MIN.saturating_add(len))))
+    }
+
     /// The text. For a short one this checks its UTF-8 again, which [`as_bytes`](Self::as_bytes) does not.
     #[inline]
     pub fn as_str(&self) -> &str {
@@ -58,7 +79,13 @@ impl Text {
         }
     }
 
-    /// Appends that to `out`, faster than a slice can be.
+    /// The same with zeros after it, if it is short.
+    #[inline(always)]
+    pub fn padded(&self) -> Option<&[u8; INLINE]> {
+        if let Held::Short(Words(bytes), _) = &self.0 { Some(bytes) } else { None }
+    }
+
+    /// Appends its UTF-8 to `out`, faster than a slice can be.
     #[inline(always)]
     pub fn append_to(&self, out: &mut Vec<u8>) {
         match &self.0 {
@@ -81,24 +108,9 @@ impl Text {
 }
 
 impl From<&str> for Text {
-    /// Overlapping loads take the place of a call of `memcpy`.
     #[inline(always)]
     fn from(text: &str) -> Self {
-        let (bytes, len) = (text.as_bytes(), text.len());
-        let word = |at: usize| bytes[at..].first_chunk().copied().map_or(0, u64::from_le_bytes);
-        let half = |at: usize| bytes[at..].first_chunk().copied().map_or(0, u32::from_le_bytes);
-        let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
-        let words = match len {
-            0 => [0; 3],
-            1..4 => [byte(0) | byte(len / 2) | byte(len - 1), 0, 0],
-            4..=8 => [u64::from(half(0)) | u64::from(half(len - 4)) << (8 * (len - 4)), 0, 0],
-            9..=16 => [word(0), word(len - 8) >> (8 * (16 - len)), 0],
-            17..=INLINE => [word(0), word(8), word(len - 8) >> (8 * (INLINE - len))],
-            _ => return Self(Held::Long(text.into())),
-        };
-        let mut inline = [0; INLINE];
-        inline.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        Self(Held::Short(Words(inline), NonZeroUsize::MIN.saturating_add(len)))
+        Self::short(text).unwrap_or_else(|| Self(Held::Long(text.into())))
     }
 }
 

@@ -161,14 +161,16 @@ impl Mapping {
         row: &mut R,
         explain: impl FnOnce(&R, CellError) -> E,
     ) -> Result<T, E> {
-        if let Some(spelling) = &self.spelling
-            && !(self.has_gaps | self.is_flattened)
-            && let Ok(item) = T::deserialize(&mut self.reading(AllText(&mut *row, spelling)))
-            && !trial::has_met_hidden()
-        {
-            return Ok(item);
+        let plain = self.spelling.as_ref().filter(|_| !(self.has_gaps | self.is_flattened));
+        // Both ways fill the same place, so the item is not moved.
+        let mut item = match plain {
+            Some(spelling) => T::deserialize(&mut self.reading(AllText(&mut *row, spelling))),
+            None => self.read_with_care(row),
+        };
+        if plain.is_some() && (item.is_err() || trial::has_met_hidden()) {
+            item = self.read_with_care(row);
         }
-        self.read_with_care(row).map_err(|error| explain(row, error))
+        item.map_err(|error| explain(row, error))
     }
 
     #[inline(always)]

@@ -49,6 +49,21 @@ pub fn append_digits(number: u64, out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
+/// The number, if `text` is four to eight digits, which are joined side by side in one word.
+#[inline]
+pub fn few_digits(text: &str) -> Option<u32> {
+    const ZEROS: u64 = 0x3030_3030_3030_3030;
+    let (bytes, missing) = (text.as_bytes(), 8usize.checked_sub(text.len())?);
+    let [head, tail] = [bytes.first_chunk()?, bytes.last_chunk()?]
+        .map(|half| u64::from(u32::from_le_bytes(*half) ^ ZEROS as u32));
+    let digits = head << (8 * missing) | tail << 32;
+    let twos = digits.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+    let fours = twos.wrapping_mul(100 << 16 | 1) >> 16 & 0xffff_0000_ffff;
+    let are_digits =
+        (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0;
+    are_digits.then_some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
+}
+
 /// Whether `text` is a short plain number that can be read only as it stands, as most are.
 #[inline]
 pub fn is_standard(text: &str, mark: DecimalMark) -> bool {

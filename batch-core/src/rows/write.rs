@@ -8,6 +8,11 @@ use serde::ser::{self, Serialize, Serializer};
 
 use super::{Cell, CellError, Kind, Problem, Text, known, write_json};
 
+thread_local! {
+    /// Room for a value that can only display itself, as dates do.
+    static DISPLAYED: std::cell::Cell<String> = const { std::cell::Cell::new(String::new()) };
+}
+
 /// What an item calls one of its cells.
 #[derive(Clone, Copy, Debug)]
 pub enum Name<'a> {
@@ -64,7 +69,9 @@ pub trait CellSink: Sized {
     /// Hears of a struct's field just before its cell. Here the compiler knows the name, which makes
     /// it cheap to check.
     #[inline(always)]
-    fn field(&mut self, _name: &'static str) {}
+    fn field(&mut self, _name: &'static str) -> Result<(), CellError> {
+        Ok(())
+    }
 
     /// The next one.
     fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError>;
@@ -110,7 +117,9 @@ fn write_value<T: Serialize + ?Sized, S: CellSink>(
         return sink.cell(Label { kind: Kind::Bytes, ..label }, &Cell::Bytes(bytes.0.into()));
     }
     match value.serialize(Value::<S, T> { sink, label, spreads, of: PhantomData }) {
-        Err(error) if matches!(error.problem(), Problem::Nested) => write_parts(value, sink, label),
+        Err(error) if matches!(error.problem(), Problem::Nested) => {
+            write_parts(value, sink, Label { kind: Kind::Nested, ..label })
+        }
         other => other,
     }
 }
@@ -131,7 +140,7 @@ fn write_parts<T: Serialize + ?Sized, S: CellSink>(
     let mut json = Vec::new();
     write_json(value, &mut json)?;
     let json = String::from_utf8(json).map_err(CellError::foreign)?;
-    sink.cell(Label { kind: Kind::Nested, ..label }, &Cell::Json(json.into()))
+    sink.cell(label, &Cell::Json(json.into()))
 }
 
 /// Takes a `T`, whose name says what a string stands for.
@@ -240,13 +249,18 @@ impl<'a, S: CellSink, O: ?Sized> Serializer for Value<'a, S, O> {
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<(), CellError> {
-        let mut text = String::with_capacity(40);
+        let mut text = DISPLAYED.take();
+        text.clear();
         write!(text, "{value}").map_err(CellError::foreign)?;
-        match (known::written_by::<O>(), known::written_by::<T>()) {
-            (Kind::Unknown, Kind::Decimal) => self.put(Kind::Decimal, Cell::Decimal(text.into())),
-            (Kind::Unknown, kind) => self.put(kind, Cell::Text(text.into())),
+        let written = match (known::written_by::<O>(), known::written_by::<T>()) {
+            (Kind::Unknown, Kind::Decimal) => {
+                self.put(Kind::Decimal, Cell::Decimal(text.as_str().into()))
+            }
+            (Kind::Unknown, kind) => self.put(kind, Cell::Text(text.as_str().into())),
             _ => self.serialize_str(&text),
-        }
+        };
+        DISPLAYED.set(text);
+        written
     }
 
     #[inline(always)]
@@ -303,13 +317,13 @@ macro_rules! compounds {
 
             #[inline(always)]
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), CellError> {
-                self.sink.field(name);
+                self.sink.field(name)?;
                 write_field(value, self.sink, Name::Field(name))
             }
 
             /// The column stays, or later cells would move into it.
             fn skip_field(&mut self, name: &'static str) -> Result<(), CellError> {
-                self.sink.field(name);
+                self.sink.field(name)?;
                 write_value(&None::<&str>, self.sink, Label { is_skipped: true, ..Label::of::<Option<()>>(Name::Field(name)) }, false)
             }
 

@@ -141,3 +141,18 @@ fn a_text_is_a_string_at_every_length() {
     assert_eq!(written(rows.clone(), Csv::create).unwrap(), bytes);
     assert_eq!(read(bytes, Csv::read::<(i32, Option<Text>)>).unwrap(), rows);
 }
+
+#[test]
+fn digits_and_their_neighbours_are_read_as_std_reads_them() {
+    let mut rng = Rng::with_seed(4);
+    for _ in 0..20_000 {
+        let len = rng.usize(1..11);
+        let symbol = |_| {
+            if rng.u8(..12) == 0 { rng.choice(['/', ':', 'é', '\0']) } else { Some(rng.digit(10)) }
+        };
+        let text: String = (0..len).filter_map(symbol).collect();
+        let cell = batch_core::rows::Cell::Text(text.as_str().into());
+        assert_eq!(cell.parse::<u32>().ok(), text.parse().ok(), "{text:?}");
+        assert_eq!(cell.parse::<i16>().ok(), text.parse().ok(), "{text:?}");
+    }
+}

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use wide::u8x16;
 
 use super::is_tsv;
 use super::split::Syntax;
 use crate::connect::format::{Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat};
 use crate::connect::{BadRecord, quoted};
-use crate::io::scan::{self, Marks, any_of};
+use crate::io::scan::{Marks, Test, any_of, has_any};
 use crate::rows::{Cell, CellError, CellSink, Kind, Label, Name, Problem, Spelling, Text, write};
 use crate::text::count;
 
@@ -82,11 +83,7 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
     #[inline(always)]
     fn encode(&self, item: &T, style: &Style, out: &mut Output) -> Result<()> {
         let (start, separator, quote) = (out.bytes.len(), self.separator as u8, self.quote as u8);
-        if out.escaped || !self.only_quotes(style) || !self.write_plainly(item, out) {
-            out.bytes.truncate(start);
-            out.escaped = false;
-            self.write_row(item, style, out)?;
-        }
+        self.write_row(item, style, out)?;
         let is_filler = |byte: &u8| *byte == separator || byte.is_ascii_whitespace();
         let row = &out.bytes[start..];
         if row.strip_prefix(&[quote; 2]).unwrap_or(row).iter().all(is_filler) {
@@ -96,77 +93,11 @@ impl<T: Serialize> WriteFormat<T> for CsvOutput {
     }
 }
 
-/// Writes cells just as they are, and only notes whether that will not do.
-struct PlainRow<'a> {
-    out: &'a mut Vec<u8>,
-    separator: u8,
-    columns: &'a [Cow<'static, str>],
-    cells: usize,
-    is_unfit: bool,
-}
-
-impl PlainRow<'_> {
-    #[cold]
-    fn check_key(&mut self, key: &str) {
-        self.is_unfit |= !is_known(Name::Key(key), self.columns.get(self.cells));
-    }
-
-    #[inline(always)]
-    fn end_cell(&mut self, label: Label, is_empty_text: bool) {
-        if is_empty_text {
-            self.is_unfit = true;
-        }
-        if let Name::Key(key) = label.name {
-            self.check_key(key);
-        }
-        self.cells += 1;
-        self.out.push(self.separator);
-    }
-}
-
-impl CellSink for PlainRow<'_> {
-    #[inline(always)]
-    fn field(&mut self, name: &'static str) {
-        if !is_known(Name::Field(name), self.columns.get(self.cells)) && !self.columns.is_empty() {
-            self.is_unfit = true;
-        }
-    }
-
-    #[inline(always)]
-    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
-        cell.append_to(self.out)?;
-        self.end_cell(label, is_empty_text(label, cell));
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn text(&mut self, label: Label, text: &Text) -> Result<(), CellError> {
-        text.append_to(self.out);
-        self.end_cell(label, label.optional && text.as_bytes().is_empty());
-        Ok(())
-    }
-
-    fn variant(&mut self, name: &str) -> Result<(), CellError> {
-        write(name, self)
-    }
-}
-
 /// It gets quotes, so as not to be `None`.
 #[inline(always)]
 fn is_empty_text(label: Label, cell: &Cell) -> bool {
     label.optional
         && matches!((label.kind, cell), (Kind::Text, Cell::Text(text)) if text.is_empty())
-}
-
-/// Whether it takes no more than a glance to see that `name` is right for its column.
-#[inline(always)]
-fn is_known(name: Name, column: Option<&Cow<'static, str>>) -> bool {
-    match (name, column) {
-        (Name::None, _) => true,
-        (Name::Field(field), Some(known)) => std::ptr::eq(&**known, field),
-        (Name::Key(key), Some(known)) => known == key,
-        (_, None) => false,
-    }
 }
 
 /// Whether each cell is an optional text, in which `""` is a value.
@@ -206,40 +137,24 @@ impl CsvOutput {
     }
 
     #[inline(always)]
-    fn only_quotes(&self, style: &Style) -> bool {
-        !(self.quote_all | self.guard_formulas) && style.spelling.is_standard()
-    }
-
-    /// Returns whether that was right. Few rows need quotes, and one look at all of a row shows it.
-    #[inline(always)]
-    fn write_plainly(&self, item: &impl Serialize, out: &mut Output) -> bool {
-        let Output { bytes, columns: Some(columns), .. } = out else { return false };
-        let (start, separator) = (bytes.len(), self.separator as u8);
-        let mut row = PlainRow { out: bytes, separator, columns, cells: 0, is_unfit: false };
-        let (written, cells) = (write(item, &mut row), row.cells);
-        written.is_ok()
-            && !row.is_unfit
-            && (cells == columns.len() || columns.is_empty())
-            && scan::count(bytes, start, any_of([separator, self.quote as u8, b'\n', b'\r']))
-                == cells
-            && cells > 0
-            && bytes.pop().is_some()
-    }
-
-    #[inline(never)]
     fn write_row(&self, item: &impl Serialize, style: &Style, out: &mut Output) -> Result<()> {
-        let Output { bytes, columns, escaped } = out;
+        let Output { bytes, columns, .. } = out;
         let (learning, spelling) = (columns.is_none(), &style.spelling);
+        let is_figure = |c: char| c.is_ascii_digit() | (c == '-');
         let mut row = RowWriter {
             format: self,
             spelling,
             out: bytes,
-            escaped,
             columns: columns.get_or_insert_default(),
             learning,
             cells: 0,
             free_form: false,
-            only_quotes: self.only_quotes(style),
+            only_quotes: !(self.quote_all | self.guard_formulas)
+                && !(is_figure(self.separator) | is_figure(self.quote))
+                && spelling.is_standard(),
+            separator: self.separator as u8,
+            quote: self.quote as u8,
+            vectors: [u8x16::splat(self.separator as u8), u8x16::splat(self.quote as u8)],
         };
         let (written, cells) = (write(item, &mut row), row.cells);
         if written.is_err() || cells != row.columns.len() {
@@ -259,14 +174,17 @@ struct RowWriter<'a> {
     format: &'a CsvOutput,
     spelling: &'a Spelling,
     out: &'a mut Vec<u8>,
-    escaped: &'a mut bool,
     /// The names that the row must have, if any, or else those that it turns out to have.
     columns: &'a mut Columns,
     learning: bool,
     cells: usize,
     free_form: bool,
-    /// Whether cells need no more than quotes where they have special characters.
+    /// Whether cells need no more than quotes where they have special characters, and integers none.
     only_quotes: bool,
+    separator: u8,
+    quote: u8,
+    /// Those two, in every lane.
+    vectors: [u8x16; 2],
 }
 
 impl RowWriter<'_> {
@@ -327,13 +245,11 @@ impl RowWriter<'_> {
     /// Writes `text`, in quotes if it needs them or `always` gets them.
     #[inline(never)]
     fn enclose(&mut self, text: &[u8], always: bool) {
-        let (separator, quote) = (self.format.separator as u8, self.format.quote as u8);
-        let mut marks = Marks::new(text, any_of([separator, quote, b'\n', b'\r']));
+        let (quote, mut marks) = (self.quote, Marks::new(text, self.special()));
         let (mut from, mut mark) = (0, marks.next());
         if mark.is_none() && !always {
             return self.out.extend_from_slice(text);
         }
-        *self.escaped = true;
         self.out.push(quote);
         while let Some(at) = mark {
             if text[at] == quote {
@@ -348,51 +264,114 @@ impl RowWriter<'_> {
 
     #[cold]
     fn unspellable(&self, name: Name, text: &str, why: &str) -> CellError {
-        let field = name.as_str().map_or_else(|| self.cells.to_string(), Into::into);
+        let field = name.as_str().map_or_else(|| (self.cells + 1).to_string(), Into::into);
         Problem::Custom(format!("the field `{field}` holds {}, and {why}", quoted(text))).into()
     }
 }
 
+/// The short cuts are not generic, so that the code for each type of field stays small enough to inline.
 impl RowWriter<'_> {
     #[inline(always)]
-    fn is_plain_number(&self, cell: &Cell) -> bool {
-        let CsvOutput { separator, quote, .. } = self.format;
-        matches!(cell, Cell::Int(0..)) && !separator.is_ascii_digit() && !quote.is_ascii_digit()
+    fn end_cell(&mut self) {
+        self.cells += 1;
+        self.out.push(self.separator);
     }
 
     #[inline(always)]
-    fn begin_cell(&mut self, name: Name) -> Result<(), CellError> {
-        if !is_known(name, self.columns.get(self.cells)) {
-            self.check(name)?;
+    fn special(&self) -> impl Test + use<> {
+        let ([separator, quote], line_ends) = (self.vectors, any_of(*b"\n\r"));
+        #[inline(always)]
+        move |piece: u8x16| piece.simd_eq(separator) | piece.simd_eq(quote) | line_ends(piece)
+    }
+
+    /// Returns whether the text is short and needs no quotes, and has been put.
+    #[inline(always)]
+    fn put_short(&mut self, text: &Text) -> bool {
+        let is_plain = text.padded().is_some_and(|padded| !has_any(padded, self.special()));
+        if is_plain {
+            text.append_to(self.out);
+            self.end_cell();
         }
-        self.cells += 1;
+        is_plain
+    }
+
+    fn put_text(&mut self, text: &str) {
+        if !Text::short(text).is_some_and(|short| self.put_short(&short)) {
+            self.put_long(text);
+        }
+    }
+
+    #[inline(never)]
+    fn put_long(&mut self, text: &str) {
+        match has_any(text.as_bytes(), self.special()) {
+            true => self.enclose(text.as_bytes(), false),
+            false => self.out.extend_from_slice(text.as_bytes()),
+        }
+        self.end_cell();
+    }
+
+    fn put_integer(&mut self, value: i64) -> Result<(), CellError> {
+        Cell::Int(value).append_to(self.out).map(|()| self.end_cell())
+    }
+
+    /// It hands on a label of its own, so that the short cuts need not have one in memory.
+    #[inline(always)]
+    fn put(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        self.put_any(Label { rust_type: "", is_skipped: false, ..label }, cell)
+    }
+
+    #[inline(never)]
+    fn put_any(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        if let Name::Key(key) = label.name
+            && self.columns.get(self.cells).is_none_or(|known| known != key)
+        {
+            self.check(label.name)?;
+        }
+        match is_empty_text(label, cell) {
+            true => self.out.extend([self.quote; 2]),
+            false if self.only_quotes => return cell.spell(|text| self.put_text(text)),
+            false => cell.spell(|text| self.write_carefully(label, text))??,
+        }
+        self.end_cell();
         Ok(())
+    }
+
+    #[inline(always)]
+    fn may_cut_short(&self, label: Label) -> bool {
+        self.only_quotes && !matches!(label.name, Name::Key(_))
     }
 }
 
 impl CellSink for RowWriter<'_> {
     #[inline(always)]
-    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
-        self.begin_cell(label.name)?;
-        match is_empty_text(label, cell) {
-            true => self.out.extend([self.format.quote as u8; 2]),
-            false if self.only_quotes && self.is_plain_number(cell) => cell.append_to(self.out)?,
-            false if self.only_quotes => cell.spell(|text| self.enclose(text.as_bytes(), false))?,
-            false => cell.spell(|text| self.write_carefully(label, text))??,
+    fn field(&mut self, name: &'static str) -> Result<(), CellError> {
+        match self.columns.get(self.cells) {
+            Some(known) if std::ptr::eq(&**known, name) => Ok(()),
+            _ => self.check(Name::Field(name)),
         }
-        self.out.push(self.format.separator as u8);
-        Ok(())
+    }
+
+    #[inline(always)]
+    fn cell(&mut self, label: Label, cell: &Cell) -> Result<(), CellError> {
+        match cell {
+            Cell::Int(value) if self.may_cut_short(label) => self.put_integer(*value),
+            Cell::Text(text) | Cell::Decimal(text)
+                if self.may_cut_short(label) && !text.is_empty() =>
+            {
+                self.put_text(text);
+                Ok(())
+            }
+            _ => self.put(label, cell),
+        }
     }
 
     #[inline(always)]
     fn text(&mut self, label: Label, text: &Text) -> Result<(), CellError> {
-        if !self.only_quotes || text.as_bytes().is_empty() {
-            return self.cell(label, &Cell::Text(text.as_str().into()));
+        if self.may_cut_short(label) && !text.as_bytes().is_empty() && self.put_short(text) {
+            return Ok(());
         }
-        self.begin_cell(label.name)?;
-        self.enclose(text.as_bytes(), false);
-        self.out.push(self.format.separator as u8);
-        Ok(())
+        // A copy, so that the original can stay in registers.
+        self.cell(label, &Cell::Text(text.clone().as_str().into()))
     }
 
     fn variant(&mut self, name: &str) -> Result<(), CellError> {

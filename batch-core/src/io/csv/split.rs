@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::connect::BadRecord;
 use crate::connect::format::{Bounds, end_line};
-use crate::io::scan::{Marks, Test, any_of, mask};
+use crate::io::scan::{Marks, Test, any_of, has_any, mask};
 
 /// Never part of an unquoted cell, so it stands for "no quote".
 const NO_QUOTE: u8 = b'\n';
@@ -147,8 +147,9 @@ impl Syntax {
     /// at one too many.
     #[inline(always)]
     pub fn index(self, record: &str, index: &mut Index) -> bool {
-        index.quoted = 0;
-        (!self.spaced && self.index_plainly(record.as_bytes(), &mut index.spans).is_some())
+        // After a record with quotes, the next probably has some too.
+        let is_likely_plain = std::mem::take(&mut index.quoted) == 0 && !self.spaced;
+        (is_likely_plain && self.index_plainly(record.as_bytes(), &mut index.spans).is_some())
             || self.index_any(record, index)
     }
 
@@ -156,10 +157,10 @@ impl Syntax {
     #[inline(always)]
     fn index_plainly(self, record: &[u8], spans: &mut [Range<usize>]) -> Option<()> {
         let (mut spans, mut start, mut window) = (spans.iter_mut(), 0, 0);
+        if has_any(record, any_of([self.quote])) {
+            return None;
+        }
         while window < record.len() {
-            if mask(record, window, any_of([self.quote])) != 0 {
-                return None;
-            }
             let mut separators = mask(record, window, any_of([self.separator]));
             while separators != 0 {
                 let end = window + separators.trailing_zeros() as usize;

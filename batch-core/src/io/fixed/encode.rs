@@ -208,13 +208,14 @@ impl RecordWriter<'_> {
 
 impl CellSink for RecordWriter<'_> {
     #[inline(always)]
-    fn field(&mut self, name: &'static str) {
+    fn field(&mut self, name: &'static str) -> Result<(), CellError> {
         let next = self.shape.and_then(|shape| shape.fields.get(self.cells));
         self.plain = next.filter(|column| {
             column.name() == Some(name)
                 && (column.pad, column.decimals) == (' ', 0)
                 && self.style.spelling.is_standard()
         });
+        Ok(())
     }
 
     #[inline(always)]

@@ -7,25 +7,32 @@ use crate::pipeline::Pipeline;
 use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::parts::{Flow, Opening};
 
-/// What a stage makes of one item.
+/// What a stage makes of one item. It passes that on by itself, since any wrapper would be a copy.
 pub trait Apply<T>: Sync {
-    type Out: IntoIterator;
-    /// Whether that may be several items.
-    const EXPANDS: bool;
+    type Out;
 
-    fn apply(&self, item: T) -> Result<Self::Out>;
+    fn apply(
+        &self,
+        item: T,
+        tracker: &mut Tracker,
+        out: &mut impl FnMut(Self::Out, &mut Tracker) -> Result<()>,
+    ) -> Result<()>;
 }
 
 macro_rules! stages {
-    ($($stage:ident<$($generic:ident $(: $bound:path)?),*>($input:ty) -> $output:ty => $out:ty, $expands:literal: |$f:ident, $item:ident| $apply:expr;)*) => {$(
+    ($($stage:ident<$($generic:ident $(: $bound:path)?),*>($input:ty) -> $output:ty => $made:ty: |$f:ident, $item:ident, $tracker:ident, $out:ident| $apply:expr;)*) => {$(
         pub struct $stage<F>(pub(crate) F);
 
         impl<T, $($generic $(: $bound)?,)* F: Fn($input) -> $output + Sync> Apply<T> for $stage<F> {
-            type Out = $out;
-            const EXPANDS: bool = $expands;
+            type Out = $made;
 
-            #[inline]
-            fn apply(&self, $item: T) -> Result<$out> {
+            #[inline(always)]
+            fn apply(
+                &self,
+                $item: T,
+                $tracker: &mut Tracker,
+                $out: &mut impl FnMut($made, &mut Tracker) -> Result<()>,
+            ) -> Result<()> {
                 let $f = &self.0;
                 $apply
             }
@@ -34,10 +41,27 @@ macro_rules! stages {
 }
 
 stages! {
-    Map<U>(T) -> U => Option<U>, false: |f, item| Ok(Some(f(item)));
-    TryMap<U>(T) -> Result<U> => Option<U>, false: |f, item| f(item).map(Some);
-    Filter<>(&T) -> bool => Option<T>, false: |keep, item| Ok(keep(&item).then_some(item));
-    FlatMap<I: IntoIterator>(T) -> I => I, true: |f, item| Ok(f(item));
+    Map<U>(T) -> U => U: |f, item, tracker, out| out(f(item), tracker);
+    TryMap<U>(T) -> Result<U> => U: |f, item, tracker, out| match f(item) {
+        Ok(made) => out(made, tracker),
+        Err(error) => tracker.reject(Phase::Process, error),
+    };
+    Filter<>(&T) -> bool => T: |keep, item, tracker, out| {
+        if keep(&item) {
+            return out(item, tracker);
+        }
+        tracker.marker().counts.filtered += 1;
+        Ok(())
+    };
+    FlatMap<I: IntoIterator>(T) -> I => I::Item: |f, item, tracker, out| {
+        let (mut filtered, origin) = (1, tracker.at);
+        for (index, made) in f(item).into_iter().enumerate() {
+            (filtered, tracker.at) = (0, origin.offshoot(index));
+            out(made, tracker)?;
+        }
+        tracker.marker().counts.filtered += filtered;
+        Ok(())
+    };
 }
 
 /// A pipeline with one more stage that has no state.
@@ -48,7 +72,7 @@ pub struct Each<P, F> {
 }
 
 impl<P: Pipeline, F: Apply<P::Item>> Pipeline for Each<P, F> {
-    type Item = <F::Out as IntoIterator>::Item;
+    type Item = F::Out;
     type Cursor = P::Cursor;
     type Flow = Each<P::Flow, F>;
 
@@ -60,7 +84,7 @@ impl<P: Pipeline, F: Apply<P::Item>> Pipeline for Each<P, F> {
 
 impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
     type Block = P::Block;
-    type Item = <F::Out as IntoIterator>::Item;
+    type Item = F::Out;
 
     #[inline]
     fn run(
@@ -69,21 +93,11 @@ impl<P: Flow, F: Apply<P::Item>> Flow for Each<P, F> {
         tracker: &mut Tracker,
         mut out: impl FnMut(Self::Item, &mut Tracker) -> Result<()>,
     ) {
-        self.before.run(block, tracker, |item, tracker| {
-            let items = match self.f.apply(item) {
-                Ok(items) => items,
-                Err(error) => return tracker.reject(Phase::Process, error),
-            };
-            let (mut filtered, origin) = (1, tracker.at);
-            for (index, item) in items.into_iter().enumerate() {
-                if F::EXPANDS {
-                    tracker.at = origin.offshoot(index);
-                }
-                filtered = 0;
-                out(item, tracker)?;
-            }
-            tracker.marker().counts.filtered += filtered;
-            Ok(())
-        });
+        self.before.run(
+            block,
+            tracker,
+            #[inline(always)]
+            |item, tracker| self.f.apply(item, tracker, &mut out),
+        );
     }
 }
