@@ -13,7 +13,7 @@ use crate::record::encode;
 use crate::{Order, Phase, Reject, Repository, Result, keys};
 
 /// The first byte of a pack. Format 1 has each reject on its own, as a CBOR map.
-const PACK: u8 = 0;
+const PACK: u8 = 1;
 /// About how much to scan at a time.
 const SCAN_BYTES: usize = 256 << 10;
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::json::Audit;
-use super::names::{former_names, respellings};
+use super::names::{former_names, misspellings, respellings};
 use super::numbers::check_digits;
 use super::read::{Give, Reading};
 use super::trial::{DECOY, Heard, check_kept, is_at_risk, listen};
@@ -279,23 +279,35 @@ impl Trial<'_> {
     /// serde cannot list the fields. So an `Option` with no column is looked for under the names that
     /// earlier runs have read, and those that an unread column may have had.
     fn check_filled<T: DeserializeOwned>(&mut self, plan: &Plan) -> Result<(), CellError> {
-        let clean = self.complaints::<T>(&plan.keys, &[]);
+        let clean = self.hear_with::<T>(&plan.keys, &[]);
         let (mut read, mut names) = (Vec::new(), Vec::new());
         for (key, role) in plan.keys.iter().zip(&plan.roles) {
-            match role {
-                Role::Unread => names.extend(former_names(key)),
-                // Unlike a map, a field objects to a second value.
-                _ if self.complaints::<T>(&plan.keys, &[key]).0 > clean.0 => {
-                    read.push(key.as_str())
-                }
-                _ => {}
+            if *role == Role::Unread {
+                // One reading shows whether the type wants any of them.
+                let all = [former_names(key), misspellings(key)].concat();
+                let heard =
+                    self.hear_with::<T>(&plan.keys, &Vec::from_iter(all.iter().chain(&all)));
+                let is_heard =
+                    heard.complaints != clean.complaints || heard.doubled != clean.doubled;
+                names
+                    .extend(all.into_iter().filter(|name| is_heard || clean.missing == Some(name)));
+            // Unlike a map, a field objects to a second value.
+            } else if self.hear_with::<T>(&plan.keys, &[key]).doubled > clean.doubled {
+                read.push(key.as_str());
             }
         }
-        names.extend(other_columns(&read).map_err(|error| Problem::Unfit(error.to_string()))?);
+        // A query's columns are the program's own choice.
+        if self.mapping.spelling.is_some() {
+            names.extend(other_columns(&read).map_err(|error| Problem::Unfit(error.to_string()))?);
+        }
         names.retain(|name| !self.mapping.optional.contains(name) && !plan.keys.contains(name));
         let is_unfilled = |name: &String| {
-            self.complaints::<T>(&plan.keys, &[name]) == clean
-                && self.complaints::<T>(&plan.keys, &[name, name]).0 > clean.0
+            let once = self.hear_with::<T>(&plan.keys, &[name]);
+            let takes_null =
+                once.doubled == clean.doubled && once.refused_null == clean.refused_null;
+            (clean.missing == Some(name) && !plan.is_untagged)
+                || (takes_null
+                    && self.hear_with::<T>(&plan.keys, &[name, name]).doubled > clean.doubled)
         };
         names
             .into_iter()
@@ -303,12 +315,8 @@ impl Trial<'_> {
             .map_or(Ok(()), |name| Err(Problem::Unfilled(name).into()))
     }
 
-    /// How often the type calls a field doubled or refuses null, if the row has `more` empty columns.
-    fn complaints<T: DeserializeOwned>(
-        &mut self,
-        keys: &[String],
-        more: &[&String],
-    ) -> (usize, usize) {
+    /// What the type says of the row with `more` columns, which are null.
+    fn hear_with<T: DeserializeOwned>(&mut self, keys: &[String], more: &[&String]) -> Heard {
         let keys = Vec::from_iter(keys.iter().chain(more.iter().copied()).cloned());
         let width = self.cells.len();
         self.cells.resize(width + more.len(), None);
@@ -316,7 +324,7 @@ impl Trial<'_> {
         let (_, heard) = listen(|| self.run::<T>(&keys, 0));
         self.cells.truncate(width);
         self.offers.truncate(width);
-        (heard.doubled, heard.refused_null.len())
+        heard
     }
 }
 

@@ -34,6 +34,21 @@ pub fn former_names(name: &str) -> Vec<String> {
     runs.flat_map(styles).chain(respellings(name.trim_end_matches(['s', 'S']))).collect()
 }
 
+/// The names in small letters that are one letter off.
+pub fn misspellings(name: &str) -> Vec<String> {
+    const LONGEST: usize = 40;
+    let (name, mut all) = (words(name).join("_"), Vec::new());
+    for at in (0..=name.len().min(LONGEST)).filter(|&at| name.is_char_boundary(at)) {
+        let (head, tail) = name.split_at(at);
+        let shorter = &tail[tail.ceil_char_boundary(1)..];
+        all.push([head, shorter].concat());
+        all.extend(
+            ('a'..='z').flat_map(|c| [tail, shorter].map(|rest| format!("{head}{c}{rest}"))),
+        );
+    }
+    all
+}
+
 fn words(name: &str) -> Vec<String> {
     let (mut parted, mut after_small) = (String::new(), false);
     for c in name.chars() {

@@ -73,6 +73,8 @@ fn a_renamed_column_does_not_pass_for_an_empty_one() {
     assert_mentions(error, &["no column `discount`", ".optional([\"discount\"])"]);
     let declared = read(content, |path| Csv::read::<Flat<Terms>>(path).optional(["discount"]));
     assert_eq!(declared.unwrap()[0].rest, terms("a", None, None));
+    let error = read(content.replace("discount_pct", "Discont"), Csv::read::<Flat<Terms>>);
+    assert_mentions(error.unwrap_err(), &["no column `discount`"]);
     let error = read_skipping("id,code\n1,a\n", Csv::read::<Flat<Terms>>).unwrap_err();
     assert_mentions(error, &["no column `amount`"]);
 }
@@ -86,6 +88,7 @@ fn a_flattened_option_is_none_only_if_its_cells_are_empty() {
     let error = read(format!("{header}\n1,a,1234,,,\n"), reader).unwrap_err();
     assert_mentions(error, &["line 2: field `code`", "flattened `Option`"]);
     assert_mentions(read("id,code\n1,a\n", reader).unwrap_err(), &["no column `amount`"]);
+    assert_mentions(read("id,code_new\n1,a\n", reader).unwrap_err(), &["no column `code`"]);
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
