@@ -132,7 +132,7 @@ pub trait Connection: Send {
 
     /// False if `table` is sure to lack a row that was written with these `cells` of [`Tuples`], each
     /// after its column. All names are quoted.
-    fn may_have_row(&mut self, _table: &str, _cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+    fn may_have_row(&mut self, _table: &str, _cells: &[(&str, &[u8])]) -> Result<bool> {
         Ok(true)
     }
 
@@ -221,6 +221,8 @@ pub struct Habits {
     pub entry: Entry,
     /// Whether it has any, which may store other values than they are given.
     pub has_triggers: bool,
+    /// The columns of its unique keys, not quoted.
+    pub unique: Vec<String>,
     /// What numbers them.
     pub sequences: Vec<Sequence>,
 }

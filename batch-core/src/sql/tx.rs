@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::cell::parameters;
 use super::decode::Decoder;
 use super::driver::{Connection, Rows};
-use super::statement::{FirstInsert, cleared_table, first_word};
+use super::statement::{FirstInserts, cleared_table, first_word};
 use crate::connect::{BadRecord, ConnectionFault, Unskippable, has_cause, quoted};
 use crate::rows::Cell;
 use crate::text::count;
@@ -28,7 +28,7 @@ pub struct Tx<'a> {
     failure: Option<Failure>,
     /// The tables from which it has removed rows, and how many if the database says.
     pub(super) removals: Vec<(String, u64)>,
-    watched: Option<&'a mut FirstInsert>,
+    watched: Option<&'a mut FirstInserts>,
 }
 
 enum Failure {
@@ -55,7 +55,7 @@ impl Failure {
 impl Tx<'_> {
     pub(super) fn lend<T>(
         connection: &mut dyn Connection,
-        watched: Option<&mut FirstInsert>,
+        watched: Option<&mut FirstInserts>,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut tx = Tx { connection, failure: None, removals: Vec::new(), watched };

@@ -12,6 +12,8 @@ on_each_database!(
     it_is_not_resumed_over_the_gap,
     nor_if_its_own_statements_have_inserted_them,
     nor_if_it_goes_on_updating_them,
+    nor_if_they_are_in_a_second_table,
+    nor_if_it_is_an_upsert,
     nor_if_a_trigger_has_changed_them,
 );
 
@@ -20,6 +22,7 @@ on_each_database!(
 fn load(db: &Database, statements: &[String]) -> Result<Counts> {
     match statements {
         [] => rows(1..=6).write(db.insert("rows")),
+        [word] if word == "upsert" => rows(1..=6).write(db.upsert("rows", ["id"])),
         _ => rows(1..=6).write(db.each(|tx, row: &Row| {
             statements.iter().try_for_each(|sql| tx.execute(sql, (row.id, row.cents)).map(drop))
         })),
@@ -41,15 +44,28 @@ fn it_is_not_resumed_over_the_gap(db: &Database) {
 
 fn nor_if_its_own_statements_have_inserted_them(db: &Database) {
     create_rows(db);
-    check(db, &["insert into rows(cents, id) values ($2, $1)"]);
+    run(db, "ALTER TABLE rows ADD note TEXT");
+    check(db, &["insert into Rows(note, cents, id) values (coalesce('a),', ''), $2, $1)"]);
 }
 
 fn nor_if_it_goes_on_updating_them(db: &Database) {
-    create_rows(db);
+    run(db, "CREATE TABLE rows (cents BIGINT, id BIGINT UNIQUE)");
     check(
         db,
-        &["INSERT INTO rows VALUES ($1, $2)", "UPDATE rows SET cents = $2 WHERE id + 2 = $1"],
+        &["INSERT INTO rows VALUES ($2, $1)", "UPDATE rows SET cents = $2 WHERE id + 2 = $1"],
     );
+}
+
+fn nor_if_they_are_in_a_second_table(db: &Database) {
+    create_rows(db);
+    run(db, "CREATE TABLE heads (id BIGINT PRIMARY KEY, cents BIGINT)");
+    let head = "INSERT INTO heads VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    check(db, &[head, "INSERT INTO rows (id, cents) SELECT $1, $2"]);
+}
+
+fn nor_if_it_is_an_upsert(db: &Database) {
+    run(db, "CREATE TABLE rows (id BIGINT PRIMARY KEY, cents BIGINT)");
+    check(db, &["upsert"]);
 }
 
 fn nor_if_a_trigger_has_changed_them(db: &Database) {
@@ -72,7 +88,7 @@ fn nor_if_a_trigger_has_changed_them(db: &Database) {
 #[track_caller]
 fn check(db: &Database, statements: &[&str]) {
     let run_it = || import(db, statements.iter().map(ToString::to_string).collect());
-    run(db, "INSERT INTO rows VALUES (0, 0)");
+    run(db, "INSERT INTO rows (id, cents) VALUES (0, 0)");
     let mut harness = Harness::new::<import>();
     for chunk in [2, 3] {
         let failed = harness.fail_at(Point::Chunk("load", chunk)).run(run_it).unwrap();

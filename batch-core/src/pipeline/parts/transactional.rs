@@ -46,8 +46,8 @@ pub trait TransactionalSink<T, X>: Send {
         Vec::new()
     }
 
-    /// If it adds items, what [`has`](Self::has) can find one by, such as this one that it has just
-    /// written. One witness is saved, so that a resume notices if somebody has removed the load's rows.
+    /// What [`has`](Self::has) can find an item by, such as this one, which it has just written or
+    /// turned away. One witness is saved, so that a resume notices if somebody has removed the load's rows.
     fn witness(
         &mut self,
         _transaction: &mut X,
@@ -153,13 +153,11 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
         let (Transactional { fence, sink }, checks) =
             (&mut self.to, self.checks && !delivery.is_partial);
         fence.write(|system| {
-            let (mut has_turned_away, skips_left) = (false, delivery.skips_left);
-            let write = |system: &mut X, items| {
-                sink.write(system, batch, items).inspect(|count| has_turned_away |= *count > 0)
-            };
+            let skips_left = delivery.skips_left;
+            let write = |system: &mut X, items| sink.write(system, batch, items);
             let target = Savepoints { system, write, checks, has_them: true, knows_item: false };
             write_chunks(&mut Narrowing::new(target, delivery))?;
-            let is_whole = !has_turned_away && delivery.skips_left == skips_left;
+            let is_whole = delivery.skips_left == skips_left;
             if let Some(first) = delivery.items().next().filter(|_| self.wants_witness && is_whole)
             {
                 let fits = |bytes: &Vec<u8>| bytes.len() <= WITNESS_BYTES && !secret::is_in(bytes);

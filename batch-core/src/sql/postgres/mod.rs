@@ -253,7 +253,10 @@ impl Connection for Session {
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
         let columns = self.columns(&format!("SELECT * FROM {table}"))?;
         let (entry, has_triggers) = (self.entry_of(table)?, self.has_triggers(table)?);
-        Ok((columns, Habits { entry, has_triggers, sequences: self.sequences_of(table)? }))
+        let sql = "SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
+                   AND attnum = ANY (indkey) WHERE indrelid = $1::text::regclass AND indisunique";
+        let unique = self.all(sql, &table)?;
+        Ok((columns, Habits { entry, has_triggers, unique, sequences: self.sequences_of(table)? }))
     }
 
     fn write(
@@ -272,7 +275,7 @@ impl Connection for Session {
         Ok(written)
     }
 
-    fn may_have_row(&mut self, table: &str, cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+    fn may_have_row(&mut self, table: &str, cells: &[(&str, &[u8])]) -> Result<bool> {
         self.look_for_row(table, cells)
     }
 

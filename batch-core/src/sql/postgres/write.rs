@@ -38,11 +38,7 @@ impl Session {
     }
 
     /// It goes by the columns whose types are sure to have an equality.
-    pub(super) fn look_for_row(
-        &mut self,
-        table: &str,
-        cells: &[(&str, Option<&[u8]>)],
-    ) -> Result<bool> {
+    pub(super) fn look_for_row(&mut self, table: &str, cells: &[(&str, &[u8])]) -> Result<bool> {
         const COMPARED: [&str; 8] =
             ["int2", "int4", "int8", "numeric", "text", "varchar", "uuid", "date"];
         // A denial would end the transaction.
@@ -50,15 +46,15 @@ impl Session {
             return Ok(true);
         }
         let all = self.prepare(&format!("SELECT * FROM {table}"))?;
-        let is_compared = |(name, cell): &&(&str, Option<_>)| {
+        let is_compared = |(name, _): &&(&str, _)| {
             let column = all.columns().iter().find(|column| quote(column.name()) == *name);
-            cell.is_some() && column.is_some_and(|column| COMPARED.contains(&column.type_().name()))
+            column.is_some_and(|column| COMPARED.contains(&column.type_().name()))
         };
         let cells = Vec::from_iter(cells.iter().filter(is_compared));
         let equal = (1..).zip(&cells).map(|(number, (name, _))| format!(" AND {name} = ${number}"));
         let sql = format!("SELECT FROM {table} WHERE TRUE{} LIMIT 1", String::from_iter(equal));
         let (statement, values) =
-            (self.prepare(&sql)?, cells.iter().map(|cell| Bound::encoded(cell.1)));
+            (self.prepare(&sql)?, cells.iter().map(|cell| Bound::encoded(Some(cell.1))));
         Ok(self.call(|client| client.query_raw(&statement, values)?.count())? > 0)
     }
 

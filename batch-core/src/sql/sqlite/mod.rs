@@ -23,6 +23,7 @@ use super::driver::{
     placeholders,
 };
 use super::statement::first_word;
+use super::tx::decode_all;
 use crate::connect::{BadRecord, ConnectionFault, Failure, Unskippable};
 use crate::rows::Cell;
 use crate::text::count;
@@ -32,6 +33,9 @@ const WAIT_FOR_LOCK: Duration = Duration::from_secs(5);
 const SYNCHRONOUS: &str = "PRAGMA synchronous = EXTRA;";
 /// On macOS, a plain sync leaves the data in the drive's cache.
 const FULL_SYNC: &str = "PRAGMA fullfsync = ON;";
+
+/// Whether `name` is that of the quoted table in the first parameter.
+const IS_NAMED: &str = r#"instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
 
 pub struct File(PathBuf);
 
@@ -198,8 +202,7 @@ impl Session {
 
     /// Whether a `list` of tables has the quoted `table`, with a `condition`.
     fn is_listed(&self, table: &str, list: &str, condition: &str) -> Result<bool> {
-        let is_named = r#"instr(lower($1), lower('"' || replace(name, '"', '""') || '"'))"#;
-        let sql = format!("SELECT 1 FROM {list} WHERE {condition} AND {is_named}");
+        let sql = format!("SELECT 1 FROM {list} WHERE {condition} AND {IS_NAMED}");
         Ok(self.fetch(&sql, &[Cell::Text(table.into())])?.len() > 0)
     }
 }
@@ -267,12 +270,19 @@ impl Connection for Session {
         };
         let by_table = "(SELECT tbl_name AS name, type FROM sqlite_schema)";
         let has_triggers = self.is_listed(table, by_table, "type = 'trigger'")?;
-        Ok((columns, Habits { entry, has_triggers, sequences: Vec::new() }))
+        let sql = format!(
+            "WITH t AS MATERIALIZED (SELECT * FROM pragma_table_list WHERE {IS_NAMED}) \
+             SELECT c.name FROM t, pragma_table_info(t.name, t.schema) c WHERE c.pk UNION \
+             SELECT c.name FROM t, pragma_index_list(t.name, t.schema) i, \
+             pragma_index_info(i.name, t.schema) c WHERE i.\"unique\" AND c.name NOTNULL"
+        );
+        let unique = decode_all(&self.fetch(&sql, &[Cell::Text(table.into())])?)?;
+        Ok((columns, Habits { entry, has_triggers, unique, sequences: Vec::new() }))
     }
 
-    fn may_have_row(&mut self, table: &str, cells: &[(&str, Option<&[u8]>)]) -> Result<bool> {
+    fn may_have_row(&mut self, table: &str, cells: &[(&str, &[u8])]) -> Result<bool> {
         let equal = String::from_iter(cells.iter().map(|(name, _)| format!(" AND {name} IS ?")));
-        let values = cells.iter().map(|cell| values::decode(cell.1));
+        let values = cells.iter().map(|cell| values::decode(Some(cell.1)));
         let mut statement = self.prepare(&format!("SELECT 1 FROM {table} WHERE TRUE{equal}"))?;
         statement.exists(rusqlite::params_from_iter(values)).map_err(classify)
     }

@@ -9,21 +9,21 @@ use anyhow::Result;
 use super::witness::Witness;
 use crate::connect::{AsIs, Failure, TransactionalSink};
 use crate::sql::checkpoints::CheckpointTable;
-use crate::sql::driver::{Tuples, find_column, put_cell};
+use crate::sql::driver::{Connection, Tuples, find_column, put_cell};
 use crate::sql::pool::Pool;
-use crate::sql::statement::{FirstInsert, Target};
+use crate::sql::statement::{FirstInserts, Inserted, Target};
 use crate::sql::tx::Tx;
 
 pub struct EachItem<F> {
     pool: Arc<Pool>,
     write: F,
     /// What the last `write` has done, until a witness has been made of that.
-    watched: Option<FirstInsert>,
+    watched: Option<FirstInserts>,
 }
 
 impl<F> EachItem<F> {
     pub(crate) fn new(pool: &Arc<Pool>, write: F) -> Self {
-        Self { pool: pool.clone(), write, watched: Some(FirstInsert::default()) }
+        Self { pool: pool.clone(), write, watched: Some(FirstInserts::default()) }
     }
 }
 
@@ -44,7 +44,7 @@ where
         items: Range<usize>,
     ) -> Result<usize, Failure> {
         // What an earlier call has inserted may have been rolled back.
-        self.watched.iter_mut().for_each(FirstInsert::forget_row);
+        self.watched.iter_mut().for_each(FirstInserts::forget_rows);
         for (index, item) in batch.range(items).enumerate() {
             Tx::lend(table.connection()?, self.watched.as_mut(), |tx| (self.write)(tx, item))
                 .map_err(|error| Failure { error, item: Some(index) })?;
@@ -58,33 +58,37 @@ where
         _: &VecDeque<T>,
         _: usize,
     ) -> Result<Option<Vec<u8>>> {
-        let Some((table, values)) = self.watched.as_ref().and_then(FirstInsert::row) else {
+        let Some(watched) = self.watched.take_if(|watched| watched.rows().next().is_some()) else {
             return Ok(None);
         };
-        let connection = transaction.connection()?;
-        let (columns, _) = connection.table(table)?;
-        let (mut names, mut cells) = (Vec::new(), Vec::new());
-        for (target, value) in values {
-            let index = match target {
-                Target::Named(name) => find_column(name, &columns).ok(),
-                Target::At(index) => Some(*index),
-            };
-            let mut cell = Vec::new();
-            if let Some(column) = index.and_then(|index| columns.get(index))
-                && put_cell(value, &mut cell, &column.encode).is_ok()
-            {
-                names.push(self.pool.driver.quote(&column.name));
-                cells.append(&mut cell);
+        let find = |row: &Inserted, connection: &mut dyn Connection| {
+            let Inserted { table, values, .. } = row;
+            let (columns, habits) = connection.table(table)?;
+            let (mut names, mut cells) = (Vec::new(), Vec::new());
+            for (target, value) in values {
+                let index = match target {
+                    Target::Named(name) => find_column(name, &columns).ok(),
+                    Target::At(index) => Some(*index),
+                };
+                let mut cell = Vec::new();
+                if let Some(column) = index.and_then(|index| columns.get(index))
+                    && put_cell(value, &mut cell, &column.encode).is_ok()
+                {
+                    names.push(self.pool.driver.quote(&column.name));
+                    cells.append(&mut cell);
+                }
             }
-        }
-        let row = [&(names.len() as u16).to_be_bytes(), &cells[..]].concat();
-        let mut witness = Witness::new(table, &names, Tuples(&row));
-        self.watched = None;
-        witness.confirm(connection)?;
-        witness.save().map(Some)
+            let cells = [&(names.len() as u16).to_be_bytes(), &cells[..]].concat();
+            Witness::new(table, &names, Tuples(&cells)).narrowed(
+                &habits,
+                watched.may_update(row),
+                connection,
+            )
+        };
+        Witness::save(transaction.connection()?, watched.rows(), find).map(Some)
     }
 
     fn has(&mut self, witness: &[u8]) -> Result<bool> {
-        Witness::find(witness, &self.pool)
+        Witness::are_found(witness, &self.pool)
     }
 }

@@ -13,7 +13,7 @@ use crate::rows::{CellError, Problem};
 use crate::sql::cell::for_each_field;
 use crate::sql::checkpoints::CheckpointTable;
 use crate::sql::decode::misfit;
-use crate::sql::driver::{Column, Entry, Habits, TableColumns, Tuples, find_column, put_cell};
+use crate::sql::driver::{Column, Connection, Habits, TableColumns, Tuples, find_column, put_cell};
 use crate::sql::pool::Pool;
 use crate::text::{count, short_type_name};
 
@@ -216,18 +216,17 @@ impl<T: Serialize> TransactionalSink<T, CheckpointTable> for IntoTable {
         item: usize,
     ) -> Result<Option<Vec<u8>>> {
         let layout = self.opened.as_ref().and_then(|table| table.layout.get());
-        let Some(Layout { shape, key: None, .. }) = layout else { return Ok(None) };
+        let Some(Layout { shape, key, .. }) = layout else { return Ok(None) };
         let row = Tuples(&batch.bytes[batch.start_of(item)..]);
-        let mut witness = Witness::new(&shape.table, &shape.columns, row);
-        // It may take a scan of the table, which a plain one is spared.
-        if shape.habits.has_triggers || shape.habits.entry != Entry::Direct {
-            witness.confirm(transaction.connection()?)?;
-        }
-        witness.save().map(Some)
+        let witness = Witness::new(&shape.table, &shape.columns, row);
+        let find = |witness: Witness, connection: &mut dyn Connection| {
+            witness.narrowed(&shape.habits, key.is_some(), connection)
+        };
+        Witness::save(transaction.connection()?, [witness], find).map(Some)
     }
 
     fn has(&mut self, witness: &[u8]) -> Result<bool> {
-        Witness::find(witness, &self.pool)
+        Witness::are_found(witness, &self.pool)
     }
 
     fn keys(&self, batch: &Encoded, items: Range<usize>) -> Vec<u64> {
