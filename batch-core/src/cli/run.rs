@@ -130,7 +130,7 @@ fn advice(operator: &Operator, run: &RunReport) -> Vec<String> {
         }
         Status::Failed => vec![
             format!("error: {why}"),
-            "fix the cause and repeat the command; the run goes on from its last checkpoint".into(),
+            "fix the cause and repeat the command; the run goes on from its last checkpoint, so leave what it has written".into(),
         ],
         Status::Stopped if run.held => {
             vec![format!("stopped: {why}"), format!("{} lets the run go on", command("resume"))]
