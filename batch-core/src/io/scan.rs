@@ -98,6 +98,15 @@ pub fn has_any(bytes: &[u8], test: impl Test) -> bool {
     found.to_bitmask() != 0
 }
 
+/// The same for three words. Pieces that overlapped would have to go through memory.
+#[inline(always)]
+pub fn words_have_any(bytes: &[u8; 24], test: impl Test) -> bool {
+    let word =
+        |at: usize| u128::from(bytes[at..].first_chunk().copied().map_or(0, u64::from_le_bytes));
+    let piece = |both: u128| test(u8x16::from_array(both.to_le_bytes()));
+    (piece(word(0) | word(8) << 64) | piece(word(16))).to_bitmask() != 0
+}
+
 /// How many bytes of `out[start..]` the test accepts. One look at a whole record is cheaper than
 /// one at each of its values.
 #[inline(always)]

@@ -87,7 +87,7 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
     fn decode_in(&self, record: usize, text: &str, scratch: &mut Scratch<T, F>) -> Result<T> {
         let Span { bytes, file, unterminated, .. } = &self.records[record];
         let OpenFile { decoder, encoding, .. } = &*self.files[*file as usize];
-        decoder.decode(
+        decoder.0.decode(
             Record {
                 bytes: &self.buffer[bytes.clone()],
                 text: text.get(bytes.clone()),

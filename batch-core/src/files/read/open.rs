@@ -35,12 +35,17 @@ impl<D> Findings<D> {
     }
 }
 
-/// What all blocks of a file share.
+/// On cache lines of its own, or each row that one worker allocates beside it would stall the others.
+#[repr(align(64))]
+pub struct Apart<T>(pub T);
+
+/// What all blocks of a file share. It is aligned as [`Apart`] is.
+#[repr(align(64))]
 pub struct OpenFile<T, F: ReadFormat<T>> {
     pub name: PathBuf,
     pub encoding: &'static Encoding,
     pub findings: Findings<F::Dialect>,
-    pub decoder: Arc<F::Decoder>,
+    pub decoder: Arc<Apart<F::Decoder>>,
     /// How each trailer line starts, in the file's encoding.
     pub trailer: Vec<Vec<u8>>,
 }
@@ -112,11 +117,9 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             Some(before) if value::encode(&before.findings.dialect)? == value::encode(dialect)? => {
                 before.decoder.clone()
             }
-            _ => self
-                .format
-                .decoder(dialect, &spelling, &self.optional)
-                .with_context(in_file)?
-                .into(),
+            _ => Arc::new(Apart(
+                self.format.decoder(dialect, &spelling, &self.optional).with_context(in_file)?,
+            )),
         };
         let file = Arc::new(OpenFile {
             name: name.into(),

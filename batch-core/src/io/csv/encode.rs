@@ -11,7 +11,7 @@ use super::is_tsv;
 use super::split::Syntax;
 use crate::connect::format::{Columns, Envelope, LineFormat, Output, Style, Tabular, WriteFormat};
 use crate::connect::{BadRecord, quoted};
-use crate::io::scan::{Marks, Test, any_of, has_any};
+use crate::io::scan::{Marks, Test, any_of, has_any, words_have_any};
 use crate::rows::{Cell, CellError, CellSink, Kind, Label, Name, Problem, Spelling, Text, write};
 use crate::text::count;
 
@@ -287,7 +287,7 @@ impl RowWriter<'_> {
     /// Returns whether the text is short and needs no quotes, and has been put.
     #[inline(always)]
     fn put_short(&mut self, text: &Text) -> bool {
-        let is_plain = text.padded().is_some_and(|padded| !has_any(padded, self.special()));
+        let is_plain = text.padded().is_some_and(|padded| !words_have_any(padded, self.special()));
         if is_plain {
             text.append_to(self.out);
             self.end_cell();
