@@ -243,7 +243,7 @@ impl<'a> Record<'a> {
 /// Makes items of a file's records, on all cores.
 pub trait Decoder<T>: Send + Sync {
     /// What a worker keeps from one record to the next, so as not to allocate.
-    type Scratch: Default;
+    type Scratch: Default + Send;
 
     /// A [`BadRecord`] can be skipped.
     fn decode(&self, record: Record, scratch: &mut Self::Scratch) -> Result<T>;

@@ -1,6 +1,7 @@
 //! The raw records that one worker has, and decoding them.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -45,6 +46,8 @@ pub struct FileBlock<T, F: ReadFormat<T>> {
     pub records: Vec<Span>,
     pub chunk_ends: Vec<ChunkEnd>,
     pub finished: Vec<Finished>,
+    /// For records that are decoded one at a time.
+    scratch: RefCell<Scratch<T, F>>,
 }
 
 /// A file that has ended.
@@ -58,8 +61,8 @@ pub struct Finished {
 
 impl<T, F: ReadFormat<T>> Default for FileBlock<T, F> {
     fn default() -> Self {
-        let (files, buffer, records, chunk_ends, finished) = Default::default();
-        Self { files, buffer, framed: 0, filled: 0, records, chunk_ends, finished }
+        let (files, buffer, records, chunk_ends, finished, scratch) = Default::default();
+        Self { files, buffer, framed: 0, filled: 0, records, chunk_ends, finished, scratch }
     }
 }
 
@@ -109,7 +112,7 @@ impl<T, F: ReadFormat<T>> Block for FileBlock<T, F> {
     }
 
     fn decode(&self, record: usize) -> Result<T> {
-        self.decode_in(record, "", &mut Default::default())
+        self.decode_in(record, "", &mut self.scratch.borrow_mut())
     }
 
     #[inline]
