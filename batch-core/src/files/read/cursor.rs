@@ -106,13 +106,15 @@ impl<'a> Run<'a> {
 
 impl<T, F: ReadFormat<T>> FileCursor<T, F> {
     pub fn open(
-        reader: FileReader<T, F>,
+        mut reader: FileReader<T, F>,
         opening: &mut Opening,
         position: Option<FilePosition<F::Dialect>>,
     ) -> Result<Self> {
+        reader.is_loaded = !opening.fences.is_empty();
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
         let (mut file_number, mut within) = position.unwrap_or_default();
         let paths = reader.list(part, file_number, opening)?;
+        reader.resolved.clone_from(&opening.inputs);
         while let Some(None) = paths.get(file_number as usize) {
             (file_number, within) = (file_number + 1, None);
         }

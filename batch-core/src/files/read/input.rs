@@ -62,7 +62,7 @@ impl Input {
     /// `multi_byte` says whether the format can frame Shift_JIS and its kin as they stand.
     pub fn open(
         step: &StepRun,
-        name: &Path,
+        (name, is_resolved): (&Path, bool),
         declared: &'static Encoding,
         multi_byte: bool,
     ) -> Result<Self> {
@@ -88,7 +88,8 @@ impl Input {
             if stamp.is_none() {
                 step.forbid_rewind();
             }
-            let path = if stamp.is_some() { disk.resolve(name)? } else { name.into() };
+            let path =
+                if stamp.is_some() && !is_resolved { disk.resolve(name)? } else { name.into() };
             let raw = (transcoded || compression.is_some()).then_some(raw);
             anyhow::Ok(Self {
                 name: name.into(),
@@ -157,8 +158,12 @@ impl Input {
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        // These are from before the last check.
+        if let len @ 1.. = self.unread.read(buffer)? {
+            return Ok(len);
+        }
         let len = loop {
-            match (&mut self.unread).chain(&mut self.stream).read(buffer) {
+            match self.stream.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 other => break other.with_context(|| cannot_read(&self.name))?,
             }

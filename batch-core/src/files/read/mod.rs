@@ -8,6 +8,7 @@ mod list;
 mod open;
 mod overlap;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
@@ -48,6 +49,10 @@ pub struct FileReader<T, F> {
     text: TextOptions,
     optional: Vec<String>,
     max_record_bytes: usize,
+    /// Whether the rows go to a database, where a file is recognised by its first records.
+    is_loaded: bool,
+    /// The paths that are known to have no link in them.
+    resolved: HashSet<PathBuf>,
     title_rows: Option<usize>,
     trailer: Vec<String>,
     check_trailer: Option<TrailerCheck>,
@@ -65,6 +70,8 @@ impl<T, F> FileReader<T, F> {
             text,
             optional: Vec::new(),
             max_record_bytes: MAX_RECORD_BYTES,
+            is_loaded: false,
+            resolved: HashSet::new(),
             title_rows,
             trailer,
             check_trailer,

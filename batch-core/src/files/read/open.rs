@@ -23,7 +23,7 @@ pub struct Findings<D> {
     pub dialect: D,
     pub wrapping: Wrapping,
     pub proof: Option<FileStamp>,
-    /// The CRC-32 of each of its first few records.
+    /// The CRC-32 of each of its first few records, if they go to a database.
     #[serde(default)]
     pub samples: Vec<u32>,
 }
@@ -79,7 +79,12 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
     ) -> Result<Current<T, F>> {
         let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
         spelling.check_readable()?;
-        let mut input = Input::open(step, name, declared, F::FRAMES_MULTI_BYTE)?;
+        let mut input = Input::open(
+            step,
+            (name, self.resolved.contains(name)),
+            declared,
+            F::FRAMES_MULTI_BYTE,
+        )?;
         let encode = |start: &String| {
             let mut bytes = Vec::new();
             Charset::whole(input.encoding).encode(start, None, &mut bytes).map(|()| bytes)
@@ -172,7 +177,8 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             line_breaks: count_line_breaks(header),
             records: 0,
         };
-        let samples = samples(&dialect, &unmarked[len..], head.whole);
+        let records = if self.is_loaded { &unmarked[len..] } else { &[] };
+        let samples = samples(&dialect, records, head.whole);
         input.put_back(bytes, offset.bytes as usize);
         Ok((offset, Findings { dialect, wrapping, proof, samples }))
     }
