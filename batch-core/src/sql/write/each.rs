@@ -17,13 +17,19 @@ use crate::sql::tx::Tx;
 pub struct EachItem<F> {
     pool: Arc<Pool>,
     write: F,
-    /// What the last `write` has done, until a witness has been made of that.
+    /// What the last `write` from `first` on has done, until a witness has been made of that.
     watched: Option<FirstInserts>,
+    first: usize,
 }
 
 impl<F> EachItem<F> {
     pub(crate) fn new(pool: &Arc<Pool>, write: F) -> Self {
-        Self { pool: pool.clone(), write, watched: Some(FirstInserts::default()) }
+        Self {
+            pool: pool.clone(),
+            write,
+            watched: Some(FirstInserts::default()),
+            first: usize::MAX,
+        }
     }
 }
 
@@ -43,10 +49,14 @@ where
         batch: &VecDeque<T>,
         items: Range<usize>,
     ) -> Result<usize, Failure> {
-        // What an earlier call has inserted may have been rolled back.
-        self.watched.iter_mut().for_each(FirstInserts::forget_rows);
+        // An earlier try at these items has been rolled back, and later items may yet be.
+        let mut watched = self.watched.as_mut().filter(|_| items.start <= self.first);
+        if let Some(watched) = &mut watched {
+            watched.forget_rows();
+            self.first = items.start;
+        }
         for (index, item) in batch.range(items).enumerate() {
-            Tx::lend(table.connection()?, self.watched.as_mut(), |tx| (self.write)(tx, item))
+            Tx::lend(table.connection()?, watched.as_deref_mut(), |tx| (self.write)(tx, item))
                 .map_err(|error| Failure { error, item: Some(index) })?;
         }
         Ok(0)
@@ -56,9 +66,12 @@ where
         &mut self,
         transaction: &mut CheckpointTable,
         _: &VecDeque<T>,
-        _: usize,
+        item: usize,
     ) -> Result<Option<Vec<u8>>> {
-        let Some(watched) = self.watched.take_if(|watched| watched.rows().next().is_some()) else {
+        let is_kept = std::mem::replace(&mut self.first, usize::MAX) == item;
+        let Some(watched) =
+            self.watched.take_if(|watched| is_kept && watched.rows().next().is_some())
+        else {
             return Ok(None);
         };
         let find = |row: &Inserted, connection: &mut dyn Connection| {
