@@ -25,10 +25,10 @@ pub use crate::files::{InputFile, OutputFile, OutputState, format};
 pub use crate::location::{Location, Stat, Storage, Upload};
 pub use crate::pipeline::parts::{
     Address, AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect,
-    Encoder, Failure, Filled, Opening, PositionOf, Published, Records, Sink, Source, StateOf,
+    Encoder, Failure, Filled, Opening, PositionOf, Published, Records, Sink, Source, Spot, StateOf,
     Syncer, Transaction, Transactional, TransactionalSink, check_not_restored, once,
 };
-pub use crate::pipeline::{BadRecord, Unskippable};
+pub use crate::pipeline::{BadRecord, Snapshot, Unskippable, snapshot};
 pub use crate::secret::{Secret, quoted};
 pub use crate::value::Storable;
 pub use crate::work::ahead::read_ahead;

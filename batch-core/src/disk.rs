@@ -24,6 +24,11 @@ pub trait Disk: Send + Sync {
     /// Creates a new file for appending, with the permissions of `like` if that exists.
     fn create(&self, path: &Path, like: &Path) -> io::Result<Box<dyn DiskFile>>;
 
+    /// Creates a new file for appending, which only this user can read.
+    fn create_private(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        self.create(path, path)
+    }
+
     /// Replaces bytes within a file. Syncing the file, however it was opened, makes that durable.
     fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
@@ -107,6 +112,12 @@ pub(crate) fn starts_with(disk: &dyn Disk, path: &Path, len: u64, crc: u32) -> i
     Ok(found == Some((len, crc)))
 }
 
+/// The files whose paths begin with `stem`.
+pub(crate) fn files_beginning(disk: &dyn Disk, stem: &Path) -> io::Result<Vec<PathBuf>> {
+    let name = glob::Pattern::escape(&stem.file_name().unwrap_or_default().to_string_lossy());
+    disk.glob(&stem.with_file_name(name + "*"))
+}
+
 /// The one absolute name of a local file, which need not exist, with links followed.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     if let Some(resolved) = existing(fs::canonicalize(path))? {
@@ -147,6 +158,11 @@ impl Disk for RealDisk {
         Ok(Box::new(RealFile(file)))
     }
 
+    fn create_private(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
+        Ok(Box::new(RealFile(file)))
+    }
+
     fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
         // Linux ignores the offset in a file that is open for appending.
         File::options().write(true).open(path)?.write_all_at(bytes, offset)
@@ -163,8 +179,11 @@ impl Disk for RealDisk {
     }
 
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
-        let pattern = spell_out(pattern)?;
-        let matches = glob::glob_with(&pattern, MATCHING).map_err(io::Error::other)?;
+        // With that option the `glob` crate finds no hidden name even for a dot that is spelt out.
+        let is_hidden =
+            pattern.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let options = glob::MatchOptions { require_literal_leading_dot: !is_hidden, ..MATCHING };
+        let matches = glob::glob_with(&spell_out(pattern)?, options).map_err(io::Error::other)?;
         let mut paths = matches.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
         paths.retain(|path| !path.is_dir());
         paths.sort();

@@ -83,8 +83,9 @@ pub use crate::job::{Job, JobDefinition, Params};
 pub use crate::location::Location;
 pub use crate::operator::Operator;
 pub use crate::pipeline::{
-    BadRecord, Call, Chunk, Destination, Group, GroupBy, Items, Joined, MergeJoin, Pipeline,
-    Reader, Scan, Source, Writer, adapt, route, tee,
+    Aggregate, BadRecord, Call, Chunk, Destination, Group, GroupBy, Items, JoinBy, Joined, Key,
+    MergeJoin, Pipeline, Reader, Rejected, RejectsTo, Scan, Sorted, Source, Writer, adapt, route,
+    tee,
 };
 pub use crate::secret::Secret;
 pub use crate::value::Storable;

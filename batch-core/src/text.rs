@@ -24,6 +24,18 @@ pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// The bytes of a size such as `256MB` or `2 GiB`.
+pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_ascii_lowercase();
+    let base: f64 = if unit.ends_with("ib") { 1024.0 } else { 1000.0 };
+    let prefix = unit.trim_end_matches("ib").trim_end_matches('b');
+    let power = ["k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power);
+    let bytes = bytes.map(|(number, power)| (number * base.powi(power as i32 + 1)) as u64);
+    bytes.filter(|&bytes| bytes > 0).ok_or("expected a size with its unit, such as 64MB or 2GiB")
+}
+
 /// `text` as one word of a shell command.
 pub(crate) fn shell_word(text: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || "_-./:".contains(c);

@@ -33,7 +33,10 @@ impl VisitMut for Ends {
         }
         visit_mut::visit_expr_mut(self, expr);
         let Expr::MethodCall(call) = expr else { return };
-        if !matches!((&*call.method.to_string(), call.args.len()), ("write", 1) | ("fold", 2)) {
+        if !matches!(
+            (&*call.method.to_string(), call.args.len()),
+            ("write", 1) | ("fold" | "fold_with_counts", 2)
+        ) {
             return;
         }
         let (mut token, receiver) = (self.token.clone(), &call.receiver);

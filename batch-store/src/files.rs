@@ -135,6 +135,8 @@ pub enum StepFile {
     Answer(u64, Value),
     /// Records beyond the checkpoint whose items have gone to a service.
     Sent(Vec<SentRecord>),
+    /// How the paths begin of files that nobody needs once the step is over.
+    Scratch(FileName),
 }
 
 /// A record's number, the digest of its text, and what has come of it.

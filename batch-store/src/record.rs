@@ -222,6 +222,9 @@ pub struct Tuning {
     pub threads: Option<usize>,
     /// Records that a step may skip.
     pub skip_limit: Option<u64>,
+    /// Bytes that sorts, joins and aggregates may hold together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Option<u64>,
 }
 
 /// A change that an operator made to a run.
@@ -298,6 +301,12 @@ pub struct Step {
     /// How far it says that it is.
     #[serde(skip_serializing_if = "is_default")]
     pub progress: Option<Progress>,
+    /// The phase that this is about, in words, if its pipeline has several.
+    #[serde(skip_serializing_if = "is_default")]
+    pub phase: Option<String>,
+    /// Whether it has failed at a record whose file it had read to the end, and could do all again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_correction: bool,
     /// Where its pipeline resumes.
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoint: Option<Value>,
@@ -381,6 +390,13 @@ pub struct Wrapping {
     /// After the last record.
     #[serde(with = "serde_bytes")]
     pub after: Vec<u8>,
+}
+
+impl Wrapping {
+    /// For records that are lines, with no header.
+    pub fn lines() -> Self {
+        Self { before: Vec::new(), between: "\n".into(), after: "\n".into() }
+    }
 }
 
 /// The part of a pipeline where something went wrong.

@@ -8,6 +8,11 @@ pub trait Store: Debug + Send + Sync {
     /// Where the store is, for messages.
     fn location(&self) -> String;
 
+    /// The folder of its file, if it is one.
+    fn folder(&self) -> Option<&std::path::Path> {
+        None
+    }
+
     /// The value under `key`.
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
 

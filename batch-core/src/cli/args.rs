@@ -41,6 +41,15 @@ pub fn command(
     let dry_run = || flag("dry-run", "Only say what would change");
     let force =
         || flag("force", "Go on past a refusal that names this flag").help_heading("Run options");
+    let memory = || {
+        option(
+            "memory",
+            "SIZE",
+            "What sorts, joins and aggregates may hold together [default: 256MB]",
+        )
+        .value_parser(crate::text::parse_size)
+        .help_heading("Run options")
+    };
     let wait = || flag("wait", "Wait for the end, and exit as `run` would");
     let on_run = |name, about| Command::new(name).about(about).arg(id());
     let launch = |name, about| {
@@ -61,10 +70,14 @@ pub fn command(
                     .chain(tuning())
                     .map(|arg| arg.global(true).help_heading("Run options")),
             )
-            .arg(force())
-            .subcommands(jobs.iter().map(|job| match wanted(job.graph.name) {
-                true => also(job_command(job).args(worker::flags()), force()),
-                false => Command::new(job.graph.name).about(summary(job.graph.doc)),
+            .args([force(), memory()])
+            .subcommands(jobs.iter().map(|job| {
+                match wanted(job.graph.name) {
+                    true => [force(), memory()]
+                        .into_iter()
+                        .fold(job_command(job).args(worker::flags()), also),
+                    false => Command::new(job.graph.name).about(summary(job.graph.doc)),
+                }
             }))
     };
     let paging = |before, help| {
@@ -79,6 +92,9 @@ pub fn command(
             option("store", "PATH|URL", "The store's file or postgres:// URL [default: in the user's state folder]")
                 .env("BATCH_STORE")
                 .hide_env_values(true)
+                .value_parser(value_parser!(PathBuf)),
+            option("spill-folder", "PATH", "Where sorts, joins and aggregates spill [default: beside the store's file, or /var/tmp]")
+                .env("BATCH_SPILL_FOLDER")
                 .value_parser(value_parser!(PathBuf)),
             flag("json", "Print results as JSON"),
         ].map(|arg| arg.global(true).help_heading("Global options")))
@@ -96,7 +112,7 @@ pub fn command(
             on_run("show", "Show a run with its executions, steps and errors"),
             on_run("stop", "Ask a run to stop at its next step or chunk"),
             on_run("resume", "Resume a run, also past a stop")
-                .arg(force().help_heading(None))
+                .args([force(), memory()].map(|flag| flag.help_heading(None)))
                 .args(tuning())
                 .args(worker::flags()),
             on_run("abandon", "Give a run up for good"),
@@ -241,6 +257,9 @@ pub fn run_options(command: &ArgMatches) -> RunOptions {
             chunk_size: matches.get_one("chunk-size").copied(),
             threads: matches.get_one("threads").copied(),
             skip_limit: matches.get_one("skip-limit").copied(),
+            memory: [matches, command]
+                .iter()
+                .find_map(|given| given.try_get_one("memory").ok().flatten().copied()),
         },
     };
     RunOptions { flags, ..RunOptions::default() }

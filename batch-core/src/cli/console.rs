@@ -84,6 +84,7 @@ pub struct Bars {
 /// A bar, with where its step was when first seen: a resumed step's earlier work took no time now.
 struct Bar {
     bar: ProgressBar,
+    phase: Option<String>,
     since: Instant,
     read: u64,
     done: u64,
@@ -103,7 +104,9 @@ impl Bars {
             .filter(|step| step.progress.is_some() || step.counts.read > 0)
             .take(MOST_BARS)
             .collect();
-        self.bars.retain(|name, _| steps.iter().any(|step| step.name == *name));
+        self.bars.retain(|name, bar| {
+            steps.iter().any(|step| step.name == *name && step.phase == bar.phase)
+        });
         for step in steps {
             let bar = self
                 .bars
@@ -125,11 +128,13 @@ impl Bar {
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let host = step.executions.last().and_then(|last| last.host.as_ref());
         let prefix = host.map_or(step.name.clone(), |host| format!("{} on {host}", step.name));
+        let prefix = step.phase.iter().fold(prefix, |name, phase| format!("{name}, phase {phase}"));
         let bar = console
             .0
             .add(ProgressBar::no_length().with_style(style).with_prefix(printable(&prefix)));
         Self {
             bar,
+            phase: step.phase.clone(),
             since: Instant::now(),
             read: step.counts.read,
             done: step.progress.map_or(0, |progress| progress.done),

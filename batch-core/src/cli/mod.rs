@@ -100,6 +100,13 @@ impl Cli<'_> {
                 (Operator::with_store(store, self.jobs)?, path.display().to_string())
             }
         };
+        if let Some(folder) = self.matches.get_one::<PathBuf>("spill-folder") {
+            if !folder.is_dir() {
+                let problem = format!("the spill folder {} does not exist", folder.display());
+                bail!(OperatorError::Invalid(problem));
+            }
+            operator = operator.spill_folder(folder);
+        }
         operator.settings.version = self.version.map(Into::into);
         operator.settings.program = match self.matches.value_source("store") {
             Some(ValueSource::CommandLine) => {

@@ -198,6 +198,8 @@ fn step_row(group: &[&StepReport], executions: &[ExecutionReport]) -> Vec<String
     let progress = first.progress.filter(|progress| {
         group.len() == 1 && first.status != Status::Completed && progress.total > 0
     });
+    let phase = first.phase.as_ref().filter(|_| group.len() == 1);
+    notes.extend(phase.map(|phase| format!("phase {phase}")));
     notes.extend(progress.map(|progress| {
         format!("{:.0}% done", (100.0 * progress.done as f64 / progress.total as f64).floor())
     }));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use batch_store::Progress;
+use batch_store::{Instance, Progress};
 
 use super::{Frame, Refusal, StepRun, require_step};
 use crate::secret;
@@ -18,7 +18,8 @@ const REAL_POLLING: Duration = Duration::from_secs(2);
 /// A step's link to the run around it.
 ///
 /// It works on the step's own thread, in its pipeline and in the work that it schedules, and can
-/// be cloned into any other thread. Outside a step it does nothing.
+/// be cloned into any other thread. Outside a step it does nothing, but a listener
+/// can always ask it for the [run's id](Self::run_id) and [parameters](Self::params).
 ///
 /// ```
 /// use batch_core::prelude::*;
@@ -53,6 +54,26 @@ impl StepContext {
     /// The step's path, such as `load[east]`; empty outside a step.
     pub fn path(&self) -> &str {
         self.step().map_or("", |step| &step.path)
+    }
+
+    /// The id of the run, as `status` shows it. A plain call has none.
+    pub fn run_id(&self) -> Option<u64> {
+        self.instance().map(|instance| instance.id)
+    }
+
+    /// The run's parameters by name, but for secrets, as this execution has them. A plain call has none.
+    pub fn params(&self) -> BTreeMap<String, serde_json::Value> {
+        let given = self.instance().into_iter().flat_map(|instance| {
+            let last = instance.executions.last();
+            instance.params.iter().chain(last.into_iter().flat_map(|last| &last.params))
+        });
+        given.map(|(name, value)| (name.clone(), value::to_json(value))).collect()
+    }
+
+    fn instance(&self) -> Option<&Instance> {
+        let frame = Frame::of(&self.0)?;
+        let run = frame.host().map_or(&frame.run, |step| &step.run);
+        run.journal.as_ref().map(|journal| &journal.instance)
     }
 
     /// A UUID that is the same in every attempt at this step and differs for every other step and

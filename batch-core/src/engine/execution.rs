@@ -20,6 +20,7 @@ use super::evidence::receipts::Receipts;
 use super::journal::Journal;
 use super::remote::{Mode, Role};
 use super::run::Shared;
+use super::scratch::discard_scratch;
 use super::{ExecutionState, Frame, Halt, Resumption, Settings};
 use crate::graph::Graph;
 use crate::secret::describe;
@@ -54,6 +55,8 @@ impl Execution {
         pauses.truncate(pauses.len().saturating_sub(resumption.attaches.into()));
         let receipts = Receipts::default();
         resumption.steps.iter().filter(|_| !settings.force).for_each(|step| receipts.note(step));
+        let mut files = resumption.steps.iter().flat_map(|step| step.files.values());
+        let has_scratch = files.any(|file| matches!(file, batch_store::StepFile::Scratch(_)));
         let journal = Journal {
             owner,
             repository: repository.clone(),
@@ -69,6 +72,7 @@ impl Execution {
             visited: Mutex::default(),
             ignored_keys: Mutex::default(),
             may_have_loads: AtomicBool::new(!matches!(settings.role, Role::Alone)),
+            may_have_litter: AtomicBool::new(has_scratch || !matches!(settings.role, Role::Alone)),
             rivals: Mutex::default(),
             upserts: Mutex::default(),
             written_under_format_1: Default::default(),
@@ -211,7 +215,12 @@ impl Execution {
         instance.status = end.status;
         instance.executions.push(end);
         journal.owner.stage([Edit::Instance(instance)]);
-        journal.owner.commit()
+        journal.owner.commit()?;
+        if instance.status == Status::Completed && journal.may_have_litter.load(Relaxed) {
+            let steps = journal.repository.steps_with_files(instance.id).unwrap_or_default();
+            steps.iter().for_each(|step| discard_scratch(step, &*self.run.shared.settings.disk));
+        }
+        Ok(())
     }
 }
 

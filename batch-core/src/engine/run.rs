@@ -1,4 +1,6 @@
 use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -33,6 +35,7 @@ pub(crate) struct Settings {
     /// The start of the commands that messages suggest, such as `demo --store runs.redb`.
     pub program: String,
     pub disk: Arc<dyn Disk>,
+    pub spill_folder: PathBuf,
     /// Between the checkpoints of a writer that can rewind; zero for one after every chunk.
     pub checkpoint_interval: Duration,
     pub listeners: Listeners,
@@ -52,6 +55,7 @@ impl Default for Settings {
             registry: None,
             program: String::new(),
             disk: Arc::new(super::WithUrls(Arc::new(RealDisk))),
+            spill_folder: std::env::temp_dir(),
             checkpoint_interval: Duration::from_millis(100),
             listeners: Listeners::default(),
             stubs: Vec::new(),
@@ -66,6 +70,11 @@ impl Settings {
         self.tuning.threads.unwrap_or_else(|| *CORES)
     }
 
+    /// What the run's sorts, joins and aggregates may hold together.
+    pub fn memory(&self) -> usize {
+        self.tuning.memory.unwrap_or(256_000_000).try_into().unwrap_or(usize::MAX)
+    }
+
     /// A command to suggest, in backticks.
     pub fn command(&self, arguments: impl std::fmt::Display) -> String {
         format!("`{}`", format!("{} {arguments}", self.program).trim_start())
@@ -78,8 +87,18 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub branch_threads: Slots,
     pub worker_threads: Slots,
+    pub memory: Memory,
     /// Whether it is a plain call on a thread that a step has spawned.
     pub is_stray: bool,
+}
+
+/// How [`Settings::memory`] is being used.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// The bytes of sorted items that have no need of the disk.
+    pub kept: AtomicUsize,
+    /// How many pipelines share the rest.
+    pub sharers: AtomicUsize,
 }
 
 /// One execution of a job or, without a journal, one plain call.

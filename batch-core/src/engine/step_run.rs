@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -246,7 +246,7 @@ impl StepRun {
         Ok(())
     }
 
-    fn version(&self) -> Option<&str> {
+    pub fn version(&self) -> Option<&str> {
         self.info
             .options
             .chunk
@@ -299,6 +299,14 @@ impl StepRun {
             StepFile::Read(read) => exists(read.name()),
             _ => true,
         })
+    }
+
+    /// The files that its pipeline has read to the end.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        let read = |file: &StepFile| {
+            if let StepFile::Read(read) = file { Some(read.path.clone()) } else { None }
+        };
+        self.files.lock().values().filter_map(read).collect()
     }
 
     /// The recorded files of one part of the pipeline.
@@ -407,6 +415,15 @@ impl StepRun {
 
     pub fn set_progress(&self, progress: Progress) {
         self.record.lock().progress = Some(progress);
+        self.progress_unsaved.store(true, Relaxed);
+    }
+
+    /// Says what its progress is about from now on.
+    pub fn set_phase(&self, phase: String) {
+        let record = &mut *self.record.lock();
+        if record.phase.replace(phase) != record.phase {
+            record.progress = None;
+        }
         self.progress_unsaved.store(true, Relaxed);
     }
 

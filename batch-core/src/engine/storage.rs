@@ -60,6 +60,10 @@ impl Disk for WithUrls {
         self.0.create(path, like)
     }
 
+    fn create_private(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        self.0.create_private(path)
+    }
+
     fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.0.overwrite(path, offset, bytes)
     }

@@ -20,7 +20,7 @@ use serde::Serialize;
 
 pub use super::charset::{Charset, not_in};
 pub use super::compression::uncompressed_name;
-pub use super::{FileReader, FileWriter, Totals};
+pub use super::{FileReader, FileWriter, Grouped, Totals};
 use crate::pipeline::{BadRecord, Unskippable};
 use crate::rows::Spelling;
 use crate::secret::quoted;
@@ -43,6 +43,8 @@ pub struct Head<'a> {
     pub transcoded: bool,
     /// How many records to pass over, if the user has said.
     pub title_rows: Option<usize>,
+    /// How each line of the declared trailer starts.
+    pub trailer: &'a [Vec<u8>],
 }
 
 impl Head<'_> {

@@ -6,5 +6,5 @@ pub mod format;
 mod read;
 mod write;
 
-pub use self::read::{FileReader, InputFile};
+pub use self::read::{FileReader, Grouped, InputFile};
 pub use self::write::{FileWriter, OutputFile, OutputState, Totals};

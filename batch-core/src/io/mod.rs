@@ -15,4 +15,4 @@ pub use self::csv::{Csv, CsvOutput, Row};
 pub use self::fixed::{Column, FixedWidth, Layout};
 pub use self::json::{Json, JsonLines};
 pub use self::lines::Lines;
-pub use crate::connect::format::{FileReader, FileWriter, Totals};
+pub use crate::connect::format::{FileReader, FileWriter, Grouped, Totals};

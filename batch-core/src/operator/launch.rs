@@ -66,6 +66,12 @@ impl RunOptions {
         self
     }
 
+    /// Lets the run's sorts, joins and aggregates hold this much together, instead of 256 MB.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.flags.tuning.memory = Some(bytes);
+        self
+    }
+
     /// Sends each `partition!` to workers on a cluster. The store must be in PostgreSQL.
     pub fn launcher(mut self, launcher: Launcher) -> Self {
         self.flags.launcher = Some(launcher.0);
@@ -74,12 +80,13 @@ impl RunOptions {
 
     /// With whatever they leave open as it was in the `last` execution.
     fn after(&self, last: &batch_store::Execution) -> Self {
-        let (mut options, Tuning { chunk_size, threads, skip_limit }) =
+        let (mut options, Tuning { chunk_size, threads, skip_limit, memory }) =
             (self.clone(), self.flags.tuning);
         options.flags.tuning = Tuning {
             chunk_size: chunk_size.or(last.tuning.chunk_size),
             threads: threads.or(last.tuning.threads),
             skip_limit: skip_limit.or(last.tuning.skip_limit),
+            memory: memory.or(last.tuning.memory),
         };
         options.flags.launcher = options.flags.launcher.or_else(|| last.launcher.clone());
         options

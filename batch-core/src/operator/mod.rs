@@ -91,12 +91,15 @@ impl Operator {
 
     /// Uses any [store](crate::store).
     pub fn with_store(store: Arc<dyn Store>, jobs: &[JobDefinition]) -> Result<Self> {
+        // The system's own temporary folder may be memory, and may not outlast a reboot.
+        let spill_folder = store.folder().unwrap_or("/var/tmp".as_ref()).into();
         Ok(Self {
             jobs: jobs.into(),
             repository: Repository::open(store)?,
             settings: Settings {
                 executable: crate::executable::digest(),
                 is_test: false,
+                spill_folder,
                 ..Settings::default()
             },
             clock: Clock::default(),
@@ -109,6 +112,14 @@ impl Operator {
     #[must_use]
     pub fn version(mut self, version: impl Into<String>) -> Self {
         self.settings.version = Some(version.into());
+        self
+    }
+
+    /// Puts what sorts, joins and aggregates spill in this folder, rather than beside the store's file
+    /// or, if it has none, in `/var/tmp`.
+    #[must_use]
+    pub fn spill_folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.settings.spill_folder = folder.as_ref().into();
         self
     }
 

@@ -77,6 +77,8 @@ pub struct StepReport {
     pub counts: Counts,
     /// How far it is, in its own unit.
     pub progress: Option<Progress>,
+    /// The phase that this is about, such as `1 of 2: reading`, if its pipeline has several.
+    pub phase: Option<String>,
     /// What it returned; beyond 1 MB, only a text that gives its size.
     pub value: Option<Json>,
     /// Its error, if it is failed.
@@ -215,6 +217,7 @@ impl StepReport {
             status: last.map_or(step.status, |last| last.status),
             counts: step.counts,
             progress: step.progress,
+            phase: step.phase,
             value: step.value.as_ref().map(to_brief_json),
             error: last.and_then(|last| last.error.clone()),
             executions,

@@ -13,9 +13,12 @@ mod block;
 mod ends;
 mod error;
 pub(crate) mod parts;
+mod phases;
+mod plan;
 mod policy;
 mod recovery;
 mod run;
+pub(crate) mod spill;
 mod stages;
 mod workers;
 
@@ -32,10 +35,17 @@ pub use self::ends::writer::{Chunk, Writer};
 pub use self::error::{BadRecord, Unskippable};
 use self::parts::{Cursor, Decode, Flow, Opening};
 pub use self::parts::{Destination, Source};
+pub use self::phases::aggregate::Aggregate;
+pub use self::phases::join::JoinBy;
+use self::phases::sort::{Joinable, Purpose, SideOf};
+pub use self::phases::sort::{Key, Snapshot, Sorted, snapshot};
+use self::plan::Plan;
 pub use self::stages::call::Call;
 use self::stages::each::{Each, Filter, FlatMap, Map, TryMap};
 pub use self::stages::group::{Group, GroupBy};
+pub use self::stages::rejects_to::RejectsTo;
 pub use self::stages::scan::Scan;
+pub use self::workers::rejected::Rejected;
 use crate::engine::restore;
 use crate::value::{self, Storable};
 
@@ -64,7 +74,20 @@ pub trait Pipeline: Sized {
     type Flow: Flow<Block = <Self::Cursor as Cursor>::Block, Item = Self::Item>;
 
     #[doc(hidden)]
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)>;
+    fn survey<'p>(&mut self, _plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+    }
+
+    #[doc(hidden)]
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p;
 
     /// Transforms each item, on all cores, keeping the order.
     ///
@@ -183,10 +206,116 @@ pub trait Pipeline: Sized {
         GroupBy::new(self, key, zero, add)
     }
 
-    /// Pairs this reader's items with those of `other`, when both are sorted by their keys.
+    /// Sorts all items by a key, on all cores and in bounded memory. Equal keys keep their order.
+    ///
+    /// ```
+    /// use std::cmp::Reverse;
+    /// use batch_core::prelude::*;
+    ///
+    /// let mut sorted = Vec::new();
+    /// vec![('a', 5), ('b', 9), ('c', 5)].sorted_by_key(|sale| Reverse(sale.1)).write(&mut sorted)?;
+    /// assert_eq!(sorted, [('b', 9), ('a', 5), ('c', 5)]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn sorted_by_key<K: Key, KeyOf>(self, key: KeyOf) -> Sorted<Self, KeyOf>
+    where
+        Self::Item: Storable,
+        KeyOf: Fn(&Self::Item) -> K + Sync,
+    {
+        Sorted::new(self, key, Purpose::Sort)
+    }
+
+    /// Keeps the first item of each key, and counts the others as filtered. The items come out in the
+    /// order of their keys.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let mut firsts = Vec::new();
+    /// let counts = vec![(2, 'a'), (1, 'b'), (2, 'c')].unique_by(|row| row.0).write(&mut firsts)?;
+    /// assert_eq!((firsts, counts.filtered), (vec![(1, 'b'), (2, 'a')], 1));
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn unique_by<K: Key, KeyOf>(self, key: KeyOf) -> Sorted<Self, KeyOf>
+    where
+        Self::Item: Storable,
+        KeyOf: Fn(&Self::Item) -> K + Sync,
+    {
+        Sorted::new(self, key, Purpose::Unique)
+    }
+
+    /// Folds the items of each key into one [`Group`], whatever their order. `add` sees a key's items in
+    /// the order of the input, and the groups come out in the order of their keys.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let mut totals = Vec::new();
+    /// vec![('b', 5), ('a', 1), ('b', 2)]
+    ///     .aggregate(|sale| sale.0, 0, |sum, sale| *sum += sale.1)
+    ///     .map(|group| (group.key, group.total))
+    ///     .write(&mut totals)?;
+    /// assert_eq!(totals, [('a', 1), ('b', 7)]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn aggregate<K, S, KeyOf, Add>(
+        self,
+        key: KeyOf,
+        zero: S,
+        add: Add,
+    ) -> Aggregate<Self, KeyOf, S, Add>
+    where
+        Self::Item: Storable,
+        K: Key + Clone,
+        S: Clone + Storable + Send,
+        KeyOf: Fn(&Self::Item) -> K + Sync,
+        Add: Fn(&mut S, &Self::Item) + Send + Sync,
+    {
+        Aggregate::new(self, key, zero, add)
+    }
+
+    /// Pairs each item with each item of `other` that has the same key. Neither needs to be sorted.
+    ///
+    /// The result is in the order of the keys, then of this side's input, then of the other's.
+    ///
+    /// ```
+    /// use batch_core::prelude::*;
+    ///
+    /// let (payments, holders) = (vec![(3, 5), (1, 50)], vec![(1, 'A'), (2, 'B'), (1, 'C')]);
+    /// let mut joined = Vec::new();
+    /// payments.join_by(holders, |payment| payment.0, |holder| holder.0).write(&mut joined)?;
+    /// assert_eq!(joined[..2], [Joined::Both((1, 50), (1, 'A')), Joined::Both((1, 50), (1, 'C'))]);
+    /// assert_eq!(joined[2..], [Joined::Right((2, 'B')), Joined::Left((3, 5))]);
+    /// # Result::<()>::Ok(())
+    /// ```
+    fn join_by<R, K, LeftKey, RightKey>(
+        self,
+        other: R,
+        key: LeftKey,
+        other_key: RightKey,
+    ) -> JoinBy<Self, R, LeftKey, RightKey>
+    where
+        Self::Item: Storable,
+        R: Pipeline<Item: Storable>,
+        K: Key,
+        LeftKey: Fn(&Self::Item) -> K + Sync,
+        RightKey: Fn(&R::Item) -> K + Sync,
+    {
+        JoinBy::new((self, key), (other, other_key))
+    }
+
+    /// Writes each record that the step skips to `destination` too, under the same checkpoint. That
+    /// covers all stages, wherever this call stands.
+    ///
+    /// A total may then go without such a record, as if it had `.allow_skips()`.
+    fn rejects_to<D: Destination<Rejected>>(self, destination: D) -> RejectsTo<Self, D> {
+        RejectsTo { before: self, destination: Some(destination) }
+    }
+
+    /// Pairs these items with those of `other`, when both are sorted by their keys already.
     ///
     /// Keys may repeat here, but not in `other`. A bad record on either side is never skipped,
-    /// since its partner would look unmatched.
+    /// since its partner would look unmatched. A side with stages is spilled first.
     ///
     /// ```
     /// use batch_core::prelude::*;
@@ -202,15 +331,15 @@ pub trait Pipeline: Sized {
         other: R,
         key: LeftKey,
         other_key: RightKey,
-    ) -> MergeJoin<Self, R, LeftKey, RightKey>
+    ) -> MergeJoin<SideOf<Self>, SideOf<R>, LeftKey, RightKey>
     where
-        Self: Source<Item = <Self as Pipeline>::Item>,
-        R: Source<Item: Clone>,
+        Self::Flow: Joinable<Self>,
+        R: Pipeline<Item: Clone, Flow: Joinable<R>>,
         K: Ord + Storable + Send,
-        LeftKey: Fn(&<Self as Pipeline>::Item) -> K + Send,
+        LeftKey: Fn(&Self::Item) -> K + Send,
         RightKey: Fn(&R::Item) -> K + Send,
     {
-        MergeJoin { left: (self, key), right: (other, other_key) }
+        MergeJoin { left: (Self::Flow::side(self), key), right: (R::Flow::side(other), other_key) }
     }
 
     /// Runs the pipeline into `destination`, and returns the counts of all executions so far.
@@ -231,12 +360,22 @@ pub trait Pipeline: Sized {
         state: S,
         add: impl Fn(&mut S, Self::Item) + Send + Sync,
     ) -> Result<S> {
+        self.fold_with_counts(state, add).map(|(state, _)| state)
+    }
+
+    /// As [`fold`](Self::fold), with the counts of all executions. `written` is how many items were added.
+    fn fold_with_counts<S: Storable + Send>(
+        self,
+        state: S,
+        add: impl Fn(&mut S, Self::Item) + Send + Sync,
+    ) -> Result<(S, Counts)> {
         let folding = self.scan(state, move |state, item| {
             add(state, item);
             Ok([()])
         });
-        let (_, states) = run::run(folding.allow_skips(), stages::scan::Discard)?;
-        value::decode(states.last().context("the checkpoint has no state to return")?)
+        let (counts, states) = run::run(folding.allow_skips(), stages::scan::Discard)?;
+        let state = states.last().context("the checkpoint has no state to return")?;
+        Ok((value::decode(state)?, counts))
     }
 }
 
@@ -246,8 +385,15 @@ impl<S: Source> Pipeline for S {
     type Cursor = S::Cursor;
     type Flow = Decode<<S::Cursor as Cursor>::Block>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(S::Cursor, Self::Flow)> {
-        let position = restore(opening.source.as_ref(), "reader's position")?;
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        _: &mut Plan<'p>,
+    ) -> Result<(S::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
+        let position = restore(opening.phase.source.as_ref(), "reader's position")?;
         opening.reads_once |= !S::IS_REPEATABLE;
         Ok((self.open(opening, position)?, Decode(PhantomData)))
     }

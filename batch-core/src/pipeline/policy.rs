@@ -23,6 +23,8 @@ pub(crate) struct Policy {
     pub(crate) rehearses: bool,
     /// Whether the run began in store format 1, whose ids and chunks it must keep.
     pub(crate) is_format_1: bool,
+    /// Whether `rejects_to` has each skipped record, so that a total may go without it.
+    pub(crate) writes_rejects: bool,
     skip_on: ErrorFilter,
 }
 
@@ -43,6 +45,7 @@ impl Policy {
             keep_text: skip.is_none_or(|skip| skip.keep_text),
             rehearses: step.settings().is_test && chunk.is_some(),
             is_format_1: step.instance().is_some_and(|instance| instance.format < 2),
+            writes_rejects: false,
             skip_on: skip.and_then(|skip| skip.on),
             step,
         }
@@ -85,5 +88,46 @@ impl Policy {
             "cannot skip more than {} (--skip-limit raises the limit)",
             self.skip_limit
         ))
+    }
+}
+
+/// Why a record must not be skipped ahead of a stage.
+#[derive(Clone, Copy)]
+pub struct Objection {
+    pub reason: &'static str,
+    /// Whether it is enough that `rejects_to` keeps the record.
+    pub yields_to_rejects: bool,
+}
+
+impl Objection {
+    /// That of a stage whose result would lack the record.
+    pub(crate) fn unless(allow_skips: bool, reason: &'static str) -> Option<Self> {
+        (!allow_skips).then_some(Self { reason, yields_to_rejects: true })
+    }
+
+    pub(crate) fn under(self, policy: &Policy) -> Option<&'static str> {
+        (!(self.yields_to_rejects && policy.writes_rejects)).then_some(self.reason)
+    }
+}
+
+/// What holds for one phase of a pipeline.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    /// For its name.
+    pub doing: &'static str,
+    /// Those of stages in later phases.
+    pub objections: Vec<Objection>,
+    pub counts_reads: bool,
+    /// Whether its source can go on from the middle.
+    pub is_resumable: bool,
+}
+
+impl Rules {
+    pub fn new(doing: &'static str) -> Self {
+        Self { doing, objections: Vec::new(), counts_reads: true, is_resumable: true }
+    }
+
+    pub fn objection(&self, policy: &Policy) -> Option<&'static str> {
+        self.objections.iter().find_map(|objection| objection.under(policy))
     }
 }

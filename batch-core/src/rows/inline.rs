@@ -11,6 +11,7 @@ use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::known;
+use crate::value::packed::RAW_TEXT;
 
 const INLINE: usize = 24;
 
@@ -163,7 +164,14 @@ impl Hash for Text {
 impl Ord for Text {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.as_bytes().cmp(other.as_bytes())
+        let word = |bytes: &[u8; INLINE], at: usize| u64::from_be_bytes(bytes.as_chunks().0[at]);
+        let (Held::Short(Words(ours), our_end), Held::Short(Words(theirs), their_end)) =
+            (&self.0, &other.0)
+        else {
+            return self.as_bytes().cmp(other.as_bytes());
+        };
+        let head = |bytes| u128::from(word(bytes, 0)) << 64 | u128::from(word(bytes, 1));
+        (head(ours), word(ours, 2), our_end).cmp(&(head(theirs), word(theirs, 2), their_end))
     }
 }
 
@@ -205,6 +213,9 @@ impl Serialize for Text {
         match &self.0 {
             Held::Short(words, end) if known::is_cell_writer::<S>() => {
                 serializer.serialize_newtype_struct("", &Padded(words, *end))
+            }
+            Held::Short(words, end) if known::is_packer::<S>() => {
+                serializer.serialize_newtype_struct(RAW_TEXT, &Padded(words, *end))
             }
             _ => serializer.serialize_str(self),
         }

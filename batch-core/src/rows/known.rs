@@ -96,6 +96,11 @@ pub fn is_cell_writer<S>() -> bool {
 }
 
 #[inline(always)]
+pub fn is_packer<S>() -> bool {
+    type_name::<S>().starts_with("&mut batch_core::value::packed::")
+}
+
+#[inline(always)]
 pub fn is_padded_text<T: ?Sized>() -> bool {
     type_name::<T>().starts_with("batch_core::rows::inline::Padded")
 }

@@ -119,6 +119,16 @@ pub trait Connection: Send {
     /// As [`query`](Self::query), outside any transaction, and refusing to change anything.
     fn look(&mut self, sql: &str, parameters: &[Cell]) -> Result<Arc<dyn Rows>>;
 
+    /// As [`look`](Self::look), but gives `take` the rows a part at a time, each `enough` but for the
+    /// last, until it says no.
+    fn stream(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell],
+        enough: Enough,
+        take: &mut dyn FnMut(Arc<dyn Rows>) -> bool,
+    ) -> Result<()>;
+
     /// What a writer needs to know of a table, whose name is quoted.
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)>;
 

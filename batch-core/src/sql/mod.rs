@@ -57,7 +57,7 @@ use serde::de::DeserializeOwned;
 use self::checkpoints::{CheckpointTable, Writes};
 use self::driver::Driver;
 use self::pool::Pool;
-pub use self::read::{KeyRange, Query, SqlReader};
+pub use self::read::{KeyRange, Query, SqlReader, WholeQuery};
 pub use self::tx::Tx;
 use self::write::{EachItem, IntoTable};
 use crate::connect::{self, Storable, Transactional};

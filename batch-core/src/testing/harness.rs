@@ -112,6 +112,13 @@ impl Harness {
         self
     }
 
+    /// Has sorts, joins and aggregates spill to this folder, rather than the system's temporary one.
+    #[must_use]
+    pub fn spill_folder(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
+        self.settings.spill_folder = folder.into();
+        self
+    }
+
     /// Groups the checkpoints of files by real time, as a real run does every 100 ms.
     #[must_use]
     pub fn checkpoint_interval(mut self, interval: Duration) -> Self {

@@ -34,10 +34,20 @@ pub(super) fn omits_a_field<T: Serialize>(value: &T) -> bool {
     look_at(value).omits
 }
 
+/// How many fields in `value` are written through `serialize_with` or `with`.
+pub(super) fn converted_fields<T: Serialize>(value: &T) -> usize {
+    look_at(value).converted
+}
+
 fn look_at<T: Serialize + ?Sized>(value: &T) -> Digest {
     let mut digest = Digest { only_looking: true, ..Digest::default() };
     let _ = value.serialize(&mut digest);
     digest
+}
+
+/// Whether `T` is the type of this `name` that a derived impl wraps a field in.
+pub(super) fn is_wrapper<T: ?Sized>(name: &str) -> bool {
+    type_name::<T>().contains(name)
 }
 
 #[derive(Default)]
@@ -47,6 +57,7 @@ struct Digest {
     only_looking: bool,
     non_finite: bool,
     omits: bool,
+    converted: usize,
 }
 
 /// What is being hashed: the whole value, or the innermost member of an unordered collection.
@@ -97,6 +108,9 @@ struct Parts<'a> {
 impl Parts<'_> {
     fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
         let digest = &mut *self.digest;
+        if digest.only_looking && is_wrapper::<T>("::__SerializeWith") {
+            digest.converted += 1;
+        }
         part.serialize(&mut *digest)?;
         if let Some((sum, _)) = &mut self.unordered {
             *sum = sum.wrapping_add(match digest.part.hasher {

@@ -4,11 +4,14 @@ use std::alloc::Layout;
 use std::any::type_name;
 use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::{
     Deserialize, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess,
     Visitor,
 };
+
+use super::fingerprint::is_wrapper;
 
 /// Whether any struct in a value has such a field.
 #[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -25,31 +28,74 @@ pub(super) struct Inspected<T>(pub T, pub Found);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Inspected<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let found = Cell::default();
-        T::deserialize(Watch(from, &found)).map(|value| Self(value, found.get()))
+        let findings = Findings::default();
+        T::deserialize(Watch(from, &findings)).map(|value| Self(value, findings.found.get()))
     }
 }
 
+/// How many fields of a `T` were read through `deserialize_with` or `with`.
+pub(super) struct Converted<T>(pub usize, pub PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Converted<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let findings = Findings { converted: Some(0).into(), ..Findings::default() };
+        T::deserialize(Watch(from, &findings))?;
+        Ok(Self(findings.converted.get().unwrap_or(0), PhantomData))
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    found: Cell<Found>,
+    /// `None` unless they are wanted, since counting is slow.
+    converted: Cell<Option<usize>>,
+}
+
 /// Any of serde's helpers, which passes the watch on to those that it hands out.
-struct Watch<'a, T>(T, &'a Cell<Found>);
+struct Watch<'a, T>(T, &'a Findings);
 
 /// A visitor, and the number of fields if it makes a struct.
-struct Visit<'a, V>(V, &'a Cell<Found>, Option<usize>);
+struct Visit<'a, V>(V, &'a Findings, Option<usize>);
 
 /// The parts of a value. Those read so far are laid out in order, which takes the most room.
 struct Parts<'a, A> {
     access: A,
-    found: &'a Cell<Found>,
+    findings: &'a Findings,
     count: usize,
     size: usize,
+    /// Whether they are the `tag` and `content` of an enum, which is as large as its largest variant.
+    is_enum: bool,
+}
+
+/// In place of a plain reference, whose methods would not be inlined.
+struct Lent<'p, 'a, A>(&'p mut Parts<'a, A>);
+
+/// The same for `PhantomData` as a seed.
+struct Plain<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Plain<T> {
+    type Value = T;
+
+    #[inline(always)]
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
+        T::deserialize(from)
+    }
 }
 
 impl<'a, A> Parts<'a, A> {
-    fn new(access: A, found: &'a Cell<Found>) -> Self {
-        Self { access, found, count: 0, size: 0 }
+    fn new(access: A, findings: &'a Findings) -> Self {
+        Self { access, findings, count: 0, size: 0, is_enum: false }
     }
 
-    fn add(&mut self, part: Layout) {
+    #[inline(always)]
+    fn add<T>(&mut self) {
+        let part = Layout::new::<T>();
+        self.is_enum |= size_of::<T>() <= 2 && type_name::<T>().ends_with("::__Field");
+        if let Some(fields) = self.findings.converted.get() {
+            self.findings
+                .converted
+                .set(Some(fields + usize::from(is_wrapper::<T>("::__DeserializeWith"))));
+        }
         self.count += 1;
         self.size = self.size.next_multiple_of(part.align()) + part.size();
     }
@@ -58,10 +104,11 @@ impl<'a, A> Parts<'a, A> {
         // A `Deserialize` written by hand may well work the rest out.
         if let Some(fields) = fields
             && size_of::<V::Value>() > self.size.next_multiple_of(align_of::<V::Value>())
+            && !self.is_enum
             && type_name::<V>().contains("::__Visitor")
         {
             let found = if fields == self.count { Found::Yes } else { Found::UnlessOmitted };
-            self.found.set(self.found.get().max(found));
+            self.findings.found.update(|before| before.max(found));
         }
     }
 }
@@ -71,6 +118,7 @@ macro_rules! deserialize {
         $($(deserialize!(@one $method $arguments $fields);)+)*
     };
     (@one $method:ident ($($name:ident: $type:ty),*) $fields:expr) => {
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, D::Error> {
             self.0.$method($($name,)* Visit(visitor, self.1, $fields))
         }
@@ -106,6 +154,7 @@ macro_rules! visit {
         visit!(@one $method $(value: $type)?);
     )*};
     (@one $method:ident $($value:ident: $type:ty)?) => {
+        #[inline(always)]
         fn $method<E: serde::de::Error>(self, $($value: $type)?) -> Result<V::Value, E> {
             self.0.$method($($value)?)
         }
@@ -126,6 +175,11 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Visit<'_, V> {
         visit_byte_buf(Vec<u8>) visit_none() visit_unit()
     }
 
+    #[inline(always)]
+    fn visit_borrowed_str<E: serde::de::Error>(self, value: &'de str) -> Result<V::Value, E> {
+        self.0.visit_borrowed_str(value)
+    }
+
     fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<V::Value, D::Error> {
         self.0.visit_some(Watch(from, self.1))
     }
@@ -134,12 +188,13 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Visit<'_, V> {
         self.0.visit_newtype_struct(Watch(from, self.1))
     }
 
+    #[inline(always)]
     fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
         let mut parts = Parts::new(access, self.1);
         // Nothing tells of a field that a tuple struct omits.
         let is_whole = |fields: &usize| parts.access.size_hint() == Some(*fields);
         let fields = self.2.filter(is_whole);
-        self.0.visit_seq(&mut parts).inspect(|_| parts.judge::<V>(fields))
+        self.0.visit_seq(Lent(&mut parts)).inspect(|_| parts.judge::<V>(fields))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
@@ -155,24 +210,31 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Visit<'_, V> {
 impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Watch<'_, S> {
     type Value = S::Value;
 
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<S::Value, D::Error> {
         self.0.deserialize(Watch(from, self.1))
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Parts<'_, A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Lent<'_, '_, A> {
     type Error = A::Error;
 
+    #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        self.add(Layout::new::<S::Value>());
-        self.access.next_element_seed(Watch(seed, self.found))
+        self.0.add::<S::Value>();
+        self.0.access.next_element_seed(Watch(seed, self.0.findings))
+    }
+
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, A::Error> {
+        self.next_element_seed(Plain(PhantomData))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        self.access.size_hint()
+        self.0.access.size_hint()
     }
 }
 
@@ -183,12 +245,12 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Parts<'_, A> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        self.access.next_key_seed(Watch(seed, self.found))
+        self.access.next_key_seed(Watch(seed, self.findings))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.add(Layout::new::<S::Value>());
-        self.access.next_value_seed(Watch(seed, self.found))
+        self.add::<S::Value>();
+        self.access.next_value_seed(Watch(seed, self.findings))
     }
 
     fn size_hint(&self) -> Option<usize> {

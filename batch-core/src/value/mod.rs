@@ -3,6 +3,7 @@
 mod fingerprint;
 mod hidden;
 mod json;
+pub(crate) mod packed;
 
 use std::any::type_name;
 use std::io::{self, Write};

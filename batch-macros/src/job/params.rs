@@ -12,7 +12,7 @@ use crate::options::{Names, flag, value};
 use crate::tokens::{option, returned};
 
 /// The flags that `run` takes beside a job's own.
-const BUILT_IN: [&str; 14] = [
+const BUILT_IN: [&str; 15] = [
     "again",
     "ok_if_completed",
     "chunk_size",
@@ -25,6 +25,7 @@ const BUILT_IN: [&str; 14] = [
     "launcher_workers",
     "launcher_timeout",
     "store",
+    "spill_folder",
     "json",
     "help",
 ];

@@ -202,6 +202,10 @@ fn prepare(
 }
 
 impl Store for RedbStore {
+    fn folder(&self) -> Option<&Path> {
+        if let Home::File(file) = &self.home { file.path().parent() } else { None }
+    }
+
     fn location(&self) -> String {
         match &self.home {
             Home::File(file) => file.path().display().to_string(),

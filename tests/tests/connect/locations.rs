@@ -157,3 +157,26 @@ fn a_url_is_a_parameter_with_one_spelling_and_no_password() {
     let refusal = start("sftp://bank:hunter22@host/in").unwrap_err().to_string();
     assert!(refusal.contains("contains a password") && !refusal.contains("hunter22"), "{refusal}");
 }
+
+#[test]
+fn a_file_for_each_key_and_the_rejects_are_uploaded_wherever_the_run_crashes() {
+    for write in 1..24 {
+        let (bucket, mut harness) = (Bucket::new(), harness());
+        bucket.put("in.csv", "id,name\n3,b\nx,b\n2,a\n1,b\n");
+        let [input, output, rejects] =
+            ["in.csv", "to-{}.csv", "bad.csv"].map(|name| bucket.url(name));
+        let work = Work::new(move || {
+            let rows = Csv::read::<Row>(&input).rejects_to(Csv::create(&rejects));
+            rows.sorted_by_key(|row| row.id)
+                .write(Csv::create(&output).file_per(|row: &Row| row.name.clone()))
+        });
+        harness.options(batch_core::operator::RunOptions::new().skip_limit(1));
+        let crashed = harness.crash_at(Point::AfterWrite(write)).run(|| nightly(&work));
+        if !crashed.is_ok_and(|run| run.status == Status::Completed) {
+            assert_eq!(harness.run(|| nightly(&work)).unwrap().error, None);
+        }
+        assert_eq!(bucket.names(), ["bad.csv", "in.csv", "to-a.csv", "to-b.csv"]);
+        assert_eq!(bucket.get("to-b.csv"), b"id,name\n1,b\n3,b\n");
+        assert!(bucket.get("bad.csv").ends_with(b",\"x,b\"\n"));
+    }
+}

@@ -98,6 +98,28 @@ fn it_never_lets_go_of_a_message_that_a_restart_needs() {
 }
 
 #[test]
+fn it_hears_of_its_end_ahead_of_a_sort() {
+    let sort = |queue: Queue, folder: &batch_tests::Folder| {
+        let output = folder.path("out.jsonl");
+        move || queue.clone().sorted_by_key(|n| !n).write(JsonLines::create(&output))
+    };
+    for write in 1..20 {
+        let (queue, folder, mut harness) =
+            (Queue::default(), batch_tests::Folder::default(), crate::harness());
+        let work = crate::Work::new(sort(queue.clone(), &folder));
+        let _ = harness.crash_at(Point::AfterWrite(write)).run(|| crate::nightly(&work));
+        let _ = harness.run(|| crate::nightly(&work));
+        assert_eq!(
+            (queue.0.load(SeqCst), folder.read("out.jsonl").replace('\n', "")),
+            (MESSAGES, "87654321".into())
+        );
+    }
+    let (queue, folder) = (Queue::default(), batch_tests::Folder::default());
+    sort(queue.clone(), &folder)().unwrap();
+    assert_eq!(queue.0.load(SeqCst), MESSAGES);
+}
+
+#[test]
 fn it_hears_of_each_checkpoint_in_a_run_and_of_the_end_in_a_plain_call() {
     let (queue, folder) = (Queue::default(), batch_tests::Folder::default());
     let (source, output) = (queue.clone(), folder.path("out.jsonl"));

@@ -186,3 +186,49 @@ fn only_a_listener_with_a_chunk_hook_has_chunks_written_singly() {
     let together = size_with(Harness::new::<job>().listener(Deaf));
     assert!(together < singly / 2, "{together} and {singly}");
 }
+
+#[test]
+fn a_listener_and_a_step_know_the_run() {
+    struct Herald;
+    static HEARD: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
+    fn note() -> Result<()> {
+        let context = StepContext::current();
+        let params = serde_json::to_string(&context.params())?;
+        HEARD.lock().unwrap().push(format!("{:?} {params}", context.run_id()));
+        Ok(())
+    }
+    impl Listener for Herald {
+        fn before_job(&self, _: &str) -> Result<()> {
+            note()
+        }
+        fn after_step(&self, _: &str, _: &Outcome) -> Result<()> {
+            note()
+        }
+        fn after_job(&self, _: &str, _: &Outcome) -> Result<()> {
+            note()
+        }
+    }
+    #[step]
+    fn inner() -> Result<()> {
+        note()
+    }
+    #[step]
+    fn outer() -> Result<()> {
+        inner()
+    }
+    #[job(listener = Herald)]
+    fn heralded(_day: u8) -> Result<()> {
+        outer()
+    }
+
+    let store = Arc::new(batch_core::store::MemoryStore::default());
+    let operator = batch_core::Operator::with_store(store, batch_core::jobs![heralded]).unwrap();
+    let params = batch_core::Params::new().with("day", "7");
+    operator.start("heralded", &params, &Default::default()).unwrap().wait().unwrap();
+    let mut heard = std::mem::take(&mut *HEARD.lock().unwrap());
+    assert!(heard.len() >= 4);
+    heard.dedup();
+    assert_eq!(heard, [r#"Some(1) {"day":7}"#]);
+    note().unwrap();
+    assert_eq!(*HEARD.lock().unwrap(), ["None {}"]);
+}

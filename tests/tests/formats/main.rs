@@ -6,6 +6,7 @@ mod csv_files;
 mod encodings;
 mod field_types;
 mod fixed_width;
+mod grouped;
 mod hidden;
 mod json;
 mod many_files;

@@ -64,7 +64,7 @@ impl History {
                 .inputs()
                 .iter()
                 .for_each(|(path, bytes)| disk.put(path, &compress(path, bytes)));
-            if !workload.is_rolled() {
+            if !workload.writes_a_set() {
                 workload.outputs(0).iter().for_each(|(path, _)| disk.put(path, OLD_OUTPUT));
             }
         }
@@ -125,8 +125,10 @@ impl History {
 
     fn harness(&self) -> Result<Harness, OperatorError> {
         let store = RedbStore::with_backend(self.disk.store_file())?;
-        let harness =
-            Harness::new::<simulated>().store(Arc::new(store)).disk(Arc::new(self.disk.clone()));
+        let harness = Harness::new::<simulated>()
+            .store(Arc::new(store))
+            .disk(Arc::new(self.disk.clone()))
+            .spill_folder("/");
         let builds = 0..self.editions[self.editions.len() - 1].0;
         Ok(builds.fold(harness, |harness, _| harness.rebuilt::<simulated>()))
     }
@@ -149,7 +151,7 @@ impl History {
                 let versions: Vec<_> =
                     self.editions().map(|edition| workload.outputs(edition)).collect();
                 let is_whole = |index: usize| {
-                    let old = (!workload.is_rolled()).then_some(OLD_OUTPUT);
+                    let old = (!workload.writes_a_set()).then_some(OLD_OUTPUT);
                     self.disk.get(&versions[0][index].0).as_deref() == old
                         || versions.iter().any(|files| self.holds(&files[index]))
                 };
@@ -175,8 +177,10 @@ impl History {
         let (before, rng) = (self.visible(), &mut self.rng);
         let unreachable = if faulty && rng.bool() { rng.u64(..40) } else { u64::MAX };
         self.workloads.iter().for_each(|workload| workload.unreachable.store(unreachable, Relaxed));
-        let options =
-            RunOptions::new().chunk_size([1, 3, 10, 100][rng.usize(..4)]).threads(rng.usize(1..4));
+        let options = RunOptions::new()
+            .chunk_size([1, 3, 10, 100][rng.usize(..4)])
+            .threads(rng.usize(1..4))
+            .memory([1, 4000, 1 << 28][rng.usize(..3)]);
         let interval = Duration::from_micros([0, 0, 200, 100_000][rng.usize(..4)]);
         let stop = (faulty && rng.u8(..6) == 0).then(|| Point::Chunk("pipeline", rng.u64(1..8)));
         let result = self.harness().and_then(|harness| {

@@ -1,13 +1,14 @@
 //! A random job, and beside it a trivial model of what it must produce.
 
-use std::collections::{BTreeSet, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use batch_core::io::FileWriter;
 use batch_core::prelude::*;
-use batch_core::{adapt, tee};
+use batch_core::{Rejected, adapt, tee};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,12 @@ enum Stages {
     Group,
     CallThenScan,
     Join,
+    /// `unique_by`, `join_by` and `aggregate`, with a file of rejects.
+    Phases,
+    /// A sort between a `call` and a `scan`.
+    Sort,
+    /// To a file for each key.
+    Keyed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,6 +78,7 @@ pub struct Expected {
 }
 
 const UNPROCESSABLE: u64 = 13;
+const KEYS: u64 = 4;
 const UNWRITABLE: u64 = 7;
 /// Each value that is written is marked with its edition, in this unit.
 const MARK: u64 = 1_000_000;
@@ -92,7 +100,11 @@ impl Workload {
             Stages::Group,
             Stages::CallThenScan,
             Stages::Join,
-        ][rng.usize(..8)];
+            Stages::Phases,
+            Stages::Phases,
+            Stages::Sort,
+            Stages::Keyed,
+        ][rng.usize(..12)];
         // A join skips nothing, and has no text to keep of an item that is skipped after it.
         let joins = matches!(stages, Stages::Join);
         let ends = [End::File, End::File, End::Both, End::Fold, End::Service];
@@ -107,7 +119,13 @@ impl Workload {
             input: Kind::new(rng, any_format),
             output: Kind::new(rng, any_format),
             stages,
-            end: ends[rng.usize(..if any_format { 1 } else { 5 - usize::from(joins) })],
+            end: ends[rng.usize(
+                ..match stages {
+                    Stages::Map | Stages::Keyed => 1,
+                    Stages::Join | Stages::Phases | Stages::Sort => 4,
+                    _ => 5,
+                },
+            )],
             amounts: (0..rows).map(|_| amount(rng)).collect(),
             delivered: Mutex::default(),
             build: AtomicU64::new(0),
@@ -130,12 +148,33 @@ impl Workload {
     pub fn outputs(&self, edition: u64) -> Vec<(PathBuf, Vec<u8>)> {
         let records: Vec<_> =
             self.model(edition).values.iter().map(|value| (0, value.to_string())).collect();
-        let files = self.output.files(&format!("out{}", self.number), &records, true);
-        if matches!(self.end, End::File | End::Both) { files } else { Vec::new() }
+        let Expected { values, rejects, .. } = self.model(edition);
+        let lines = |numbers: &[u64]| String::from_iter(numbers.iter().map(|n| format!("{n}\n")));
+        let keyed = |key: u64| {
+            let own = Vec::from_iter(values.iter().copied().filter(|value| value % KEYS == key));
+            let text = format!("{}\n{}", own.len(), lines(&own));
+            (!own.is_empty()).then(|| (self.beside(&key.to_string()), text.into()))
+        };
+        let mut files = match (self.stages, self.end) {
+            (Stages::Keyed, _) => (0..KEYS).filter_map(keyed).collect(),
+            (_, End::File | End::Both) => {
+                self.output.files(&format!("out{}", self.number), &records, true)
+            }
+            _ => Vec::new(),
+        };
+        if matches!(self.stages, Stages::Phases) {
+            files.push((self.beside("rejects"), lines(&rejects).into()));
+        }
+        files
     }
 
-    pub fn is_rolled(&self) -> bool {
-        self.output.per_file.is_some()
+    fn beside(&self, name: &str) -> PathBuf {
+        format!("/more{}-{name}.dat", self.number).into()
+    }
+
+    /// Whether it would refuse to replace a stranger's files.
+    pub fn writes_a_set(&self) -> bool {
+        self.output.per_file.is_some() || matches!(self.stages, Stages::Keyed)
     }
 
     /// A file that its pattern matches.
@@ -170,7 +209,31 @@ impl Workload {
                 .collect()
         };
         let outputs: Vec<(u64, u64)> = match self.stages {
-            Stages::Map => good,
+            Stages::Map | Stages::Keyed => good,
+            Stages::Sort => {
+                good.sort_by_key(|item| Reverse(item.1 / 3));
+                running(100, &good)
+            }
+            Stages::Phases => {
+                let mut firsts = BTreeMap::new();
+                good.iter().for_each(|&(id, amount)| _ = firsts.entry(amount).or_insert(id));
+                expected.counts[0] += 2 * KEYS;
+                expected.counts[2] = (good.len() - firsts.len()) as u64;
+                let (mut totals, mut keys) = (BTreeMap::new(), BTreeSet::new());
+                let mut firsts = Vec::from_iter(firsts);
+                firsts.sort_by_key(|(_, id)| id % 5);
+                for (amount, id) in firsts {
+                    keys.insert(id % 5);
+                    expected.counts[2] += u64::from(id % 5 == KEYS);
+                    for partner in (0..2 * KEYS).filter(|partner| partner % KEYS == id % 5) {
+                        let total = totals.entry(amount % 7).or_insert(0);
+                        *total = mix(*total, amount + partner) % MARK;
+                    }
+                }
+                expected.counts[2] +=
+                    (0..2 * KEYS).filter(|n| !keys.contains(&(n % KEYS))).count() as u64;
+                totals.into_iter().collect()
+            }
             Stages::Expand => {
                 expected.counts[2] = good.iter().filter(|(id, _)| id % 3 == 0).count() as u64;
                 good.into_iter().flat_map(|item| vec![item; item.0 as usize % 3]).collect()
@@ -312,6 +375,36 @@ impl Edition<'_> {
         };
         match self.stages {
             Stages::Map | Stages::Join => self.finish(rows.map(|row| row.amount)),
+            Stages::Keyed => {
+                let files = Lines::create(self.beside("{}")).file_per(|value| value % KEYS);
+                let values = rows.map(|row| row.amount + self.number * MARK);
+                Ok(values.write(files.title_with(|totals| totals.items.to_string()))?.written)
+            }
+            Stages::Sort => self.finish(
+                rows.call(|row, id| self.ask(row, id))
+                    .sorted_by_key(|amount| Reverse(amount / 3))
+                    .scan(100, running)
+                    .allow_skips(),
+            ),
+            Stages::Phases => {
+                let id = |reject: Rejected| reject.text?.split(',').next()?.parse::<u64>().ok();
+                let rejects = Lines::create(self.beside("rejects"));
+                self.finish(
+                    rows.rejects_to(adapt(move |reject| id(reject).unwrap_or(MARK), rejects))
+                        .unique_by(|row| row.amount)
+                        .join_by(Vec::from_iter(0..2 * KEYS), |row| row.id % 5, |n| n % KEYS)
+                        .flat_map(|joined| match joined {
+                            Joined::Both(row, partner) => Some((row.amount, partner)),
+                            _ => None,
+                        })
+                        .aggregate(
+                            |pair| pair.0 % 7,
+                            0,
+                            |total, pair| *total = mix(*total, pair.0 + pair.1) % MARK,
+                        )
+                        .map(|group| group.total),
+                )
+            }
             Stages::Expand => {
                 self.finish(rows.flat_map(|row| vec![row.amount; row.id as usize % 3]))
             }

@@ -31,6 +31,7 @@ mod faults;
 mod loads;
 mod lookups;
 mod overtaken;
+mod phases;
 mod protocol;
 mod readers;
 mod rejects;

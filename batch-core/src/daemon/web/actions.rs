@@ -126,15 +126,22 @@ pub struct Options {
     chunk_size: Option<std::num::NonZeroUsize>,
     threads: Option<std::num::NonZeroU8>,
     skip_limit: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    memory: Option<u64>,
+}
+
+fn size<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    let text = Option::<String>::deserialize(from)?;
+    text.as_deref().map(crate::text::parse_size).transpose().map_err(serde::de::Error::custom)
 }
 
 impl From<Options> for RunOptions {
     fn from(
-        Options { again, ok_if_completed, force, until, chunk_size, threads, skip_limit }: Options,
+        Options { again, ok_if_completed, force, until, chunk_size, threads, skip_limit, memory }: Options,
     ) -> Self {
         let (chunk_size, threads) =
             (chunk_size.map(Into::into), threads.map(|threads| threads.get().into()));
-        let tuning = Tuning { chunk_size, threads, skip_limit };
+        let tuning = Tuning { chunk_size, threads, skip_limit, memory };
         Self {
             flags: Flags { again, ok_if_completed, force, until, tuning, launcher: None },
             ..Self::default()

@@ -22,7 +22,7 @@ const OBJECTS: [(&str, &str); 20] = [
     (
         "Options",
         "again:boolean? ok_if_completed:boolean? force:boolean? until:string? \
-      chunk_size:integer? threads:integer? skip_limit:integer?",
+      chunk_size:integer? threads:integer? skip_limit:integer? memory:string?",
     ),
     (
         "Request",
@@ -44,7 +44,8 @@ const OBJECTS: [(&str, &str); 20] = [
         "Step",
         "name:string status:status read:integer written:integer filtered:integer skipped:integer \
       read_skips:integer process_skips:integer write_skips:integer commits:integer rollbacks:integer \
-      retries:integer counters:object progress:Progress? value:any? error:string? executions:[Execution]",
+      retries:integer counters:object progress:Progress? phase:string? \
+      value:any? error:string? executions:[Execution]",
     ),
     ("Progress", "done:integer total:integer"),
     ("Intervention", "at:time action:string"),

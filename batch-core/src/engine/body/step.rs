@@ -1,12 +1,13 @@
 //! A call of a step: replay its record, or run it and make one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Error, Result, anyhow};
 use batch_store::{Edit, Kind, Status, Step, StepExecution, Value};
 use tracing::Level;
 
-use crate::engine::evidence::files::{ANSWERS, SENT};
+use crate::engine::evidence::files::{PLACES, SCRATCH, SENT};
 use crate::engine::failure::connection::rewinding;
 use crate::engine::failure::error::{find_cause, messages};
 use crate::engine::journal::Journal;
@@ -261,7 +262,8 @@ impl Call {
             },
             ..StepExecution::default()
         });
-        (record.status, record.reopened) = (Status::Started, false);
+        (record.status, record.reopened, record.awaits_correction) =
+            (Status::Started, false, false);
         if record.key == 0 {
             record.key = value::random_id();
         }
@@ -280,6 +282,12 @@ impl Call {
             }
             _ => self.log(&status.to_string().to_lowercase()),
         }
+        if result.is_err() && !step.files_of(SCRATCH).is_empty() {
+            step.run
+                .journal
+                .iter()
+                .for_each(|journal| journal.may_have_litter.store(true, Relaxed));
+        }
         let halted = self.frame.halted().is_some();
         let evidence = if result.is_ok() { step.evidence() } else { Additions::default() };
         let record = step.stage_with(&evidence, |record| {
@@ -288,6 +296,7 @@ impl Call {
             if let Ok(value) = result {
                 step.keep_counters(record);
                 (record.value, record.checkpoint, record.saved) = (Some(value.clone()), None, None);
+                record.phase = None;
             }
             if let Some(execution) = record.executions.last_mut() {
                 execution.status = status;
@@ -301,7 +310,8 @@ impl Call {
             record.clone()
         });
         if result.is_ok() {
-            step.remove_files((ANSWERS, 0)..=(SENT, u32::MAX));
+            step.sweep_scratch(|_| false);
+            step.remove_files((PLACES, 0)..=(SENT, u32::MAX));
             step.run.journal.iter().for_each(|journal| journal.receipts.note(&record));
         }
         record

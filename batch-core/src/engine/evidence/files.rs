@@ -27,6 +27,8 @@ const MOST_ARRIVALS: usize = 100;
 pub(crate) const WRITTEN_ASIDE: u32 = 0;
 pub(crate) const READ_ASIDE: u32 = 1;
 /// The parts that only an unfinished step needs.
+pub(crate) const PLACES: u32 = u32::MAX - 3;
+pub(crate) const SCRATCH: u32 = u32::MAX - 2;
 pub(crate) const ANSWERS: u32 = u32::MAX - 1;
 pub(crate) const SENT: u32 = u32::MAX;
 
@@ -130,7 +132,8 @@ impl RunFiles {
 
     pub fn note(&self, step: &Step, (part, _): Slot, file: &StepFile) {
         let (path, deed) = match file {
-            StepFile::Listed(_) | StepFile::Answer(..) | StepFile::Sent(_) => return,
+            StepFile::Listed(_) | StepFile::Answer(..) => return,
+            StepFile::Sent(_) | StepFile::Scratch(_) => return,
             StepFile::Listing(listing) => return self.note_listing(&step.path, listing),
             StepFile::Written(file) => (&file.path, Deed::Wrote(file.clone())),
             StepFile::Read(read) | StepFile::Lookup(read) => {

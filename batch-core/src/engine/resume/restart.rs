@@ -10,6 +10,7 @@ use crate::disk::Disk;
 use crate::engine::body::order::precedes;
 use crate::engine::evidence::files::{RunFiles, is_same_turn};
 use crate::engine::execution::last_signs_of_life;
+use crate::engine::scratch::discard_scratch;
 use crate::engine::{Followers, Settings, has_changed};
 use crate::graph::{Graph, StepInfo, blank_keys};
 use crate::text::{count, shell_word};
@@ -101,7 +102,8 @@ impl Resumption {
                 step.path == culprit
                     && instance.format > 1
                     && !attaches
-                    && is_mere_check(step, &steps, &known, &*settings.disk)
+                    && (is_corrected(step, &steps)
+                        || is_mere_check(step, &steps, &known, &*settings.disk))
             });
             forgotten.push(steps.remove(check.ok_or_else(|| refusal.clone())?));
             tracing::info!(run = id, "{culprit} runs again, since {cause}");
@@ -144,6 +146,13 @@ fn files_of(steps: &[Step], known: &HashMap<String, &StepInfo>) -> RunFiles {
         known.get(&blank_keys(&step.path)).inspect(|info| files.note_step(step, info));
     }
     files
+}
+
+/// Whether a change in the input of `step` is the mending of the record that it has failed at.
+fn is_corrected(step: &Step, steps: &[Step]) -> bool {
+    step.awaits_correction
+        && !step.is_finished()
+        && !steps.iter().any(|other| precedes(&step.place, &other.place))
 }
 
 /// Whether `check` has only looked through its input for a later pipeline, which is unfinished. If
@@ -224,6 +233,7 @@ fn failures_to_retry(instance: &Instance, steps: &[Step]) -> HashSet<String> {
 
 /// Removes the unfinished files of steps that will never be resumed, and the locks of dead writers.
 pub(crate) fn discard_outputs(steps: &[Step], disk: &dyn Disk) {
+    steps.iter().for_each(|step| discard_scratch(step, disk));
     for file in steps.iter().flat_map(|step| step.files.values()) {
         let StepFile::Written(output) = file else { continue };
         if let Err(error) = crate::engine::discard(disk, output) {

@@ -13,7 +13,7 @@ use encoding_rs::UTF_8;
 use super::input::Offset;
 use super::open::{Findings, OpenFile};
 use crate::files::format::{Decoder, ReadFormat, Record};
-use crate::pipeline::parts::{Block, Files, Records};
+use crate::pipeline::parts::{Block, Files, Records, Spot};
 
 /// The number of the next file to read from and, once that is open, where in it.
 pub type FilePosition<D> = (u32, Option<(Offset, Findings<D>)>);
@@ -132,10 +132,23 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
         self.chunk_ends[chunk].progress
     }
 
+    #[inline]
+    fn spot(&self, record: usize) -> Option<Spot<'_>> {
+        let span = self.records.get(record)?;
+        Some(self.files[span.file as usize].spot(span.line_breaks, span.number))
+    }
+
     fn place(&self, record: usize) -> Option<String> {
-        let position =
-            |span: &Span| self.files[span.file as usize].position(span.line_breaks, span.number);
-        Some(self.records.get(record).map_or_else(|| "the end of the input".into(), position))
+        Some(
+            self.spot(record)
+                .map_or_else(|| "the end of the input".into(), |spot| spot.to_string()),
+        )
+    }
+
+    fn text(&self, record: usize) -> Option<String> {
+        let span = self.records.get(record)?;
+        let encoding = self.files[span.file as usize].encoding;
+        Some(encoding.decode_without_bom_handling(&self.buffer[span.bytes.clone()]).0.into())
     }
 
     fn raw(&self, record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {

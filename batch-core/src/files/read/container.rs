@@ -47,7 +47,7 @@ impl InputFile {
         let evidence =
             if opening.is_lookup { StepFile::Lookup(read) } else { StepFile::Read(read) };
         step.note_aside(evidence.clone());
-        opening.files_at_end.push(((part, 0), evidence));
+        opening.phase.files_at_end.push(((part, 0), evidence));
         Ok(input)
     }
 

@@ -154,8 +154,9 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
                 digest(current, block, digested);
                 return Ok(false);
             }
-            let place =
-                || current.file.position(current.offset.line_breaks, current.offset.records);
+            let place = || {
+                current.file.spot(current.offset.line_breaks, current.offset.records).to_string()
+            };
             let next = match self.next(current, rest) {
                 Ok(next) => next,
                 Err(error) => return Err(error.context(place())),

@@ -3,6 +3,7 @@
 mod block;
 mod container;
 mod cursor;
+mod grouped;
 mod input;
 mod list;
 mod open;
@@ -18,6 +19,7 @@ use anyhow::Result;
 use self::block::FilePosition;
 pub use self::container::InputFile;
 use self::cursor::FileCursor;
+pub use self::grouped::Grouped;
 use super::format::{LineFormat, Named, ReadFormat, Tabular, TextOptions};
 use crate::pipeline::parts::Opening;
 use crate::pipeline::{Items, Source};

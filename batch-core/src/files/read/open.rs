@@ -13,6 +13,7 @@ use super::input::{Input, Offset};
 use crate::engine::{StepRun, is_intact};
 use crate::files::charset::{BYTE_ORDER_MARK, Charset};
 use crate::files::format::{Framer, HEAD_BYTES, Head, ReadFormat, Sniffed, count_line_breaks};
+use crate::pipeline::parts::Spot;
 use crate::value;
 
 const SAMPLES: usize = 16;
@@ -51,11 +52,14 @@ pub struct OpenFile<T, F: ReadFormat<T>> {
 }
 
 impl<T, F: ReadFormat<T>> OpenFile<T, F> {
-    pub fn position(&self, line_breaks: u64, records: u64) -> String {
+    #[inline]
+    pub fn spot(&self, line_breaks: u64, records: u64) -> Spot<'_> {
         // A file without line ends is all one line.
-        let (unit, before) =
-            if line_breaks < records { ("record", records) } else { ("line", line_breaks) };
-        format!("{}, {unit} {}", self.name.display(), before + 1)
+        Spot {
+            file: &self.name,
+            number: line_breaks.max(records) + 1,
+            is_line: line_breaks >= records,
+        }
     }
 }
 
@@ -156,6 +160,7 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
             encoding,
             transcoded,
             title_rows: self.title_rows,
+            trailer,
         };
         let Sniffed { dialect, len, mut wrapping } = self.format.sniff(&head)?;
         ensure!(

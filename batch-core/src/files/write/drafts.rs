@@ -10,7 +10,7 @@ pub(super) trait Drafts: Send {
     /// the last unless they are sealed. There may be none.
     fn resume(&mut self, files: &mut [FileWritten], is_sealed: bool) -> Result<()>;
 
-    /// Opens the last of `files`, which is new, once the one before it is durable.
+    /// Opens the last of `files`, which is new. The syncer still answers for the one before it.
     fn begin(&mut self, files: &mut [FileWritten]) -> Result<()>;
 
     fn append(&mut self, bytes: &[u8]) -> Result<()>;

@@ -4,15 +4,21 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::Amount;
+use super::names::spell_key;
+use super::{Amount, KeyOf};
 use crate::files::compression::Compression;
 use crate::files::format::{Output, Style, WriteFormat};
+use crate::pipeline::BadRecord;
 use crate::pipeline::parts::Encoder;
+use crate::rows::Text;
+use crate::secret::quoted;
 
 pub struct FileEncoder<T, F> {
     pub format: F,
     pub style: Style,
     pub amounts: Vec<Amount<T>>,
+    /// With the most bytes that one may have in a name.
+    pub key: Option<(KeyOf<T>, usize)>,
     pub compression: Option<Compression>,
 }
 
@@ -21,7 +27,9 @@ pub struct FileEncoder<T, F> {
 pub struct Encoded {
     pub output: Output,
     /// Where each item's bytes end.
-    ends: Vec<usize>,
+    pub ends: Vec<usize>,
+    /// Each item's, if they have any.
+    pub keys: Vec<Text>,
     /// Each item's amounts.
     pub amounts: Vec<i128>,
     /// The bytes of all whole chunks, compressed in parallel in the hope that all are written.
@@ -44,6 +52,9 @@ impl<T, F: WriteFormat<T>> Encoder<T> for FileEncoder<T, F> {
         for amount in &self.amounts {
             batch.amounts.push(amount(&item)?);
         }
+        if let Some((key_of, longest)) = &self.key {
+            batch.keys.push(checked(key_of(&item), *longest)?);
+        }
         batch.ends.push(batch.output.bytes.len());
         Ok(())
     }
@@ -52,6 +63,7 @@ impl<T, F: WriteFormat<T>> Encoder<T> for FileEncoder<T, F> {
         batch.output.bytes.truncate(batch.bytes_of(&(0..items)).end);
         batch.output.columns = batch.output.columns.take().or_else(|| self.format.columns());
         batch.ends.truncate(items);
+        batch.keys.truncate(items);
         batch.amounts.truncate(items * self.amounts.len());
     }
 
@@ -66,4 +78,13 @@ impl<T, F: WriteFormat<T>> Encoder<T> for FileEncoder<T, F> {
             Some((bytes.clone(), (compression.compress)(&batch.output.bytes[bytes]).ok()?))
         });
     }
+}
+
+fn checked(key: Text, longest: usize) -> Result<Text, BadRecord> {
+    let problem = match key.as_bytes().len() {
+        0 => "the key of its file is empty".into(),
+        len if len * 3 <= longest || spell_key(&key).len() <= longest => return Ok(key),
+        _ => format!("the key of its file is longer than the {longest} bytes that fit in a name"),
+    };
+    Err(BadRecord::new(None, problem, (!key.is_empty()).then(|| format!(": {}", quoted(&key)))))
 }

@@ -2,32 +2,39 @@
 
 mod drafts;
 mod encoder;
+mod held;
 mod member;
 mod names;
 mod output;
 mod replace;
 mod sink;
 mod temporaries;
+mod totals;
 mod uploads;
 
+use std::any::type_name;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
 use self::encoder::FileEncoder;
-use self::names::Names;
+use self::names::{Names, Series};
 pub use self::output::{OutputFile, OutputState};
 use self::sink::FileSink;
+pub use self::totals::Totals;
 use super::charset::is_utf16;
 use super::compression::Compression;
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
+use crate::location::is_url;
+use crate::pipeline::Rejected;
 use crate::pipeline::parts::{Destination, Opening};
-use crate::rows::Cell;
+use crate::rows::{Cell, Text};
 
 type Amount<T> = Box<dyn Fn(&T) -> Result<i128> + Send + Sync>;
-type Footer = Box<dyn Fn(&Totals) -> String + Send>;
+type KeyOf<T> = Box<dyn Fn(&T) -> Text + Send + Sync>;
+type Lines = Box<dyn Fn(&Totals) -> String + Send>;
 
 /// A [`Destination`] that writes items of type `T` to files in format `F`, each exactly once.
 ///
@@ -54,19 +61,12 @@ pub struct FileWriter<T, F> {
     text: TextOptions,
     items_per_file: Option<u64>,
     in_place: bool,
-    title: Option<String>,
-    amounts: Vec<Amount<T>>,
-    footer: Option<Footer>,
-}
-
-/// What one file holds, for its [footer](FileWriter::footer).
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Totals {
-    /// The number of items.
-    pub items: u64,
-    /// One for each [`sum`](FileWriter::sum), in their order.
-    pub sums: Vec<i128>,
+    key: Option<KeyOf<T>>,
+    title: Option<Lines>,
+    title_has_totals: bool,
+    /// Each with its number of decimals.
+    amounts: Vec<(Amount<T>, usize)>,
+    footer: Option<Lines>,
 }
 
 impl<T, F> FileWriter<T, F> {
@@ -80,10 +80,26 @@ impl<T, F> FileWriter<T, F> {
             text,
             items_per_file,
             in_place,
+            key: None,
             title,
+            title_has_totals: false,
             amounts,
             footer,
         }
+    }
+
+    fn series(&self) -> Series {
+        match (&self.key, self.items_per_file) {
+            (Some(_), _) => Series::Keyed,
+            (None, Some(_)) => Series::Rolled,
+            (None, None) => Series::One,
+        }
+    }
+
+    /// Whether nothing can be written before the last item has come.
+    fn holds_back(&self) -> bool {
+        // A few rejects would never fill a part of an upload, and so would prevent all checkpoints.
+        self.key.is_some() || self.title_has_totals || (is_rejected::<T>() && is_url(&self.path))
     }
 
     /// Changes the format's own options.
@@ -98,6 +114,16 @@ impl<T, F> FileWriter<T, F> {
     /// file of such a name that anybody else has written or changed is never replaced.
     pub fn roll_every(self, items: u64) -> Self {
         Self { items_per_file: Some(items.max(1)), ..self }
+    }
+
+    /// Writes a file for each key, whose text takes the place of `{}` in the file's name. Each has its
+    /// own header and footer, and its items in their order.
+    ///
+    /// In the name, `/`, `\`, `%`, control characters and a leading `.` are spelt as in a URL, so a key
+    /// never leaves the folder or shares a file. An empty key is a bad record. A file that anybody else
+    /// has written or changed is never replaced, and those of other keys stay.
+    pub fn file_per<K: fmt::Display>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        Self { key: Some(Box::new(move |item| key(item).to_string().into())), ..self }
     }
 
     /// Lets the output replace a file that the step reads. Without this, such a step is refused.
@@ -121,7 +147,14 @@ impl<T, F: LineFormat> FileWriter<T, F> {
 
     /// Puts these lines, exactly as they are, at the top of each file.
     pub fn title(self, lines: impl Into<String>) -> Self {
-        Self { title: Some(lines.into()), ..self }
+        let lines = lines.into();
+        Self { title: Some(Box::new(move |_| lines.clone())), title_has_totals: false, ..self }
+    }
+
+    /// Puts the lines that `title` makes of all that follows at the top of each file. The items wait in
+    /// a spill until the last has come.
+    pub fn title_with(self, title: impl Fn(&Totals) -> String + Send + 'static) -> Self {
+        Self { title: Some(Box::new(title)), title_has_totals: true, ..self }
     }
 
     /// Puts the lines that `footer` makes, exactly as they are, at the end of each file.
@@ -129,24 +162,25 @@ impl<T, F: LineFormat> FileWriter<T, F> {
         Self { footer: Some(Box::new(footer)), ..self }
     }
 
-    /// Adds up a number over each file's items, for its footer. The sum is part of the checkpoint.
+    /// Adds up a number over each file's items, for its footer or title. The sum is part of the checkpoint.
     pub fn sum<N: Into<i128>>(mut self, amount: impl Fn(&T) -> N + Send + Sync + 'static) -> Self {
-        self.amounts.push(Box::new(move |item| Ok(amount(item).into())));
+        self.amounts.push((Box::new(move |item| Ok(amount(item).into())), 0));
         self
     }
 
     /// As [`sum`](Self::sum), for a `Decimal`. The sum counts units of its last place, so cents for
-    /// two `places`. An amount that has more is a bad record.
+    /// two `places`, and [`Totals::decimal`] spells it. An amount that has more is a bad record.
     pub fn sum_decimal<N: Serialize>(
         mut self,
         places: usize,
         amount: impl Fn(&T) -> N + Send + Sync + 'static,
     ) -> Self {
-        self.amounts.push(Box::new(move |item| {
+        let units: Amount<T> = Box::new(move |item| {
             let units = Cell::number(&amount(item)).and_then(|cell| cell.units(places));
             let units = units.and_then(|units| Cell::Decimal(units.into()).parse());
             units.map_err(|error| error.blame(None, None).context("in a sum for the footer"))
-        }));
+        });
+        self.amounts.push((units, places));
         self
     }
 }
@@ -172,9 +206,9 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
     type Sink = FileSink<F>;
 
     fn declare(&self, opening: &mut Opening) -> Result<()> {
-        let is_rolled = self.items_per_file.is_some();
+        opening.holds_back |= self.holds_back();
         OutputFile::declare_names(
-            Names::new(opening.step(), &self.path, is_rolled, self.in_place),
+            Names::new(opening.step(), &self.path, self.series(), self.in_place),
             opening,
         )
     }
@@ -184,6 +218,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         opening: &mut Opening,
         saved: Option<sink::Saved>,
     ) -> Result<(Self::Encoder, Self::Sink)> {
+        let (series, holds_back) = (self.series(), self.holds_back());
         let Self {
             path,
             format,
@@ -191,17 +226,24 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
             text,
             items_per_file,
             in_place,
+            key,
             title,
+            title_has_totals,
             amounts,
             footer,
         } = self;
+        let (amounts, places) = amounts.into_iter().unzip();
         let mut check = || {
+            ensure!(
+                key.is_none() || items_per_file.is_none(),
+                "a writer cannot have both `file_per` and `roll_every`"
+            );
             (style.charset, style.spelling) = text.resolve()?;
             style.byte_order_mark = is_utf16(style.charset.encoding)
                 || (format.wants_byte_order_mark() && style.charset.encoding == encoding_rs::UTF_8);
             format.check(&style)?;
             anyhow::Ok((
-                Names::new(opening.step(), &path, items_per_file.is_some(), in_place)?,
+                Names::new(opening.step(), &path, series, in_place)?,
                 Compression::of(&path)?,
             ))
         };
@@ -213,7 +255,12 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
             compression,
             items_per_file,
             title,
-            sums: amounts.len(),
+            title_has_totals,
+            series,
+            holds_back,
+            places,
+            // They are known, so even a file without rejects has its header.
+            usual_columns: is_rejected::<T>().then(|| Rejected::COLUMNS.map(Into::into).into()),
             footer,
         };
         Ok((
@@ -221,7 +268,8 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
                 format,
                 style,
                 amounts,
-                compression: compression.filter(|_| items_per_file.is_none()),
+                key: key.map(|key| (key, names.longest_key())),
+                compression: compression.filter(|_| items_per_file.is_none() && !holds_back),
             },
             FileSink::open(plan, names, opening, saved)?,
         ))
@@ -235,6 +283,10 @@ impl<T, F: fmt::Debug> fmt::Debug for FileWriter<T, F> {
             .field("format", &self.format)
             .finish_non_exhaustive()
     }
+}
+
+fn is_rejected<T>() -> bool {
+    type_name::<T>() == type_name::<Rejected>()
 }
 
 fn cannot_write(path: &Path) -> String {

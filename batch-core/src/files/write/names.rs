@@ -5,6 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::cannot_write;
 use crate::disk::Disk;
@@ -15,12 +16,41 @@ use crate::location::is_url;
 /// Leaves room for our additions within the usual limit of 255 bytes.
 const LONGEST_NAME: usize = 200;
 
+/// How a writer's items are dealt to files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Series {
+    One,
+    Rolled,
+    Keyed,
+}
+
+/// What a key takes the place of in a file's name.
+const PLACEHOLDER: &[u8] = b"{}";
+
+/// What could lead out of the folder or cannot be in a name, and what such characters are spelt with.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b'%');
+
+/// `key` as a part of a name, which no other key has.
+pub fn spell_key(key: &str) -> String {
+    let mut spelt = String::new();
+    for (at, letter) in key.char_indices() {
+        match letter {
+            // It would hide the file, or name a folder.
+            '.' if at == 0 => spelt.push_str("%2E"),
+            _ if letter.is_ascii() => spelt.extend(utf8_percent_encode(&key[at..=at], ESCAPED)),
+            _ => spelt.push(letter),
+        }
+    }
+    spelt
+}
+
 #[derive(Clone)]
 pub struct Names {
+    pub series: Series,
     /// Resolved.
     path: PathBuf,
-    /// With rolling: what comes before and after a file's number.
-    around_number: Option<(Vec<u8>, Vec<u8>)>,
+    /// In a set: what comes before and after a file's number or key.
+    around: Option<(Vec<u8>, Vec<u8>)>,
     /// What cannot resume needs no name of its own, and so leaves no litter after a crash. A URL
     /// has no lock to keep others off such a name.
     key: Option<u64>,
@@ -31,38 +61,62 @@ pub struct Names {
 }
 
 impl Names {
-    pub(super) fn new(step: &StepRun, name: &Path, rolling: bool, in_place: bool) -> Result<Self> {
+    pub(super) fn new(step: &StepRun, name: &Path, series: Series, in_place: bool) -> Result<Self> {
         let disk = &step.settings().disk;
         disk.stamp(name)?;
         let path = disk.resolve(name).context("its folder must exist and be open to this user")?;
-        let around_number = rolling.then(|| {
-            let stem = uncompressed_name(&path).file_stem().unwrap_or_default().as_bytes();
-            ([stem, b"-"].concat(), file_name(&path)[stem.len()..].to_vec())
-        });
+        let name = file_name(&path);
+        let around = match series {
+            Series::One => None,
+            Series::Rolled => {
+                let stem = uncompressed_name(&path).file_stem().unwrap_or_default().as_bytes();
+                Some(([stem, b"-"].concat(), name[stem.len()..].to_vec()))
+            }
+            Series::Keyed => {
+                let at = memchr::memmem::find(name, PLACEHOLDER)
+                    .context("`file_per` needs `{}` in the file's name, where the key goes")?;
+                Some((name[..at].to_vec(), name[at + PLACEHOLDER.len()..].to_vec()))
+            }
+        };
         let (key, attempt) = (
             (step.is_recorded() || is_url(&path)).then_some((step.key >> 80) as u64),
             step.shared_store().map(|_| step.attempt()),
         );
-        Ok(Self { path, around_number, key, attempt, in_place })
+        Ok(Self { series, path, around, key, attempt, in_place })
     }
 
-    /// The final name of the file with this index.
+    /// The final name of the file with this index. A keyed set has only its pattern.
     pub fn destination(&self, index: u32) -> PathBuf {
-        match &self.around_number {
-            Some((before, after)) => {
-                self.sibling(&[before, format!("{:04}", index + 1).as_bytes(), after])
-            }
-            None => self.path.clone(),
+        match self.series {
+            Series::Rolled => self.member(&format!("{:04}", index + 1)),
+            _ => self.path.clone(),
         }
+    }
+
+    /// The name in the set that has this number or spelt key.
+    pub fn member(&self, part: &str) -> PathBuf {
+        let (before, after) = self.around.clone().unwrap_or_default();
+        self.sibling(&[&before, part.as_bytes(), &after])
+    }
+
+    /// The most bytes that a spelt key may have.
+    pub fn longest_key(&self) -> usize {
+        (255 + PLACEHOLDER.len()).saturating_sub(file_name(&self.path).len())
     }
 
     /// The final names from this index on, which for a rolled set have no end.
     pub fn destinations_from(&self, index: u32) -> impl Iterator<Item = PathBuf> {
-        (index..if self.is_rolled() { u32::MAX } else { 1 }).map(|index| self.destination(index))
+        let end = match self.series {
+            Series::One => 1,
+            Series::Rolled => u32::MAX,
+            Series::Keyed => 0,
+        };
+        (index..end).map(|index| self.destination(index))
     }
 
-    pub fn is_rolled(&self) -> bool {
-        self.around_number.is_some()
+    /// How the paths of its temporaries begin, if they are local and the step's alone.
+    pub fn stem_of_temporaries(&self) -> Option<PathBuf> {
+        self.key.filter(|_| !is_url(&self.path)).map(|key| self.hidden(&format!("{key:012x}")))
     }
 
     pub fn temporary(&self, index: u32) -> PathBuf {
@@ -92,13 +146,15 @@ impl Names {
     }
 
     pub fn includes(&self, path: &Path) -> bool {
-        let Some((before, after)) = &self.around_number else { return path == self.path };
+        let Some((before, after)) = &self.around else { return path == self.path };
         let number = file_name(path)
             .strip_prefix(&before[..])
             .and_then(|rest| rest.strip_suffix(&after[..]));
         path.parent() == self.path.parent()
-            && number
-                .is_some_and(|number| number.len() >= 4 && number.iter().all(u8::is_ascii_digit))
+            && number.is_some_and(|number| {
+                self.series == Series::Keyed
+                    || (number.len() >= 4 && number.iter().all(u8::is_ascii_digit))
+            })
     }
 
     /// `.name.suffix`, which globs and most listings pass over.

@@ -1,7 +1,8 @@
 //! Output files that nobody sees until all are whole, and that can go back to a checkpoint.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cannot_write;
 use super::drafts::Drafts;
-use super::names::Names;
+use super::names::{Names, Series};
 use super::replace::Replacer;
 use super::temporaries::Temporaries;
 use super::uploads::Uploads;
@@ -40,6 +41,8 @@ pub struct OutputFile {
     recorded: usize,
     /// Where the others go, to be recorded with the next checkpoint.
     new_files: Arc<Mutex<Files>>,
+    /// The names that any of the pipeline's destinations has taken.
+    claimed: Arc<Mutex<HashSet<PathBuf>>>,
     lock: Option<Lock>,
 }
 
@@ -50,7 +53,7 @@ pub struct OutputState(u32, pub(super) FileWritten);
 impl OutputFile {
     /// Tells the source that `location` will be written, so that no pattern takes it for input.
     pub fn declare(opening: &mut Opening, location: &Path) -> Result<()> {
-        Self::declare_names(Names::new(opening.step(), location, false, false), opening)
+        Self::declare_names(Names::new(opening.step(), location, Series::One, false), opening)
     }
 
     /// Locks the destination, and begins the file or takes up the one that was `saved`.
@@ -59,7 +62,7 @@ impl OutputFile {
         location: &Path,
         saved: Option<OutputState>,
     ) -> Result<Self> {
-        let names = Names::new(opening.step(), location, false, false);
+        let names = Names::new(opening.step(), location, Series::One, false);
         Self::open_names(names.with_context(|| cannot_write(location))?, opening, saved)
     }
 
@@ -127,6 +130,10 @@ impl OutputFile {
         self.names.remove(disk, &leftovers)?;
         for index in unpublished {
             let file = &mut self.files[index];
+            // The file system may take two keys for one name, as some do `a` and `A`.
+            if self.names.series == Series::Keyed {
+                self.replacer.check(file)?;
+            }
             self.drafts.publish(file).with_context(|| cannot_write(&file.path))?;
         }
         let folder = self.names.folder();
@@ -183,12 +190,13 @@ impl OutputFile {
             files: Vec::new(),
             recorded: 0,
             new_files: opening.files.clone(),
+            claimed: opening.claimed.clone(),
             lock: Some(lock),
         };
         saved.into_iter().try_for_each(|saved| output.recall(saved, opening.is_sealed))?;
         output.drafts.resume(&mut output.files, opening.is_sealed)?;
-        if output.files.is_empty() {
-            output.begin_file()?;
+        if output.files.is_empty() && output.names.series != Series::Keyed {
+            output.begin_file(None)?;
         }
         Ok(output)
     }
@@ -196,7 +204,7 @@ impl OutputFile {
     fn recall(&mut self, OutputState(index, last): OutputState, is_sealed: bool) -> Result<()> {
         let (was, now) = (&last.path, self.names.destination(index));
         ensure!(
-            *was == now,
+            *was == now || (self.names.series == Series::Keyed && self.names.includes(was)),
             Refusal::new(format!(
                 "the step was writing {}, and now names {}",
                 was.display(),
@@ -211,6 +219,7 @@ impl OutputFile {
         // The last may move to a draft of its own.
         self.recorded = index as usize + usize::from(is_sealed);
         for file in &self.files {
+            self.take_name(&file.path)?;
             // `publish` makes sure of those that have their names.
             if !is_sealed || self.drafts.is_pending(file)? {
                 self.replacer.check(file)?;
@@ -223,10 +232,31 @@ impl OutputFile {
         &self.files[self.files.len() - 1]
     }
 
-    /// Closes the last file, if there is one, and begins the next.
-    pub(super) fn begin_file(&mut self) -> Result<()> {
+    /// How many files it has begun, which only for a keyed set may be none.
+    pub(super) fn count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Its number among the pipeline's parts.
+    pub(super) fn part(&self) -> u32 {
+        self.part
+    }
+
+    fn take_name(&self, path: &Path) -> Result<()> {
+        ensure!(
+            self.claimed.lock().insert(path.into()),
+            "two of the step's outputs would both be {}; change the key in the input, or give one of \
+             them another name or folder",
+            path.display()
+        );
+        Ok(())
+    }
+
+    /// Closes the last file, if there is one, and begins the next, which may be that of a spelt `key`.
+    pub(super) fn begin_file(&mut self, key: Option<&str>) -> Result<()> {
         let index = self.files.len() as u32;
-        let path = self.names.destination(index);
+        let path = key.map_or_else(|| self.names.destination(index), |key| self.names.member(key));
+        self.take_name(&path)?;
         let file = FileWritten {
             replaces: self.replacer.claim(&path, &self.names)?,
             temporary: self.names.temporary(index),
@@ -263,7 +293,7 @@ impl Drop for OutputFile {
 
 impl fmt::Debug for OutputFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("OutputFile").field(&self.last().path).finish()
+        f.debug_tuple("OutputFile").field(&self.names.destination(0)).finish()
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use batch_store::{FileStamp, FileWritten, Hazard};
 
 use super::cannot_write;
-use super::names::Names;
+use super::names::{Names, Series};
 use crate::engine::{Refusal, StepRun, is_intact};
 
 pub struct Replacer {
@@ -36,9 +36,10 @@ impl Replacer {
                 "the step {writer} has written {name}, and nothing has read it since; give each step \
                  an output of its own, or move this one away first"
             ))?;
-        } else if names.is_rolled() && !self.is_ours(path)? {
+        } else if names.series != Series::One && !self.is_ours(path)? {
+            let kind = if names.series == Series::Rolled { "rolled" } else { "keyed" };
             self.object(format!(
-                "{name} has a name of the rolled output, but this job did not leave it so, and it would \
+                "{name} has a name of the {kind} output, but this job did not leave it so, and it would \
                  be lost; move it away first, with any others of its set"
             ))?;
         }

@@ -2,22 +2,28 @@
 
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use batch_store::Counts;
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Encoded;
+use super::held::Held;
 use super::member::{Extent, Member};
-use super::names::Names;
+use super::names::{Names, Series, spell_key};
 use super::output::{OutputFile, OutputState};
-use super::{Footer, Totals};
-use crate::engine::Refusal;
+use super::{Lines, Totals};
+use crate::engine::{Refusal, StepRun};
 use crate::files::charset::BYTE_ORDER_MARK;
 use crate::files::compression::Compression;
 use crate::files::format::{Columns, Envelope, Style};
 use crate::pipeline::parts::{Delivery, Opening, Published, Sink, Syncer};
+use crate::text::thousands;
 use crate::value::fingerprint;
+
+/// Each takes memory, and a record in the store.
+const MOST_KEYS: usize = 100_000;
 
 /// A writer's options, checked.
 pub struct Plan<F> {
@@ -25,13 +31,19 @@ pub struct Plan<F> {
     pub style: Style,
     pub compression: Option<Compression>,
     pub items_per_file: Option<u64>,
-    pub title: Option<String>,
-    pub sums: usize,
-    pub footer: Option<Footer>,
+    pub series: Series,
+    pub holds_back: bool,
+    pub title: Option<Lines>,
+    pub title_has_totals: bool,
+    /// The number of decimals of each sum.
+    pub places: Vec<usize>,
+    pub footer: Option<Lines>,
+    /// For a file without items, unless the format has any.
+    pub usual_columns: Option<Columns>,
 }
 
-/// The last file, and what is known of its content.
-pub type Saved = (OutputState, State);
+/// The last file, if any, and what is known of its content.
+pub type Saved = (Option<OutputState>, State);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
@@ -43,11 +55,16 @@ pub struct State {
     totals: Totals,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     member: Option<Extent>,
+    /// How far the records that were held back have been written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    marks: Vec<u64>,
 }
 
 pub struct FileSink<F> {
     plan: Plan<F>,
+    step: Arc<StepRun>,
     output: OutputFile,
+    held: Option<Held>,
     state: State,
     /// Of the last file, from its first byte until it is closed.
     member: Option<Member>,
@@ -63,26 +80,30 @@ impl<F: Envelope> FileSink<F> {
         saved: Option<Saved>,
     ) -> Result<Self> {
         let (file, state) = saved.unzip();
+        let (file, is_keyed) = (file.flatten(), plan.series == Series::Keyed);
         let looks = fingerprint(&(
             &plan.format,
             plan.style.charset.encoding,
             plan.style.line_end,
             &plan.style.spelling,
             plan.items_per_file,
-            plan.sums,
-        ));
-        let state = match state.filter(|state| state.columns.is_some()) {
+            plan.places.len(),
+        )) ^ (u64::from(is_keyed) + 2 * u64::from(plan.title_has_totals));
+        let mut state = match state.filter(|state| state.columns.is_some()) {
             Some(state) if state.looks != looks => bail!(Refusal::new(
                 "this build writes the output with other options than it was begun with"
             )),
             Some(state) => state,
-            None => State {
-                looks,
-                columns: None,
-                totals: Totals { items: 0, sums: vec![0; plan.sums] },
-                member: None,
-            },
+            None => State { looks, totals: Totals::new(&plan.places, ""), ..State::default() },
         };
+        state.totals.places.clone_from(&plan.places);
+        let holds_back = plan.holds_back;
+        // Many may be made before the first checkpoint that names them.
+        if let Some(stem) =
+            names.stem_of_temporaries().filter(|_| holds_back && plan.series != Series::One)
+        {
+            opening.step().declare_scratch(&stem)?;
+        }
         let (disk, unended) =
             (opening.step().settings().disk.clone(), plan.compression.zip(state.member));
         if let Some(((compression, extent), file)) = unended.zip(file.as_ref().map(|file| &file.1))
@@ -97,7 +118,11 @@ impl<F: Envelope> FileSink<F> {
         let resume = |(compression, extent)| {
             Member::resume(compression, extent, &*disk, &output.last().temporary)
         };
+        let hold =
+            || Held::open(&opening.spills, output.part(), plan.places.len(), state.marks.clone());
         Ok(Self {
+            step: opening.step().clone(),
+            held: holds_back.then(hold),
             member: unended.map(resume).transpose()?,
             output,
             inherited: state.columns.is_some(),
@@ -154,17 +179,14 @@ impl<F: Envelope> FileSink<F> {
         text.lines().flat_map(|line| [line, self.plan.style.line_end]).collect()
     }
 
-    fn open_file(&mut self) -> Result<()> {
-        let Plan { format, style, title, .. } = &self.plan;
-        let header = format.opening(
-            &self.state.columns.clone().or_else(|| format.columns()).unwrap_or_default(),
-            style,
-        )?;
+    fn open_file(&mut self, totals: &Totals) -> Result<()> {
+        let Plan { format, style, title, usual_columns, .. } = &self.plan;
+        let columns = self.state.columns.clone().or_else(|| format.columns());
+        let header =
+            format.opening(&columns.or(usual_columns.clone()).unwrap_or_default(), style)?;
+        let title = title.as_ref().map(|title| title(totals)).unwrap_or_default();
         let mark = if style.byte_order_mark { BYTE_ORDER_MARK } else { "" };
-        self.append_text(format!(
-            "{mark}{}{header}",
-            self.lines(title.as_deref().unwrap_or_default())
-        ))
+        self.append_text(format!("{mark}{}{header}", self.lines(&title)))
     }
 
     fn close_file(&mut self) -> Result<()> {
@@ -175,24 +197,48 @@ impl<F: Envelope> FileSink<F> {
         self.member.take().map_or(Ok(()), |member| member.end(&mut self.output))
     }
 
+    /// How many more items the last file may have.
+    fn room(&self) -> u64 {
+        self.plan.items_per_file.unwrap_or(u64::MAX) - self.state.totals.items
+    }
+
+    /// Gets the last file ready for an item with this `key`, or begins another. That is only done now,
+    /// so that no checkpoint refers to a file that may never be needed.
+    fn make_room(&mut self, key: &str) -> Result<()> {
+        if self.room() == 0 || key != self.state.totals.key {
+            let (files, is_keyed) = (self.output.count(), self.plan.series == Series::Keyed);
+            ensure!(
+                !is_keyed || files < MOST_KEYS,
+                "`file_per` has met more than {} keys; choose a key with fewer values",
+                thousands(MOST_KEYS as u64)
+            );
+            if files > 0 {
+                self.close_file()?;
+            }
+            self.output.begin_file(is_keyed.then(|| spell_key(key)).as_deref())?;
+            self.state.totals = Totals::new(&self.plan.places, key);
+        }
+        if self.state.totals.items == 0 {
+            let (mut totals, room) = (self.state.totals.clone(), self.room());
+            if let Some(held) = self.held.as_mut().filter(|_| self.plan.title_has_totals) {
+                held.look_ahead(&mut totals, room)?;
+            }
+            self.open_file(&totals)?;
+        }
+        Ok(())
+    }
+
     /// Appends `items`, which all fit in the last file.
     fn write_items(&mut self, batch: &Encoded, items: Range<usize>) -> Result<()> {
         let mut bytes = batch.bytes_of(&items);
         if self.state.totals.items == 0 {
-            self.open_file()?;
             bytes.start += F::SEPARATOR_LEN;
         }
         let packed = batch.packed.as_ref().filter(|(source, _)| *source == bytes);
         self.append(&batch.output.bytes[bytes], packed.map(|(_, packed)| &packed[..]))?;
-        let Totals { items: count, sums } = &mut self.state.totals;
-        *count += items.len() as u64;
-        for (index, amount) in
-            batch.amounts[items.start * sums.len()..items.end * sums.len()].iter().enumerate()
-        {
-            let sum = &mut sums[index % self.plan.sums];
-            *sum = sum.checked_add(*amount).context("a sum for the footer has overflowed")?;
-        }
-        Ok(())
+        let sums = self.plan.places.len();
+        let amounts = batch.amounts[items.start * sums..items.end * sums].iter().copied();
+        self.state.totals.add(items.len() as u64, amounts)
     }
 }
 
@@ -201,22 +247,31 @@ impl<F: Envelope> Sink for FileSink<F> {
     type State = Saved;
 
     fn write(&mut self, batch: &mut Encoded, delivery: &mut Delivery) -> Result<()> {
-        let (mut items, capacity) =
-            (delivery.items(), self.plan.items_per_file.unwrap_or(u64::MAX));
+        let mut items = delivery.items();
         while !items.is_empty() {
             self.check_columns(batch.output.columns.as_ref().unwrap_or(&Vec::new()))?;
-            // Only now, so that no checkpoint refers to a file that may never be needed.
-            if self.state.totals.items == capacity {
-                self.close_file()?;
-                self.output.begin_file()?;
-                self.state.totals = Totals { items: 0, sums: vec![0; self.plan.sums] };
+            if let Some(held) = &mut self.held {
+                return held.add(batch, items);
             }
-            let end =
-                items.start + (capacity - self.state.totals.items).min(items.len() as u64) as usize;
+            self.make_room("")?;
+            let end = items.start + self.room().min(items.len() as u64) as usize;
             self.write_items(batch, items.start..end)?;
             items.start = end;
         }
         Ok(())
+    }
+
+    fn catch_up(&mut self) -> Result<bool> {
+        let Some(key) = self.held.as_mut().map(Held::next_key).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        self.make_room(&key)?;
+        let room = self.room();
+        let Some(held) = &mut self.held else { return Ok(false) };
+        let piece = held.take(room)?;
+        self.step.set_progress(held.progress());
+        self.state.marks.clone_from(&held.marks);
+        self.write_items(&piece, 0..piece.ends.len()).map(|()| true)
     }
 
     fn is_ready(&self) -> bool {
@@ -224,7 +279,9 @@ impl<F: Envelope> Sink for FileSink<F> {
     }
 
     fn checkpoint(&mut self) -> Result<Saved> {
-        Ok((self.output.checkpoint()?, self.state.clone()))
+        self.held.iter_mut().try_for_each(Held::checkpoint)?;
+        let file = (self.output.count() > 0).then(|| self.output.checkpoint()).transpose()?;
+        Ok((file, self.state.clone()))
     }
 
     fn syncer(&self) -> Syncer {
@@ -232,14 +289,17 @@ impl<F: Envelope> Sink for FileSink<F> {
     }
 
     fn finish(&mut self, _: &Counts) -> Result<()> {
+        if self.output.count() == 0 {
+            return Ok(());
+        }
         if self.state.totals.items == 0 {
-            if self.plan.format.learns_header() {
+            if self.plan.format.learns_header() && self.plan.usual_columns.is_none() {
                 let path = self.output.last().path.display();
                 tracing::warn!(
                     "{path} has no rows to take its header from; `.columns([..])` declares one"
                 );
             }
-            self.open_file()?;
+            self.open_file(&self.state.totals.clone())?;
         }
         self.close_file()?;
         self.output.finish()

@@ -1,10 +1,11 @@
 //! Drafts as hidden files beside their destinations, which can be cut back to a checkpoint.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use batch_store::FileWritten;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::cannot_write;
 use super::drafts::{Drafts, lost};
-use super::names::Names;
+use super::names::{Names, Series};
 use crate::disk::{Disk, DiskFile, extend_checksum, starts_with};
 use crate::pipeline::parts::Syncer;
 
@@ -20,6 +21,8 @@ pub(super) struct Temporaries {
     disk: Arc<dyn Disk>,
     names: Names,
     open: Arc<Mutex<Option<Arc<Open>>>>,
+    /// Those of a keyed set that are whole, and have not been synced.
+    closed: Arc<Mutex<Vec<PathBuf>>>,
     /// The index from which on earlier attempts' files are to go, once ours is in the checkpoint.
     superseded: Option<u32>,
 }
@@ -50,9 +53,32 @@ impl Open {
     }
 }
 
+/// Side by side, so that they share the commits of the file system's journal.
+fn sync_all(disk: &dyn Disk, files: &[PathBuf], folder: &Path) -> io::Result<()> {
+    const THREADS: usize = 16;
+    if files.is_empty() {
+        return Ok(());
+    }
+    thread::scope(|scope| {
+        let start = |share| {
+            let sync =
+                move || <[PathBuf]>::iter(share).try_for_each(|path| disk.reopen(path)?.sync());
+            thread::Builder::new().spawn_scoped(scope, sync)
+        };
+        let started = files
+            .chunks(files.len().div_ceil(THREADS))
+            .map(start)
+            .collect::<io::Result<Vec<_>>>()?;
+        started
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or(Err(io::ErrorKind::Other.into())))
+    })?;
+    disk.sync_folder(folder)
+}
+
 impl Temporaries {
     pub fn new(disk: Arc<dyn Disk>, names: Names) -> Self {
-        Self { disk, names, open: Arc::default(), superseded: None }
+        Self { disk, names, open: Arc::default(), closed: Arc::default(), superseded: None }
     }
 
     /// Opens the file at its recorded length.
@@ -130,7 +156,10 @@ impl Drafts for Temporaries {
     }
 
     fn begin(&mut self, files: &mut [FileWritten]) -> Result<()> {
-        self.syncer()()?;
+        match files.iter().nth_back(1).filter(|_| self.names.series == Series::Keyed) {
+            Some(whole) => self.closed.lock().push(whole.temporary.clone()),
+            None => self.syncer()()?,
+        }
         files.last().iter().try_for_each(|last| self.reopen(last).map(drop))
     }
 
@@ -142,9 +171,11 @@ impl Drafts for Temporaries {
 
     fn syncer(&self) -> Syncer {
         let (open, disk, names) = (self.open.clone(), self.disk.clone(), self.names.clone());
+        let closed = self.closed.clone();
         Box::new(move || {
-            let file = open.lock().clone();
-            let synced = file.map_or(Ok(()), |file| file.sync(&*disk, names.folder()));
+            let (file, closed) = (open.lock().clone(), std::mem::take(&mut *closed.lock()));
+            let synced = sync_all(&*disk, &closed, names.folder())
+                .and_then(|()| file.map_or(Ok(()), |file| file.sync(&*disk, names.folder())));
             synced.with_context(|| cannot_write(&names.destination(0)))
         })
     }

@@ -1,10 +1,30 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
 
 use batch_store::{Extent, Progress, Slot, StepFile, Wrapping};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub type Files = Vec<(Slot, StepFile)>;
+
+/// Where in a file a record is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spot<'a> {
+    /// As the user named it.
+    pub file: &'a Path,
+    /// Of the line that it starts on, or of the record itself; from 1.
+    pub number: u64,
+    /// Whether that counts lines.
+    pub is_line: bool,
+}
+
+impl fmt::Display for Spot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unit = if self.is_line { "line" } else { "record" };
+        write!(f, "{}, {unit} {}", self.file.display(), self.number)
+    }
+}
 
 /// What a source can say of the records in a block, for messages, rejects and ids.
 ///
@@ -16,14 +36,24 @@ pub trait Records {
         None
     }
 
-    /// Where a record is, in words, if there is a better way to say so than its number.
-    fn place(&self, _record: usize) -> Option<String> {
+    /// Where a record is, if that is in a file. It stays with the record's items through a sort.
+    fn spot(&self, _record: usize) -> Option<Spot<'_>> {
         None
+    }
+
+    /// Where a record is, in words, if there is a better way to say so than its number.
+    fn place(&self, record: usize) -> Option<String> {
+        self.spot(record).map(|spot| spot.to_string())
     }
 
     /// A record's bytes, to keep if it is rejected, and what makes a file of such records.
     fn raw(&self, _record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {
         None
+    }
+
+    /// Those bytes as text, for [`rejects_to`](crate::Pipeline::rejects_to).
+    fn text(&self, record: usize) -> Option<String> {
+        self.raw(record).map(|(bytes, _)| String::from_utf8_lossy(&bytes).into())
     }
 
     /// How much input a record is.
@@ -39,6 +69,12 @@ pub trait Records {
     /// A digest of a record's text, for its items' ids.
     fn text_digest(&self, record: usize) -> Option<u128> {
         self.raw(record).map(|(bytes, _)| xxh3_128(&bytes))
+    }
+
+    /// What an earlier phase has noted of where a record is from.
+    #[doc(hidden)]
+    fn tag(&self, _record: usize) -> Option<u64> {
+        None
     }
 
     /// Adds the files whose end is in this chunk.

@@ -71,6 +71,8 @@ pub struct Tracker<'a> {
     pub(crate) ticket: u64,
     /// How many records of the input come before the block.
     pub(crate) first_record: u64,
+    /// How many of those belong to earlier phases.
+    pub(crate) phase_start: u64,
     /// The chunks that are still whole. The end of the input is a chunk with no records.
     pub(crate) markers: Vec<Marker>,
     pub(crate) snapshots: Snapshots,
@@ -91,6 +93,7 @@ impl<'a> Tracker<'a> {
             ambient,
             ticket: 0,
             first_record: 0,
+            phase_start: 0,
             markers: Vec::new(),
             snapshots: Snapshots::Never,
             fault: None,
@@ -245,9 +248,15 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// That of an item's record in its source, from 1.
+    #[inline]
+    pub(crate) fn number(&self, origin: Origin) -> u64 {
+        self.first_record - self.phase_start + origin.record as u64 + 1
+    }
+
     /// Where an item comes from, in words.
     pub(crate) fn place(&self, records: &dyn Records, origin: Origin) -> String {
-        let number = self.first_record + origin.record as u64 + 1;
+        let number = self.number(origin);
         let record = records.place(origin.record).unwrap_or_else(|| format!("item {number}"));
         if origin.summary { format!("the total before {record}") } else { record }
     }

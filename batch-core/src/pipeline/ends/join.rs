@@ -10,19 +10,23 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::pull::Pull;
+use crate::engine::restore;
+use crate::pipeline::Pipeline;
 use crate::pipeline::parts::{
-    Block, ChunkLimit, CommitHook, Cursor, Files, Filled, Opening, Records, Source, StoredHook,
+    Block, ChunkLimit, CommitHook, Cursor, Decode, Files, Filled, Opening, Records, StoredHook,
 };
+use crate::pipeline::plan::Plan;
+use crate::pipeline::policy::Objection;
 use crate::value::{self, Storable};
 
-/// What [`merge_join`](crate::Pipeline::merge_join) finds for a key.
+/// What [`join_by`](Pipeline::join_by) or [`merge_join`](Pipeline::merge_join) finds for a key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Joined<L, R> {
-    /// An item of the first reader with no partner.
+    /// An item of the first side with no partner.
     Left(L),
-    /// An item of the first reader with its partner.
+    /// An item of the first side with a partner.
     Both(L, R),
-    /// An item of the second reader that nothing matched.
+    /// An item of the second side that nothing matched.
     Right(R),
 }
 
@@ -36,29 +40,55 @@ pub struct MergeJoin<L, R, LeftKey, RightKey> {
 /// Each side's position and the key before it, and whether the next item on the right has matched.
 type JoinPosition<K> = ((Option<Value>, Option<K>), (Option<Value>, Option<K>), bool);
 
-impl<L, R, K, LeftKey, RightKey> Source for MergeJoin<L, R, LeftKey, RightKey>
+/// A pipeline whose cursor gives its items, with no stage in between.
+pub trait Plain:
+    Pipeline<Cursor: Cursor<Block: Block<Item = Self::Item> + Send>, Item: Send>
+{
+}
+
+impl<P: Pipeline<Cursor: Cursor<Block: Block<Item = P::Item> + Send>, Item: Send>> Plain for P {}
+
+impl<L, R, K, LeftKey, RightKey> Pipeline for MergeJoin<L, R, LeftKey, RightKey>
 where
-    L: Source<Item: Send, Cursor: Cursor<Block: Send>>,
-    R: Source<Item: Clone + Send, Cursor: Cursor<Block: Send>>,
+    L: Plain,
+    R: Plain<Item: Clone>,
     K: Ord + Storable + Send,
     LeftKey: Fn(&L::Item) -> K + Send,
     RightKey: Fn(&R::Item) -> K + Send,
 {
     type Item = Joined<L::Item, R::Item>;
     type Cursor = JoinCursor<L, R, K, LeftKey, RightKey>;
-    /// Unless a side says otherwise as it is opened.
-    const IS_REPEATABLE: bool = true;
+    type Flow = Decode<JoinBlock<Self::Item, K>>;
 
-    fn open(self, opening: &mut Opening, at: Option<JoinPosition<K>>) -> Result<Self::Cursor> {
+    fn survey<'p>(&mut self, plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+        let earlier = plan.survey(&mut self.left.0).start..plan.survey(&mut self.right.0).end;
+        plan.phases[earlier.clone()].iter_mut().for_each(|rules| rules.counts_reads = false);
+        let reason = "not skipped, as its partner in `merge_join` would look unmatched";
+        plan.object(earlier, Some(Objection { reason, yields_to_rejects: false }));
+    }
+
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
+        let at: Option<JoinPosition<K>> =
+            restore(opening.phase.source.as_ref(), "reader's position")?;
         let (left, right, matched) = at.unwrap_or_default();
-        let (left, right) =
-            (Side::open(self.left, left, opening)?, Side::open(self.right, right, opening)?);
-        Ok(JoinCursor { left, right, matched })
+        let left = Side::open(self.left, left, (opening, plan))?;
+        let right = Side::open(self.right, right, (opening, plan))?;
+        Ok((JoinCursor { left, right, matched }, Decode(PhantomData)))
     }
 }
 
-struct Side<S: Source, K, KeyOf> {
-    pull: Pull<S>,
+struct Side<S: Plain, K, KeyOf> {
+    pull: Pull<S::Cursor>,
     key_of: KeyOf,
     ahead: Option<(K, S::Item)>,
     behind: Option<K>,
@@ -75,14 +105,18 @@ struct Marks {
     text: Option<u128>,
 }
 
-impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
-    fn open(
+impl<S: Plain, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
+    fn open<'p>(
         (source, key_of): (S, KeyOf),
         (position, behind): (Option<Value>, Option<K>),
-        opening: &mut Opening,
-    ) -> Result<Self> {
+        (opening, plan): (&mut Opening, &mut Plan<'p>),
+    ) -> Result<Self>
+    where
+        S: 'p,
+    {
+        opening.phase.source.clone_from(&position);
         Ok(Self {
-            pull: Pull::open(source, position, opening)?,
+            pull: Pull::new(source.assemble(opening, plan)?.0, position)?,
             key_of,
             ahead: None,
             behind,
@@ -127,7 +161,7 @@ impl<S: Source, K: Ord + Storable, KeyOf: Fn(&S::Item) -> K> Side<S, K, KeyOf> {
     }
 }
 
-pub struct JoinCursor<L: Source, R: Source, K, LeftKey, RightKey> {
+pub struct JoinCursor<L: Plain, R: Plain, K, LeftKey, RightKey> {
     left: Side<L, K, LeftKey>,
     right: Side<R, K, RightKey>,
     matched: bool,
@@ -135,8 +169,8 @@ pub struct JoinCursor<L: Source, R: Source, K, LeftKey, RightKey> {
 
 impl<L, R, K, LeftKey, RightKey> JoinCursor<L, R, K, LeftKey, RightKey>
 where
-    L: Source,
-    R: Source<Item: Clone>,
+    L: Plain,
+    R: Plain<Item: Clone>,
     K: Ord + Storable,
     LeftKey: Fn(&L::Item) -> K,
     RightKey: Fn(&R::Item) -> K,
@@ -227,8 +261,8 @@ impl<T, K> Records for JoinBlock<T, K> {
 
 impl<L, R, K, LeftKey, RightKey> Cursor for JoinCursor<L, R, K, LeftKey, RightKey>
 where
-    L: Source<Item: Send, Cursor: Cursor<Block: Send>>,
-    R: Source<Item: Clone + Send, Cursor: Cursor<Block: Send>>,
+    L: Plain,
+    R: Plain<Item: Clone>,
     K: Ord + Storable + Send,
     LeftKey: Fn(&L::Item) -> K + Send,
     RightKey: Fn(&R::Item) -> K + Send,
@@ -272,6 +306,8 @@ where
         ));
         limit.retries +=
             std::mem::take(&mut left.pull.retries) + std::mem::take(&mut right.pull.retries);
+        limit.filtered +=
+            std::mem::take(&mut left.pull.filtered) + std::mem::take(&mut right.pull.filtered);
         Ok(Filled::Chunk(block.items.len() - first))
     }
 

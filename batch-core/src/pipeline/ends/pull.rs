@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Error, Result};
 use batch_store::{Progress, Value};
 
-use crate::engine::{StepRun, restore};
+use crate::engine::StepRun;
 use crate::pipeline::block::pace::{BLOCK_BYTES, IDLE_PAUSE};
 use crate::pipeline::parts::{
     Block, ChunkLimit, Cursor, Files, Filled, Opening, Records, Source, StoredHook,
@@ -17,9 +17,9 @@ use crate::work::Ambient;
 const RECORDS_PER_BLOCK: usize = 256;
 
 /// Each record is a chunk of its own, so that it knows its position after any item.
-pub(crate) struct Pull<S: Source> {
-    cursor: S::Cursor,
-    block: <S::Cursor as Cursor>::Block,
+pub(crate) struct Pull<C: Cursor> {
+    cursor: C,
+    block: C::Block,
     /// The block's chunks, and how many of them have been passed.
     chunks: usize,
     passed: usize,
@@ -31,12 +31,14 @@ pub(crate) struct Pull<S: Source> {
     records_before: usize,
     pub files_read: Files,
     pub retries: u64,
+    /// What the cursor has dropped for each of the block's chunks, and for those that have been passed.
+    dropped: Vec<u64>,
+    pub filtered: u64,
 }
 
-impl<S: Source> Pull<S> {
-    pub fn open(source: S, position: Option<Value>, opening: &mut Opening) -> Result<Self> {
-        opening.reads_once |= !S::IS_REPEATABLE;
-        let mut cursor = source.open(opening, restore(position.as_ref(), "reader's position")?)?;
+impl<C: Cursor> Pull<C> {
+    /// `cursor` has just been opened at `position`.
+    pub fn new(mut cursor: C, position: Option<Value>) -> Result<Self> {
         let position = cursor.start().as_ref().map(value::encode).transpose()?.or(position);
         let (block, files_read) = Default::default();
         Ok(Self {
@@ -50,11 +52,13 @@ impl<S: Source> Pull<S> {
             records_before: 0,
             files_read,
             retries: 0,
+            dropped: Vec::new(),
+            filtered: 0,
         })
     }
 
     /// Takes the next item, which stays ahead of the position until [`pass`](Self::pass).
-    pub fn take(&mut self) -> Result<Option<S::Item>> {
+    pub fn take(&mut self) -> Result<Option<<C::Block as Block>::Item>> {
         while self.passed == self.chunks && !self.ended {
             self.refill()?;
         }
@@ -73,6 +77,7 @@ impl<S: Source> Pull<S> {
 
     pub fn pass(&mut self) {
         self.block.files_read(self.passed, &mut self.files_read);
+        self.filtered += self.dropped[self.passed];
         self.passed += 1;
     }
 
@@ -112,6 +117,7 @@ impl<S: Source> Pull<S> {
         self.start = self.position()?;
         self.records_before += self.chunks;
         (self.chunks, self.passed) = (0, 0);
+        self.dropped.clear();
         self.cursor.begin(&mut self.block);
         // Blocks start small, so that a step which wants only the top of a file relies on no more.
         while self.chunks < self.records_before.clamp(1, RECORDS_PER_BLOCK)
@@ -129,6 +135,7 @@ impl<S: Source> Pull<S> {
                 Err(error) => self.error = Some(error),
             }
             self.retries += limit.retries;
+            self.dropped.resize(self.chunks, limit.filtered);
         }
         self.cursor.end(&self.block);
         Ok(())
@@ -139,7 +146,7 @@ impl<S: Source> Pull<S> {
 ///
 /// A bad record is an error in its place, and the iterator goes on; after any other error it ends.
 /// It does not count as a chunk step's pipeline, but a restart checks what it has read.
-pub struct Items<S: Source>(Result<Pull<S>, Option<Error>>);
+pub struct Items<S: Source>(Result<Pull<S::Cursor>, Option<Error>>);
 
 impl<S: Source> Items<S> {
     /// Opens `source`. An error in that is the first item.
@@ -147,7 +154,7 @@ impl<S: Source> Items<S> {
         let open = || {
             let mut opening = Opening::new(Policy::new(StepRun::stand_in()?.0));
             opening.is_lookup = true;
-            Pull::open(source, None, &mut opening)
+            Pull::new(source.open(&mut opening, None)?, None)
         };
         Self(open().map_err(Some))
     }

@@ -200,6 +200,10 @@ impl<A: Sink, B: Sink> Sink for Sinks<A, B> {
         Box::new(move || first().and_then(|()| second()))
     }
 
+    fn catch_up(&mut self) -> Result<bool> {
+        Ok(self.first.catch_up()? || self.second.catch_up()?)
+    }
+
     fn finish(&mut self, counts: &Counts) -> Result<()> {
         self.first.finish(counts).and_then(|()| self.second.finish(counts))
     }

@@ -26,7 +26,7 @@ impl<T: Serialize + Send> Source for Vec<T> {
             if opening.step().is_recorded() { self.len() } else { usize::from(is_hosted) };
         let digest = self.iter().take(compared).fold(0, digest);
         let reader = VecReader { total: self.len(), digest, items: self.into_iter() };
-        let at = at.filter(|_| opening.is_midway || opening.sent.has_been_tried());
+        let at = at.filter(|_| opening.is_midway() || opening.sent.has_been_tried());
         let mut cursor = reader.open(opening, at)?;
         // Items may get their ids before any chunk is done.
         cursor.saves_start = true;

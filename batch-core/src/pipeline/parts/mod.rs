@@ -18,7 +18,7 @@ pub use self::fence::once;
 pub use self::narrow::Failure;
 pub(super) use self::narrow::{Narrowing, Undoable, Undone};
 pub use self::opening::Opening;
-pub(crate) use self::opening::{Output, Part, Recovery};
+pub(crate) use self::opening::{OpenPhase, Output, Part, Recovery};
 pub use self::receipt::check_not_restored;
 pub use self::sink::{AsIs, Destination, Encoder, Published, Sink, StateOf, Syncer};
 pub(super) use self::source::StoredHook;
@@ -27,4 +27,4 @@ pub use self::source::{
 };
 pub use self::transaction::{Address, Effect, Transaction};
 pub use self::transactional::{Transactional, TransactionalSink};
-pub use super::block::records::{Files, Records};
+pub use super::block::records::{Files, Records, Spot};

@@ -65,6 +65,12 @@ pub struct AsIs;
 /// What an item owns cannot be measured.
 const PRESUMED_HEAP_BYTES: usize = 200;
 
+impl AsIs {
+    pub(crate) fn presumed_bytes<T>(items: usize) -> usize {
+        items * (size_of::<T>() + PRESUMED_HEAP_BYTES)
+    }
+}
+
 impl<T> Encoder<T> for AsIs {
     type Batch = VecDeque<T>;
 
@@ -78,7 +84,7 @@ impl<T> Encoder<T> for AsIs {
     }
 
     fn bytes(&self, batch: &VecDeque<T>) -> usize {
-        batch.len() * (size_of::<T>() + PRESUMED_HEAP_BYTES)
+        Self::presumed_bytes::<T>(batch.len())
     }
 }
 
@@ -110,6 +116,13 @@ pub trait Sink: Send {
     /// What runs before a state is saved, while later items are being written.
     fn syncer(&self) -> Syncer {
         Box::new(|| Ok(()))
+    }
+
+    /// After the last item: writes a little of what it has held back, and returns false once none is
+    /// left. Checkpoints come in between.
+    #[doc(hidden)]
+    fn catch_up(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     /// Writes whatever follows the last item. A checkpoint comes next.

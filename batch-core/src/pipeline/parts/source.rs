@@ -14,7 +14,6 @@ use crate::work::Ambient;
 ///
 /// Its [`Cursor`] takes raw records in order, and all workers decode the [`Block`]s that it fills.
 /// For one item at a time, [`Reader`](crate::Reader) is shorter.
-#[diagnostic::on_unimplemented(message = "this needs a plain reader, with no stages after it")]
 pub trait Source: Sized {
     /// What it yields.
     type Item;
@@ -53,6 +52,10 @@ impl<P: Storable + 'static> CommitHook<P> {
 pub trait Cursor: Send {
     /// What it fills. Each worker has one, and uses it again and again.
     type Block: Block;
+
+    /// Whether its records are items of an earlier phase, which has counted them as read.
+    #[doc(hidden)]
+    const IS_SPILL: bool = false;
 
     /// Empties `block`.
     fn begin(&mut self, block: &mut Self::Block);
@@ -116,11 +119,13 @@ pub struct ChunkLimit {
     pub(crate) deadline: Option<Instant>,
     /// How often reads have been repeated for it.
     pub(crate) retries: u64,
+    /// How many items the cursor has dropped for it.
+    pub(crate) filtered: u64,
 }
 
 impl ChunkLimit {
     pub(crate) fn new(records: usize, bytes: usize) -> Self {
-        Self { records, bytes, is_repeat: false, deadline: None, retries: 0 }
+        Self { records, bytes, is_repeat: false, deadline: None, retries: 0, filtered: 0 }
     }
 
     /// Whether the step's `time_limit` ends the chunk, once it has a record.

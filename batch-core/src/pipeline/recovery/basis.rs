@@ -19,17 +19,19 @@ pub(crate) struct Basis {
     /// Those that the source reads.
     databases: Vec<String>,
     /// Whether the pipeline has no outside effect before its end, and can read its input again.
-    repeatable: bool,
+    pub repeatable: bool,
 }
 
 impl Basis {
-    /// Of a pipeline whose parts are all open.
-    pub fn of(opening: &Opening) -> Self {
+    /// Of a pipeline whose parts are all open, but for those of the phases that are over. If there are
+    /// any, they relied on `earlier`.
+    pub fn of(opening: &Opening, earlier: Option<Self>) -> Self {
         let step = opening.step();
         let repeatable = !opening.sends_items
             && opening.fences.is_empty()
             && !opening.reads_once
-            && step.can_rewind();
+            && step.can_rewind()
+            && earlier.as_ref().is_none_or(|earlier| earlier.repeatable);
         if !repeatable {
             step.bind_to_build();
         }
@@ -37,11 +39,14 @@ impl Basis {
         Self { build, answers, databases: opening.systems.clone(), repeatable }
     }
 
-    /// Whether the pipeline cannot go on from `states`, but can simply do it all again.
-    pub fn calls_for_a_new_start(&self, step: &StepRun, states: &[Value]) -> bool {
-        (self.build != step.build() || states.iter().any(is_partial))
-            && self.repeatable
-            && step.has_all_inputs()
+    /// Whether the pipeline can simply do it all again.
+    pub fn allows_a_new_start(&self, step: &StepRun) -> bool {
+        self.repeatable && step.has_all_inputs()
+    }
+
+    /// Whether this build cannot go on from `states`.
+    pub fn is_outdated(&self, step: &StepRun, states: &[Value]) -> bool {
+        self.build != step.build() || states.iter().any(is_partial)
     }
 }
 
@@ -77,7 +82,12 @@ impl Midway<'_> {
 
     /// Once the source is open.
     pub fn check_source(&self, opening: &Opening) -> Result<()> {
-        match self.basis.filter(|basis| basis.databases != opening.systems) {
+        // Those of the phases that are over are not opened again.
+        let differs = |basis: &&Basis| match opening.resumed.number {
+            0 => basis.databases != opening.systems,
+            _ => opening.systems.iter().any(|system| !basis.databases.contains(system)),
+        };
+        match self.basis.filter(differs) {
             Some(basis) => bail!(Refusal::forceable(format!(
                 "the step {} read {} from {}, and now reads {}",
                 self.step.path,

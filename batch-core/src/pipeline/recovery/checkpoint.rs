@@ -15,6 +15,7 @@ use super::rejects::Rejects;
 use crate::engine::{Additions, Refusal, StepRun, restore};
 use crate::pipeline::block::sent::Sent;
 use crate::pipeline::parts::{Fence, Opening, StoredHook, Syncer, Transaction};
+use crate::pipeline::spill::{Run, Spilled, Spills};
 use crate::value;
 use crate::work::Interrupted;
 
@@ -29,17 +30,28 @@ pub(crate) enum Milestone {
     Published,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Checkpoint {
     pub milestone: Milestone,
-    /// How many records of the input are behind it.
+    /// How many phases are over.
+    pub phase: usize,
+    /// How many will be, when the last one runs.
+    pub last_phase: usize,
+    /// Whether the next one is over too, but for telling its source.
+    pub is_phase_over: bool,
+    /// How many records are behind it, and how many of them belong to the phases that are over.
     pub records: u64,
+    pub phase_start: u64,
     pub source: Option<Value>,
     /// Whether the source wants to hear of each commit.
     pub source_listens: bool,
     pub states: Vec<Value>,
     pub target: Option<Value>,
+    /// The state of the destination of `rejects_to`.
+    pub rejects: Option<Value>,
+    #[serde(skip_serializing_if = "Spilled::is_empty")]
+    pub spilled: Spilled,
     /// The length of the next chunk, which a writer that cannot rewind may already have had.
     pub next_chunk: Option<usize>,
     /// The chunk size at which that write failed, if it did.
@@ -102,6 +114,13 @@ impl Commit {
         commit.clone().record(step, &additions).map(|()| commit)
     }
 
+    pub fn enter_next_phase(&mut self) {
+        let checkpoint = &mut self.checkpoint;
+        (checkpoint.phase, checkpoint.phase_start) = (checkpoint.phase + 1, checkpoint.records);
+        (checkpoint.source, checkpoint.source_listens, checkpoint.states) = Default::default();
+        (checkpoint.is_phase_over, checkpoint.next_chunk, self.progress) = Default::default();
+    }
+
     fn record(self, step: &StepRun, additions: &Additions) -> Result<()> {
         let checkpoint = value::encode(&self.checkpoint)?;
         // Its states may be large, and the store makes further copies.
@@ -118,10 +137,12 @@ impl Commit {
 pub(crate) struct Checkpointer<'a> {
     step: &'a StepRun,
     sync: Syncer,
-    on_commit: Option<StoredHook>,
+    spills: &'a Spills,
+    /// Of the source of the phase at hand.
+    on_commit: Mutex<Option<StoredHook>>,
     fence: Option<Arc<Fence<dyn Transaction>>>,
     /// Whether the transaction is committed only at the end.
-    is_atomic: bool,
+    pub is_atomic: bool,
     loading: Option<Loading>,
     sent: Arc<Sent>,
     rejects: Mutex<Rejects<'a>>,
@@ -141,12 +162,14 @@ struct FlushState {
     serial: u64,
     /// Whether the transaction may have committed any rows.
     has_rows: bool,
+    /// What the checkpoint in the store relies on.
+    spilled: Spilled,
 }
 
 impl<'a> Checkpointer<'a> {
     pub fn new(
         opening: &'a Opening,
-        (sync, on_commit): (Syncer, Option<StoredHook>),
+        sync: Syncer,
         (fence, loading): (Option<Arc<Fence<dyn Transaction>>>, Option<Loading>),
         from: &Commit,
     ) -> Self {
@@ -158,12 +181,14 @@ impl<'a> Checkpointer<'a> {
             overdue: false,
             serial,
             has_rows,
+            spilled: from.checkpoint.spilled.clone(),
         });
         let rejects = Mutex::new(Rejects::after(step, from.counts.skipped));
         Self {
             step,
             sync,
-            on_commit,
+            spills: &opening.spills,
+            on_commit: Mutex::default(),
             // What cannot be resumed had better not be half there.
             is_atomic: fence.as_ref().is_some_and(|fence| fence.is_atomic() || !step.is_recorded()),
             fence,
@@ -229,6 +254,18 @@ impl<'a> Checkpointer<'a> {
         })
     }
 
+    /// The flush that is due from time to time. A job that is soon over need never spill for it.
+    pub fn tick(&self) -> Result<()> {
+        let can_wait = |(commit, _): &(Commit, _)| {
+            commit.checkpoint.spilled.runs().next().is_some()
+                && !(self.is_transactional() && commit.counts.written > 0)
+        };
+        if self.spills.round() == Some(0) && self.pending.lock().as_ref().is_some_and(can_wait) {
+            return Ok(());
+        }
+        self.flush()
+    }
+
     /// Does the flush that was put off, if any.
     pub fn catch_up(&self) -> Result<()> {
         if self.is_transactional() && self.flush_state.lock().overdue {
@@ -243,9 +280,14 @@ impl<'a> Checkpointer<'a> {
         self.unless_failed(|_| if self.pending.lock().is_some() { (self.sync)() } else { Ok(()) })
     }
 
+    /// Turns to another source's hook, and returns the last one.
+    pub fn listen(&self, on_commit: Option<StoredHook>) -> Option<StoredHook> {
+        mem::replace(&mut self.on_commit.lock(), on_commit)
+    }
+
     /// Lets the source know that no restart will go back behind `position`.
     pub fn tell_source(&self, position: Option<Value>) {
-        if let Some((hook, position)) = self.on_commit.as_ref().zip(position) {
+        if let Some((hook, position)) = self.on_commit.lock().as_ref().zip(position) {
             hook(&position);
         }
     }
@@ -270,21 +312,26 @@ impl<'a> Checkpointer<'a> {
         let fence = self.fence.as_ref().filter(|_| is_needed);
         flush_state.serial += u64::from(fence.is_some());
         commit.checkpoint.serial = flush_state.serial;
+        let spilled = commit.checkpoint.spilled.clone();
         if is_needed {
+            Run::save_all(spilled.runs())?;
             (self.sync)()?;
         }
         if let Some(fence) = fence {
             let state = value::encode(&(&commit, additions))?;
+            let first_extents =
+                if spilled.extents.is_empty() { &additions.extents } else { &*spilled.extents };
             let note_load = |is_first| {
+                let extents = if is_first { first_extents } else { &additions.extents };
                 let loading = self.loading.iter().filter(|_| commit.counts.written > 0);
-                loading.for_each(|loading| loading.note(self.step, &additions.extents, is_first));
+                loading.for_each(|loading| loading.note(self.step, extents, is_first));
             };
             // A crash must not leave rows of which the store knows nothing at all.
             if commit.counts.written > 0 && !mem::replace(&mut flush_state.has_rows, true) {
                 note_load(true);
                 self.step.save(|record| record.has_transactions = true)?;
                 if let Some(loading) = &self.loading {
-                    loading.check_first_commit(self.step, &additions.extents)?;
+                    loading.check_first_commit(self.step, first_extents)?;
                 }
             }
             self.rejects.lock().save()?;
@@ -292,11 +339,16 @@ impl<'a> Checkpointer<'a> {
             fence.note_receipt(self.step);
             note_load(false);
         }
-        let records = commit.checkpoint.records;
+        let Checkpoint { records, phase_start, .. } = commit.checkpoint;
         let position = commit.checkpoint.source.clone().filter(|_| self.step.is_recorded());
         self.rejects.lock().stage();
         commit.record(self.step, additions)?;
-        self.tell_source(position.filter(|_| records > 0 && milestone < Milestone::Sealed));
+        let superseded = mem::replace(&mut flush_state.spilled, spilled);
+        superseded.runs().for_each(|run| run.pin(false));
+        flush_state.spilled.runs().for_each(|run| run.pin(self.step.is_recorded()));
+        self.tell_source(
+            position.filter(|_| records > phase_start && milestone < Milestone::Sealed),
+        );
         self.sent.forget_before(records);
         Ok(())
     }

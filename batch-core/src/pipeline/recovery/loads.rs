@@ -7,13 +7,16 @@ use anyhow::{Result, bail};
 use batch_store::{Edit, Extent, Hazard, Load, Repository, Status, Step};
 
 use crate::engine::{Followers, Refusal, StepRun};
-use crate::pipeline::parts::{Cursor, Effect, Fence, Transaction};
+use crate::pipeline::parts::{Effect, Fence, Transaction};
 
 /// The input's number in a load whose source is no file.
 const NO_FILE: u32 = u32::MAX;
 
 /// A shorter file may well be the same as one that an earlier run has completed.
 const FEWEST_RECORDS: usize = 16;
+
+/// [`Cursor::starts_with`](crate::connect::Cursor::starts_with) of the first source.
+pub(crate) type StartsWith<'a> = &'a dyn Fn(&[&Extent]) -> Result<Option<Vec<bool>>>;
 
 /// A recorded pipeline whose rows would be doubled by doing it again.
 pub(crate) struct Loading {
@@ -47,12 +50,12 @@ impl Loading {
         })
     }
 
-    /// Before its first row. Fails if `cursor` starts with what another run has loaded.
+    /// Before its first row. Fails if the `source` starts with what another run has loaded.
     pub fn check_start(
         &mut self,
         step: &StepRun,
         fence: &Fence<dyn Transaction>,
-        cursor: &impl Cursor,
+        source: StartsWith,
     ) -> Result<()> {
         let rivals = self.rivals(step, &step.rival_loads()?)?;
         self.checked.extend(rivals.iter().map(|rival| rival.run));
@@ -65,7 +68,7 @@ impl Loading {
             // Anew, as the rows may be those of another partition, which found the table empty.
             false => (Vec::new(), self.rivals(step, &step.rival_loads()?)?),
         };
-        let repeated = self.repeated(&rivals, cursor)?;
+        let repeated = self.repeated(&rivals, source)?;
         if !repeated.is_empty() {
             gone.extend(self.removed(step, &rivals, &repeated)?.into_iter().cloned());
         }
@@ -140,9 +143,9 @@ impl Loading {
         Ok(open.iter().chain(&completed).chain(&remembered).filter(is_rival).cloned().collect())
     }
 
-    /// Those of `rivals` whose rows `cursor` has too, as far as can be told.
-    fn repeated(&self, rivals: &[Load], cursor: &impl Cursor) -> Result<Vec<Load>> {
-        let find = |extents: Vec<&Extent>| cursor.starts_with(&extents);
+    /// Those of `rivals` whose rows the `source` has too, as far as can be told.
+    fn repeated(&self, rivals: &[Load], source: StartsWith) -> Result<Vec<Load>> {
+        let find = |extents: Vec<&Extent>| source(&extents);
         let mut repeated = rivals.to_vec();
         // Another try at the same load may bring its rows corrected or saved anew. But the same job's
         // file for another day or branch may well begin much like it.

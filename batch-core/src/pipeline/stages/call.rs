@@ -14,6 +14,7 @@ use crate::pipeline::block::sent::Sent;
 use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::block::tracker::{Fault, Origin};
 use crate::pipeline::parts::{Flow, Opening, Part};
+use crate::pipeline::plan::Plan;
 use crate::pipeline::policy::Policy;
 use crate::pipeline::workers::turnstile::{Turn, Turnstile};
 use crate::text::uuid;
@@ -57,10 +58,24 @@ where
     type Cursor = P::Cursor;
     type Flow = Caller<P::Flow, F>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
+    fn survey<'p>(&mut self, plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+        self.before.survey(plan);
+    }
+
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
         let Self { before, f, concurrency, spacing } = self;
-        let (cursor, before) = before.assemble(opening)?;
-        opening.waiting_workers += BLOCKS_IN_FLIGHT;
+        let (cursor, before) = before.assemble(opening, plan)?;
+        opening.phase.waiting_workers += BLOCKS_IN_FLIGHT;
         opening.sends_items = true;
         let caller = Caller {
             sent: opening.sent.clone(),

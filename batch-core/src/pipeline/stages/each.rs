@@ -6,6 +6,7 @@ use batch_store::Phase;
 use crate::pipeline::Pipeline;
 use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::parts::{Flow, Opening};
+use crate::pipeline::plan::Plan;
 
 /// What a stage makes of one item. It passes that on by itself, since any wrapper would be a copy.
 pub trait Apply<T>: Sync {
@@ -76,8 +77,22 @@ impl<P: Pipeline, F: Apply<P::Item>> Pipeline for Each<P, F> {
     type Cursor = P::Cursor;
     type Flow = Each<P::Flow, F>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
-        let (cursor, before) = self.before.assemble(opening)?;
+    fn survey<'p>(&mut self, plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+        self.before.survey(plan);
+    }
+
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
+        let (cursor, before) = self.before.assemble(opening, plan)?;
         Ok((cursor, Each { before, f: self.f }))
     }
 }

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::ordered::{Machine, Ordered};
 use crate::pipeline::Pipeline;
 use crate::pipeline::parts::Opening;
+use crate::pipeline::plan::Plan;
+use crate::pipeline::policy::Objection;
 use crate::value::{self, Storable};
 
 /// The total of a run of items, from [`Pipeline::group_by`].
@@ -75,8 +77,23 @@ where
     type Cursor = P::Cursor;
     type Flow = Ordered<P::Flow, Grouper<'a, K, S, KeyOf, Add>>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
-        Ordered::assemble(self.before, (self.grouper, None), opening)
+    fn survey<'p>(&mut self, plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+        let earlier = plan.survey(&mut self.before);
+        plan.object(earlier, self.grouper.objection_to_skips());
+    }
+
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
+        Ordered::assemble(self.before, (self.grouper, None), opening, plan)
     }
 }
 
@@ -149,8 +166,9 @@ where
         Ok(())
     }
 
-    fn objection_to_skips(&self) -> Option<&'static str> {
-        (!self.allow_skips).then_some(
+    fn objection_to_skips(&self) -> Option<Objection> {
+        Objection::unless(
+            self.allow_skips,
             "not skipped, as a total would lack it (`.allow_skips()` on `group_by` accepts that)",
         )
     }

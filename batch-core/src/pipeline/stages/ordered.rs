@@ -7,6 +7,8 @@ use crate::pipeline::Pipeline;
 use crate::pipeline::block::tracker::Origin;
 use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::parts::{Flow, Opening};
+use crate::pipeline::plan::Plan;
+use crate::pipeline::policy::Objection;
 use crate::pipeline::workers::turnstile::{Turn, Turnstile};
 use crate::value::{self, Storable};
 
@@ -31,7 +33,7 @@ pub trait Machine<T>: Send {
     ) -> Result<()>;
 
     /// Why a record must not be skipped ahead of this stage.
-    fn objection_to_skips(&self) -> Option<&'static str>;
+    fn objection_to_skips(&self) -> Option<Objection>;
 }
 
 pub struct Ordered<P: Flow, M: Machine<P::Item>> {
@@ -40,12 +42,13 @@ pub struct Ordered<P: Flow, M: Machine<P::Item>> {
 }
 
 impl<P: Flow, M: Machine<P::Item>> Ordered<P, M> {
-    pub(crate) fn assemble<B: Pipeline<Flow = P>>(
+    pub(crate) fn assemble<'p, B: Pipeline<Flow = P> + 'p>(
         before: B,
         (machine, initial): (M, M::State),
         opening: &mut Opening,
+        plan: &mut Plan<'p>,
     ) -> Result<(B::Cursor, Self)> {
-        let (cursor, before) = before.assemble(opening)?;
+        let (cursor, before) = before.assemble(opening, plan)?;
         let state = opening.next_state()?.unwrap_or(initial);
         Ok((cursor, Self { before, machine: Turnstile::new((machine, state)) }))
     }
@@ -104,7 +107,8 @@ impl<T, M: Machine<T>, Out: FnMut(M::Out, &mut Tracker) -> Result<()>> Visit<'_,
         let (mut inputs, outputs) = (self.inputs.drain(..).peekable(), &mut self.outputs);
         let rehearses = tracker.policy.rehearses;
         tracker.drive(self.chunk..open.map_or(usize::MAX, |open| open + 1), |tracker| {
-            if let Some(objection) = machine.objection_to_skips()
+            if let Some(objection) =
+                machine.objection_to_skips().and_then(|it| it.under(tracker.policy))
                 && tracker.marker().skips.len() > self.later_skips
             {
                 let skip = tracker.marker().skips.swap_remove(self.later_skips);

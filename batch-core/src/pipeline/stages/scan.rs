@@ -3,6 +3,8 @@ use anyhow::Result;
 use super::ordered::{Machine, Ordered};
 use crate::pipeline::Pipeline;
 use crate::pipeline::parts::{Delivery, Destination, Encoder, Opening, Sink};
+use crate::pipeline::plan::Plan;
+use crate::pipeline::policy::Objection;
 use crate::value::Storable;
 
 /// The stage that [`Pipeline::scan`] adds.
@@ -54,8 +56,23 @@ where
     type Cursor = P::Cursor;
     type Flow = Ordered<P::Flow, Scanner<'a, S, I::Item, F>>;
 
-    fn assemble(self, opening: &mut Opening) -> Result<(Self::Cursor, Self::Flow)> {
-        Ordered::assemble(self.before, (self.scanner, self.initial), opening)
+    fn survey<'p>(&mut self, plan: &mut Plan<'p>)
+    where
+        Self: 'p,
+    {
+        let earlier = plan.survey(&mut self.before);
+        plan.object(earlier, self.scanner.objection_to_skips());
+    }
+
+    fn assemble<'p>(
+        self,
+        opening: &mut Opening,
+        plan: &mut Plan<'p>,
+    ) -> Result<(Self::Cursor, Self::Flow)>
+    where
+        Self: 'p,
+    {
+        Ordered::assemble(self.before, (self.scanner, self.initial), opening, plan)
     }
 }
 
@@ -82,8 +99,9 @@ where
         self.end.take().map_or(Ok(()), |end| end(state, &mut out))
     }
 
-    fn objection_to_skips(&self) -> Option<&'static str> {
-        (!self.allow_skips).then_some(
+    fn objection_to_skips(&self) -> Option<Objection> {
+        Objection::unless(
+            self.allow_skips,
             "not skipped, as the state of `scan` would lack it (`.allow_skips()` on `scan` accepts that)",
         )
     }

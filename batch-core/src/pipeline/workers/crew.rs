@@ -1,4 +1,4 @@
-//! The threads of one pipeline.
+//! The threads of one phase.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
@@ -18,44 +18,70 @@ use crate::engine::has_cause;
 use crate::pipeline::block::pace::Pace;
 use crate::pipeline::block::tracker::Tracker;
 use crate::pipeline::block::tracker::{Fault, Snapshots};
-use crate::pipeline::parts::{Cursor, Encoder, Flow, Opening, Recovery, Sink};
+use crate::pipeline::parts::{Cursor, Encoder, Flow, Recovery, Sink};
 use crate::pipeline::policy::Policy;
 use crate::pipeline::recovery::checkpoint::Checkpointer;
+use crate::pipeline::spill::Spills;
 use crate::work::{Ambient, Interrupted, catch};
 
 /// A batch this large is written before the next chunk is put in, and one twice as large at once.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// What the workers of one pipeline share.
-pub(crate) struct Crew<'a, 'w, C, W, E, T> {
-    read_side: Mutex<ReadSide<C>>,
-    flow: &'w W,
-    encoder: &'a E,
-    write_side: Turnstile<WriteSide<'a, T>>,
-    recovery: Recovery,
-    policy: &'a Policy,
-    checkpointer: &'a Checkpointer<'a>,
-    waiting_workers: usize,
-    pace: Pace,
-    workers: AtomicUsize,
-    error: Mutex<Option<Error>>,
-}
-
-impl<'a, 'w, C, W, E, T> Crew<'a, 'w, C, W, E, T>
+/// Puts all records that are left of a phase through its stages.
+pub(crate) fn run_phase<C, W, E, T>(
+    mut cursor: C,
+    flow: &W,
+    encoder: &E,
+    write_side: &mut WriteSide<T>,
+) -> Result<()>
 where
     C: Cursor,
     W: Flow<Block = C::Block>,
     E: Encoder<W::Item>,
     T: Sink<Batch = E::Batch>,
 {
-    pub fn new(
+    write_side.begin(&mut cursor)?;
+    if write_side.drained {
+        return Ok(());
+    }
+    // The phase's own signal ends its other threads when one of them fails.
+    let outer = Ambient::current();
+    let _running = Ambient { signal: outer.signal.child(None), ..Ambient::clone(&outer) }.enter();
+    Crew::new(cursor, flow, encoder, write_side).run()
+}
+
+/// What the workers of one phase share.
+struct Crew<'c, 's, 'a, C, W, E, T> {
+    read_side: Mutex<ReadSide<C>>,
+    flow: &'c W,
+    encoder: &'c E,
+    write_side: Turnstile<&'c mut WriteSide<'s, 'a, T>>,
+    recovery: Recovery,
+    is_transactional: bool,
+    policy: &'a Policy,
+    checkpointer: &'a Checkpointer<'a>,
+    spills: &'a Spills,
+    phase_start: u64,
+    waiting_workers: usize,
+    pace: Pace,
+    workers: AtomicUsize,
+    error: Mutex<Option<Error>>,
+}
+
+impl<'c, 's, 'a, C, W, E, T> Crew<'c, 's, 'a, C, W, E, T>
+where
+    C: Cursor,
+    W: Flow<Block = C::Block>,
+    E: Encoder<W::Item>,
+    T: Sink<Batch = E::Batch>,
+{
+    fn new(
         cursor: C,
-        flow: &'w W,
-        encoder: &'a E,
-        write_side: WriteSide<'a, T>,
-        opening: &Opening,
+        flow: &'c W,
+        encoder: &'c E,
+        write_side: &'c mut WriteSide<'s, 'a, T>,
     ) -> Self {
-        let (policy, checkpoint) = (write_side.policy, &write_side.commit.checkpoint);
+        let (policy, checkpoint) = (write_side.policy, &write_side.books.commit.checkpoint);
         // A smaller size after a failed write is the operator's way past a chunk that is too big.
         let shrunk = checkpoint.failed_at_size.is_some_and(|size| policy.chunk_size < size);
         let read_side = ReadSide {
@@ -72,7 +98,7 @@ where
             ticket: 0,
             ended: false,
         };
-        let to_database = write_side.checkpointer.is_transactional();
+        let is_transactional = write_side.is_transactional();
         Self {
             read_side: Mutex::new(read_side),
             flow,
@@ -80,15 +106,18 @@ where
             policy,
             recovery: write_side.recovery,
             checkpointer: write_side.checkpointer,
+            is_transactional,
+            spills: write_side.books.spills,
+            phase_start: checkpoint.phase_start,
+            waiting_workers: write_side.phase.waiting_workers,
             write_side: Turnstile::new(write_side),
-            waiting_workers: opening.waiting_workers,
-            pace: Pace::new(to_database),
+            pace: Pace::new(is_transactional),
             workers: AtomicUsize::new(1),
             error: Mutex::new(None),
         }
     }
 
-    pub fn run(self) -> Result<WriteSide<'a, T>> {
+    fn run(self) -> Result<()> {
         let step = &self.policy.step;
         thread::scope(|timer_scope| {
             let (_working, ended) = mpsc::channel::<()>();
@@ -100,7 +129,7 @@ where
                         this.attempt(|| this.checkpointer.sync_ahead());
                     } else {
                         last = Instant::now();
-                        this.attempt(|| this.checkpointer.flush());
+                        this.attempt(|| this.checkpointer.tick());
                     }
                 }
             };
@@ -117,8 +146,9 @@ where
         });
         let write_side = self.write_side.into_inner();
         match self.error.into_inner() {
-            None if write_side.drained => Ok(write_side),
+            None if write_side.drained => Ok(()),
             error => {
+                write_side.salvage();
                 // Failing to keep the last whole chunk only means that it is done again.
                 let _ = self.checkpointer.flush();
                 Err(error.unwrap_or_else(|| Interrupted.into()))
@@ -127,7 +157,7 @@ where
     }
 
     /// Adds workers as far as the run's threads allow.
-    fn hire<'s>(&'s self, scope: &'s thread::Scope<'s, '_>) {
+    fn hire<'t>(&'t self, scope: &'t thread::Scope<'t, '_>) {
         let step = &self.policy.step;
         let threads = step.settings().threads();
         while let workers = self.workers.load(Relaxed)
@@ -149,6 +179,7 @@ where
     fn work(&self, hire: &dyn Fn()) -> Result<()> {
         let ambient = Ambient::current();
         let mut tracker = Tracker::new(self.policy, &self.pace, &ambient);
+        tracker.phase_start = self.phase_start;
         let (mut block, mut batch) = (C::Block::default(), Batch::default());
         loop {
             ambient.check()?;
@@ -200,6 +231,7 @@ where
             write_side.deliver(&mut batch, &block, &mut tracker)?;
             write_side.pass(&tracker);
             self.pace.took(chunks, began.elapsed(), tracker.overflowed);
+            self.spills.sort_one()?;
         }
     }
 
@@ -221,7 +253,7 @@ where
         Ok(match self.recovery {
             _ if items == 0 => true,
             // A database can skip a row for a deferred constraint only in a chunk that it has whole.
-            Recovery::Rewinds if self.checkpointer.is_transactional() && items <= records => false,
+            Recovery::Rewinds if self.is_transactional && items <= records => false,
             Recovery::Rewinds => bytes >= 2 * BATCH_BYTES,
             Recovery::Repeats => tracker.check_growth(items).map(|()| false)?,
             Recovery::Forgets => false,
@@ -229,9 +261,9 @@ where
     }
 
     /// Takes the block's `turn` at the write side early, and empties `batch`.
-    fn make_room<'s>(
-        &'s self,
-        turn: &mut Option<Turn<'s, WriteSide<'a, T>>>,
+    fn make_room<'t>(
+        &'t self,
+        turn: &mut Option<Turn<'t, &'c mut WriteSide<'s, 'a, T>>>,
         batch: &mut Batch<E::Batch>,
         block: &C::Block,
         tracker: &mut Tracker,

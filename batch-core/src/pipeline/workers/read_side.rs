@@ -92,7 +92,7 @@ impl<C: Cursor> ReadSide<C> {
             Ok(Filled::Idle) => return false,
             Ok(Filled::Chunk(records)) => {
                 (self.ended, self.repeat) = (records == 0, None);
-                marker.counts.retries = limit.retries;
+                (marker.counts.retries, marker.counts.filtered) = (limit.retries, limit.filtered);
                 tracker.markers.push(Marker { records: start..start + records, ..marker });
             }
             Err(error) => {

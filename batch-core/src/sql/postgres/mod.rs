@@ -250,6 +250,35 @@ impl Connection for Session {
         self.query(sql, parameters).and_then(|rows| self.commit().map(|()| rows))
     }
 
+    fn stream(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell],
+        enough: Enough,
+        take: &mut dyn FnMut(Arc<dyn Rows>) -> bool,
+    ) -> Result<()> {
+        (self.in_transaction, self.is_looking) = (true, true);
+        self.script("BEGIN READ ONLY")?;
+        let (statement, bound) = self.bind(sql, parameters)?;
+        let mut pass = |rows| take(Arc::new(Fetched::new(statement.columns(), rows)));
+        let is_whole = self.call(|client| {
+            let (mut found, mut rows, mut bytes) =
+                (client.query_raw(&statement, &bound)?, Vec::new(), 0);
+            while let Some(row) = found.next()? {
+                bytes += row.raw_size_bytes();
+                rows.push(row);
+                if enough(rows.len(), bytes) {
+                    bytes = 0;
+                    if !pass(std::mem::take(&mut rows)) {
+                        return Ok(false);
+                    }
+                }
+            }
+            Ok(pass(rows))
+        })?;
+        if is_whole { self.commit() } else { Ok(()) }
+    }
+
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {
         let columns = self.columns(&format!("SELECT * FROM {table}"))?;
         let (entry, has_triggers) = (self.entry_of(table)?, self.has_triggers(table)?);

@@ -19,7 +19,7 @@ use crate::sql::driver::Rows;
 
 /// Pages start this small and grow, since nothing is known of how wide a row is.
 const FIRST_PAGE_ROWS: usize = 16;
-const PAGE_BYTES: usize = 1 << 20;
+pub(super) const PAGE_BYTES: usize = 1 << 20;
 /// A page is cut off here if its rows turn out much wider than those before.
 const MOST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
 
@@ -201,19 +201,8 @@ impl<T> Records for RowBlock<T> {
         Some(format!("the row with {}", shared.pager.describe(rows, row)))
     }
 
-    /// As a line of JSON.
     fn raw(&self, record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {
-        static LINES: LazyLock<Wrapping> = LazyLock::new(|| Wrapping {
-            before: Vec::new(),
-            between: "\n".into(),
-            after: "\n".into(),
-        });
-        let (shared, rows, row) = self.row(record)?;
-        let field = |(column, name): (usize, &String)| {
-            (name.clone(), rows.cell(row, column).map(|cell| cell.to_json()).unwrap_or_default())
-        };
-        let object: Json = shared.pager.columns.iter().enumerate().map(field).collect();
-        Some((object.to_string().into_bytes().into(), &LINES))
+        self.row(record).map(|(shared, rows, row)| as_line(&shared.pager.columns, rows, row))
     }
 
     fn bytes(&self, record: usize) -> usize {
@@ -226,4 +215,18 @@ impl<T> Records for RowBlock<T> {
         ciborium::into_writer(&shared.pager.key_of(rows, row).ok()?, &mut key).ok()?;
         Some(xxh3_128(&key))
     }
+}
+
+/// A row as a line of JSON, for a reject.
+pub(super) fn as_line(
+    columns: &[String],
+    rows: &dyn Rows,
+    row: usize,
+) -> (Cow<'static, [u8]>, &'static Wrapping) {
+    static LINES: LazyLock<Wrapping> = LazyLock::new(Wrapping::lines);
+    let field = |(column, name): (usize, &String)| {
+        (name.clone(), rows.cell(row, column).map(|cell| cell.to_json()).unwrap_or_default())
+    };
+    let object: Json = columns.iter().enumerate().map(field).collect();
+    (object.to_string().into_bytes().into(), &LINES)
 }

@@ -4,6 +4,7 @@ mod compare;
 mod cursor;
 mod order;
 mod pager;
+mod whole;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use self::cursor::{QueryPosition, RowCursor};
 use self::pager::{Key, Pager};
+pub use self::whole::WholeQuery;
 use super::cell::parameters;
 use super::pool::Pool;
-use crate::connect::{Opening, Source};
+use crate::connect::{Opening, Snapshot, Source, Storable, snapshot};
 use crate::rows::Cell;
 
 /// A `SELECT` with its parameters. It needs no `ORDER BY`.
@@ -75,6 +77,14 @@ impl Query {
             optional: Vec::new(),
             item: PhantomData,
         }
+    }
+
+    /// Reads it in one go into a spill, for a query that has no unique key. The rows are those of one
+    /// moment, in the order of its `ORDER BY`.
+    ///
+    /// A crash in the meantime repeats the query. From then on the pipeline resumes from the spill.
+    pub fn snapshot<T: Storable>(self) -> Snapshot<WholeQuery<T>> {
+        snapshot(WholeQuery(self, PhantomData))
     }
 
     /// Cuts its rows into at most `parts` ranges of `key` with about as many rows each, to be read

@@ -158,6 +158,21 @@ impl Session {
     }
 
     fn fetch_until(&self, sql: &str, cells: &[Cell], enough: Enough) -> Result<Fetched> {
+        let mut first = None;
+        self.fetch_parts(sql, cells, enough, |part| {
+            first = Some(part);
+            false
+        })?;
+        first.context("the statement has no result")
+    }
+
+    fn fetch_parts(
+        &self,
+        sql: &str,
+        cells: &[Cell],
+        enough: Enough,
+        take: impl FnMut(Fetched) -> bool,
+    ) -> Result<()> {
         let mut statement = self.prepare(sql)?;
         let needs_turn = self.turn.is_none() && !statement.readonly();
         let _turn = needs_turn.then(|| WriteTurn::wait(&self.path)).transpose()?;
@@ -190,7 +205,7 @@ impl Session {
             })?;
             statement.raw_bind_parameter(index, value).map_err(classify)?;
         }
-        Fetched::new(&mut statement, enough).map_err(classify)
+        Fetched::in_parts(&mut statement, enough, take).map_err(classify)
     }
 
     fn columns_of(&self, sql: &str, is_strict: bool) -> Result<Vec<Column>> {
@@ -258,6 +273,18 @@ impl Connection for Session {
             Unskippable("`query` is read-only; change rows with `once` or `each`".into())
         );
         self.query(sql, parameters)
+    }
+
+    fn stream(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell],
+        enough: Enough,
+        take: &mut dyn FnMut(Arc<dyn Rows>) -> bool,
+    ) -> Result<()> {
+        ensure!(self.prepare(sql)?.readonly(), Unskippable("the query would change rows".into()));
+        self.check_decimals(sql, parameters)?;
+        self.fetch_parts(sql, parameters, enough, |part| take(Arc::new(part)))
     }
 
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {

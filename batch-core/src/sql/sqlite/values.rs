@@ -157,27 +157,37 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    pub fn new(statement: &mut Statement, enough: Enough) -> rusqlite::Result<Self> {
+    /// Runs `statement`, and gives `take` each part of its rows that is `enough` and then the rest,
+    /// until it says no.
+    pub fn in_parts(
+        statement: &mut Statement,
+        enough: Enough,
+        mut take: impl FnMut(Self) -> bool,
+    ) -> rusqlite::Result<()> {
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
         let (mut rows, mut count) = (statement.raw_query(), 0);
-        while !enough(count, bytes.len() + size_of_val(&starts[1..]))
-            && let Some(row) = rows.next()?
-        {
+        while let Some(row) = rows.next()? {
             count += 1;
             for column in 0..row.as_ref().column_count() {
                 encode(row.get_ref(column)?, &mut bytes);
                 starts.push(bytes.len());
             }
+            if enough(count, bytes.len() + size_of_val(&starts[1..])) {
+                if !take(Self::new(row.as_ref(), bytes, starts)) {
+                    return Ok(());
+                }
+                (bytes, starts, count) = (Vec::new(), vec![0], 0);
+            }
         }
         drop(rows);
+        take(Self::new(statement, bytes, starts));
+        Ok(())
+    }
+
+    fn new(statement: &Statement, bytes: Vec<u8>, starts: Vec<usize>) -> Self {
         let is_json =
             statement.columns().map(|column| affinity(&column, false) == Affinity::Json).collect();
-        Ok(Self {
-            names: statement.column_names().map(String::from).collect(),
-            is_json,
-            bytes,
-            starts,
-        })
+        Self { names: statement.column_names().map(String::from).collect(), is_json, bytes, starts }
     }
 
     fn value(&self, row: usize, column: usize) -> ValueRef<'_> {

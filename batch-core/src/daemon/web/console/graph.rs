@@ -75,7 +75,7 @@ impl Painter<'_> {
             (Some(id), [step]) if !path.contains('[') => html! {
                 a.step.(tone(step.status)) href=(step_url(id, path)) {
                     span.head { strong { (name) } (badge(step.status)) }
-                    (progress(step.progress.filter(|_| step.status != Status::Completed)))
+                    (progress(step))
                     small { (counts(&total)) }
                 }
             },

@@ -149,6 +149,7 @@ pub fn tuning(fields: &[(String, String)]) -> Html {
         @for (name, title, least) in numbers {
             label { span { (title) } input type="number" min=(least) name=(name) value=[field(fields, name)]; }
         }
+        label { span { "Memory for sorts, such as 256MB" } input name="memory" value=[field(fields, "memory")]; }
         label { span { "Stop after the step" } input name="until" value=[field(fields, "until")]; }
     }
 }

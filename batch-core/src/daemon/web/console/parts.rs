@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use batch_store::{Counts, Progress};
+use batch_store::{Counts, Progress, Status};
 use jiff::Timestamp;
 use maud::{DOCTYPE, Html, html};
 use serde_json::Value as Json;
 
+use crate::operator::StepReport;
 use crate::operator::words::{local_time, plain};
 use crate::text::{cut, thousands};
 
@@ -139,8 +140,10 @@ pub fn counts(counts: &Counts) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-pub fn progress(progress: Option<Progress>) -> Html {
+pub fn progress(step: &StepReport) -> Html {
+    let progress = step.progress.filter(|_| step.status != Status::Completed);
     html! {
+        @if let Some(phase) = &step.phase { span.quiet { "phase " (phase) } " " }
         @if let Some(Progress { done, total }) = progress.filter(|progress| progress.total > 0) {
             span.meter {
                 progress max=(total) value=(done) aria-label="Progress" {}

@@ -113,7 +113,7 @@ fn steps(run: &RunReport, from: usize) -> Html {
                 td.tight { (spent(&step.executions)) }
                 td { (step.executions.last().and_then(|last| last.host.as_deref()).unwrap_or_default()) }
                 td.wide {
-                    (progress(step.progress.filter(|_| step.status != Status::Completed))) " " (counts(&step.counts))
+                    (progress(step)) " " (counts(&step.counts))
                     @if let Some(error) = &step.error { .reason { (cut(error, 400)) } }
                 }
             }

@@ -33,7 +33,7 @@ pub fn show(daemon: &Daemon, id: u64, path: &str) -> Answer<Html> {
         @if let Some((_, info)) = info { p.help { (info.doc) } }
         @if let Some(step) = step {
             @if let Some(error) = &step.error { (error_box(error)) }
-            p { (progress(step.progress)) " " (counts(&step.counts)) }
+            p { (progress(step)) " " (counts(&step.counts)) }
             @if step.counts.skipped > 0 {
                 p { a href=(url(action("rejects"), &[("step", path)])) { "See its " (count(step.counts.skipped, "reject")) } }
             }
