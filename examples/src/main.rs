@@ -17,7 +17,10 @@ mod points;
 mod recode;
 mod shards;
 mod sleepers;
+mod sort;
+mod statements;
 mod tax;
+mod totals;
 mod workers;
 mod zengin;
 
@@ -39,7 +42,10 @@ batch_core::main!(
     recode::recode,
     shards::shards,
     sleepers::sleepers,
+    sort::sort,
+    statements::statements,
     tax::tax,
+    totals::totals,
     workers::workers,
     zengin::zengin,
 );

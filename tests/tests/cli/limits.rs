@@ -4,7 +4,7 @@ use std::process::Command;
 
 use batch_tests::program::*;
 
-fn under(limit: &str, program: &Program, arguments: &str) -> Command {
+pub fn under(limit: &str, program: &Program, arguments: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", &format!("ulimit {limit}; exec \"$0\" \"$@\""), &program.binary]);
     program.prepare(shell, arguments)

@@ -7,4 +7,5 @@ mod growth;
 mod kills;
 mod lifecycle;
 mod limits;
+mod month_end;
 mod secrets;
