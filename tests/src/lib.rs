@@ -99,7 +99,8 @@ macro_rules! manual {
 
 manual!(
     readme: "README.md", tutorial: "docs/tutorial.md", jobs: "docs/jobs.md",
-    pipelines: "docs/pipelines.md", files: "docs/files.md", csv: "docs/csv.md",
+    pipelines: "docs/pipelines.md", sorting: "docs/sorting.md",
+    files: "docs/files.md", csv: "docs/csv.md",
     fixed_width: "docs/fixed-width.md", json: "docs/json.md", operating: "docs/operating.md",
     testing: "docs/testing.md", connectors: "docs/connectors.md"
 );
