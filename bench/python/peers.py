@@ -5,9 +5,19 @@ import sys
 import time
 
 PAYMENT = ["id", "cents", "currency", "at", "payer", "payee", "status"]
+QUERIES = {
+    # The ids rise, so this is a stable sort.
+    "sort": "FROM {} ORDER BY payer, id",
+    "totals": "SELECT payer, count(*) AS count, sum(cents) AS cents FROM {} GROUP BY 1 ORDER BY 1",
+    "join": "SELECT id, cents, payer, customer, branch FROM {} "
+    "JOIN read_csv('holders.csv', all_varchar = true, header = true) ON payer = account",
+}
 
 
 def polars(pl, job, source, target):
+    if job in QUERIES:
+        polars_query(pl, job, source, target)
+        return
     if job == "invoices":
         money = pl.Decimal(18, 2)
         schema = {"id": pl.String, "booked": pl.Date, "due": pl.Date, "net": money, "tax": money}
@@ -24,7 +34,29 @@ def polars(pl, job, source, target):
         pl.scan_csv(source, schema=schema).with_columns(euros).sink_csv(target)
 
 
+def polars_query(pl, job, source, target):
+    rows = pl.scan_csv(source, schema=dict.fromkeys(PAYMENT, pl.String) | {"cents": pl.Int64})
+    if job == "sort":
+        rows = rows.sort("payer", maintain_order=True)
+    elif job == "totals":
+        rows = rows.group_by("payer").agg(pl.len().alias("count"), pl.sum("cents")).sort("payer")
+    else:
+        holders = pl.scan_csv("holders.csv", infer_schema=False)
+        rows = rows.select("id", "cents", "payer").join(holders, left_on="payer", right_on="account")
+    rows.sink_csv(target)
+
+
+def duckdb_query(db, job, source, target):
+    columns = dict.fromkeys(PAYMENT, "TEXT") | {"cents": "BIGINT"}
+    scan = f"read_csv('{source}', columns = {columns}, header = true, auto_detect = false)"
+    with db.connect(config={"autoinstall_known_extensions": False, "memory_limit": "256MB"}) as on:
+        on.execute(f"COPY ({QUERIES[job].format(scan)}) TO '{target}' (FORMAT csv)")
+
+
 def duckdb(db, job, source, target):
+    if job in QUERIES:
+        duckdb_query(db, job, source, target)
+        return
     if job == "invoices":
         money = "DECIMAL(18, 2)"
         columns = {"id": "TEXT", "booked": "DATE", "due": "DATE", "net": money, "tax": money}

@@ -22,6 +22,20 @@ struct Invoice {
     gross: Decimal,
 }
 
+#[derive(Deserialize, Serialize)]
+struct Debit {
+    id: Text,
+    cents: i64,
+    payer: Text,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Holder {
+    account: Text,
+    customer: Text,
+    branch: Text,
+}
+
 struct OwnReader(csv::Reader<File>, csv::StringRecord);
 
 impl Reader for OwnReader {
@@ -88,6 +102,23 @@ parts! {
         let pairs = left.merge_join(right, |row| row.id.clone(), |row| row.id.clone());
         let matched = |pair| if let Joined::Both(row, _) = pair { Some(convert(row)) } else { None };
         pairs.flat_map(matched).write(Csv::create("out"))
+    };
+    held, "join": |input| {
+        let (debits, holders) = (Csv::read::<Debit>(input), Csv::read::<Holder>("holders.csv"));
+        let pairs = debits.join_by(holders, |row| row.payer.clone(), |row| row.account.clone());
+        let matched = |pair| match pair {
+            Joined::Both(Debit { id, cents, payer }, Holder { customer, branch, .. }) => {
+                Some((id, cents, payer, customer, branch))
+            }
+            _ => None,
+        };
+        let columns = ["id", "cents", "payer", "customer", "branch"];
+        pairs.flat_map(matched).write(Csv::create("out").columns(columns))
+    };
+    keyed, "file-per": |input| {
+        std::fs::create_dir("out")?;
+        let by_payer = |row: &Converted| Text::from(&row.payer[row.payer.len() - 4..]);
+        converted(input).write(Csv::create("out/{}.csv").file_per(by_payer))
     };
     scanned, "scan": |input| {
         let running = |sum: &mut i64, row: Converted| {

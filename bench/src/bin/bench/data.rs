@@ -107,3 +107,20 @@ pub fn write_invoices(path: &Path, rows: u64) -> Result<()> {
     }
     Ok(out.flush()?)
 }
+
+/// A holder for each of so many accounts, in no order. Payments use the first 100,000.
+pub fn write_holders(path: &Path, accounts: u32) -> Result<()> {
+    let (mut rng, mut out) = (Rng::with_seed(accounts.into()), BufWriter::new(File::create(path)?));
+    let mut numbers = Vec::from_iter(0..accounts);
+    rng.shuffle(&mut numbers);
+    writeln!(out, "account,customer,branch")?;
+    for number in numbers {
+        writeln!(
+            out,
+            "account-{number:06},customer-{},b{}",
+            rng.u32(..accounts / 2),
+            rng.u16(..300)
+        )?;
+    }
+    Ok(out.flush()?)
+}

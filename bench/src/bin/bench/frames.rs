@@ -1,23 +1,26 @@
 //! Files against Polars and DuckDB, which are timed inside their process.
 
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::CONVERT;
-use crate::data::{Style, write_invoices, write_payments};
+use crate::data::{Style, write_holders, write_invoices, write_payments};
 use crate::race::{digest, print_row, ratio};
 use crate::rig::{Entrant, Measure, ROOT, Rig, entrant, summarise};
 
 const ENGINES: [&str; 2] = ["polars", "duckdb"];
+const HEADER: &str =
+    "| Workload | Seconds | MB | Polars | MB | DuckDB | MB |\n|---|--:|--:|--:|--:|--:|--:|";
 const STRINGS: &str = "parts run map --input in.csv";
 
 pub fn headline(rig: &Rig) -> Result<()> {
     install()?;
-    println!(
-        "\n| Workload | Seconds | MB | Polars | MB | DuckDB | MB |\n|---|--:|--:|--:|--:|--:|--:|"
-    );
+    println!("\n{HEADER}");
     write_payments(&rig.path("in.csv"), 3_000_000, Style::Plain)?;
     row(rig, "`convert`, 3 million rows", CONVERT, "payments in.csv", 7)
 }
@@ -45,6 +48,25 @@ pub fn frames(rig: &Rig) -> Result<()> {
     convert("1,000 rows", CONVERT, 7)?;
     payments(30_000_000, Style::Plain)?;
     convert("`convert`, 30 million rows", CONVERT, 3)
+}
+
+/// With 256 MB for all but Polars, which has no such limit.
+pub fn phases(rig: &Rig) -> Result<()> {
+    install()?;
+    write_holders(&rig.path("holders.csv"), 1_000_000)?;
+    for (millions, rounds) in [(3, 5), (30, 1)] {
+        write_payments(&rig.path("in.csv"), millions * 1_000_000, Style::Plain)?;
+        println!("\n{millions} million payments\n\n{HEADER}");
+        let demo = |job| format!("demo run {job} --input in.csv --output out");
+        row(rig, "`sort`", &demo("sort"), "sort in.csv", rounds)?;
+        row(rig, "`totals`", &demo("totals"), "totals in.csv", rounds)?;
+        row(rig, "a join to 1 million", "parts run join --input in.csv", "join in.csv", rounds)?;
+        let gnu =
+            entrant("GNU sort", "sort -s -t, -k5,5 -S 256M -T . -o out in.csv").env("LC_ALL", "C");
+        let keyed = entrant("`file_per`, 10,000 keys", "parts run file-per --input in.csv");
+        rig.race("The same rows", rounds, false, &[entrant("`sort`", &demo("sort")), gnu, keyed])?;
+    }
+    Ok(())
 }
 
 fn install() -> Result<()> {
@@ -81,7 +103,9 @@ fn row(rig: &Rig, title: &str, ours: &str, job: &str, rounds: usize) -> Result<(
             measure.seconds = fs::read_to_string(rig.path("log"))?.trim().parse()?;
         }
         if round == 0 {
-            let found = digest(&rig.path("out"))?;
+            let found = if job.starts_with("join") { digest_in_any_order } else { digest }(
+                &rig.path("out"),
+            )?;
             ensure!(
                 *expected.get_or_insert(found) == found,
                 "{title}: {} wrote other output",
@@ -95,4 +119,11 @@ fn row(rig: &Rig, title: &str, ours: &str, job: &str, rounds: usize) -> Result<(
         |Measure { seconds, megabytes }| [ratio(Some(seconds), ours), format!("{megabytes:.0}")];
     print_row(title, ours, peers.map(cells).as_flattened());
     Ok(())
+}
+
+/// The peers give a join's rows in no fixed order.
+fn digest_in_any_order(path: &Path) -> Result<u64> {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let mut lines = BufReader::new(File::open(path)?).split(b'\n');
+    lines.try_fold(0_u64, |sum, line| Ok(sum.wrapping_add(hasher.hash_one(line?))))
 }

@@ -30,6 +30,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("race", race::race),
     ("large", race::large),
     ("frames", frames::frames),
+    ("phases", frames::phases),
     ("convert", convert),
     ("formats", formats),
     ("stages", stages),
