@@ -14,8 +14,16 @@ on_each_database!(
     nor_if_it_goes_on_updating_them,
     nor_if_they_are_in_a_second_table,
     nor_if_it_is_an_upsert,
+    nor_if_they_are_wide,
     nor_if_a_trigger_has_changed_them,
 );
+
+#[derive(serde::Serialize)]
+struct Wide {
+    note: String,
+    id: i64,
+    cents: i64,
+}
 
 /// With no `statements`, by `insert`.
 #[chunk(size = 2)]
@@ -23,6 +31,10 @@ fn load(db: &Database, statements: &[String]) -> Result<Counts> {
     match statements {
         [] => rows(1..=6).write(db.insert("rows")),
         [word] if word == "upsert" => rows(1..=6).write(db.upsert("rows", ["id"])),
+        [word] if word == "wide" => {
+            let wide = |Row { id, cents }| Wide { note: "x".repeat(50_000), id, cents };
+            rows(1..=6).map(wide).write(db.insert("rows"))
+        }
         _ => rows(1..=6).write(db.each(|tx, row: &Row| {
             statements.iter().try_for_each(|sql| tx.execute(sql, (row.id, row.cents)).map(drop))
         })),
@@ -66,6 +78,11 @@ fn nor_if_they_are_in_a_second_table(db: &Database) {
 fn nor_if_it_is_an_upsert(db: &Database) {
     run(db, "CREATE TABLE rows (id BIGINT PRIMARY KEY, cents BIGINT)");
     check(db, &["upsert"]);
+}
+
+fn nor_if_they_are_wide(db: &Database) {
+    run(db, "CREATE TABLE rows (note TEXT, id BIGINT, cents BIGINT)");
+    check(db, &["wide"]);
 }
 
 fn nor_if_a_trigger_has_changed_them(db: &Database) {

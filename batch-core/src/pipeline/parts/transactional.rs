@@ -64,7 +64,7 @@ pub trait TransactionalSink<T, X>: Send {
 }
 
 /// The most that a checkpoint carries for that.
-const WITNESS_BYTES: usize = 4096;
+const WITNESS_BYTES: usize = 16 << 10;
 
 /// With the last attempt at the step that knew its item to be there.
 type Witness = (ByteBuf, usize);
@@ -163,8 +163,8 @@ impl<T, X: Transaction, S: TransactionalSink<T, X>> Sink for Committing<T, X, S>
                 let fits = |bytes: &Vec<u8>| bytes.len() <= WITNESS_BYTES && !secret::is_in(bytes);
                 let attempt = delivery.tracker.policy.step.attempt();
                 let witness = sink.witness(system, batch, first)?;
-                self.wants_witness = witness.is_none();
                 self.witness = witness.filter(fits).map(|bytes| (bytes.into(), attempt));
+                self.wants_witness = self.witness.is_none();
             }
             let mut upserts = fence.upserts.lock();
             upserts

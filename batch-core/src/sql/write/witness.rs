@@ -10,6 +10,9 @@ use crate::connect::{ConnectionFault, has_cause};
 use crate::sql::driver::{Connection, Entry, Habits, Tuples, quote};
 use crate::sql::pool::Pool;
 
+const LONGEST_CELL: usize = 128;
+const MOST_CELLS: usize = 16;
+
 /// All names are quoted.
 #[derive(Deserialize, Serialize)]
 pub struct Witness {
@@ -19,14 +22,15 @@ pub struct Witness {
 }
 
 impl Witness {
-    /// Without the nulls, which others may be meant to fill in.
+    /// Without the nulls, which others may be meant to fill in, and without what a checkpoint has no
+    /// room for.
     pub fn new(table: &str, columns: &[String], mut row: Tuples) -> Self {
         let mut cells = Vec::new();
         row.take_row(&mut cells);
-        let cells = columns
-            .iter()
-            .zip(cells)
-            .filter_map(|(name, cell)| Some((name.clone(), cell?.to_vec().into())));
+        let cells = columns.iter().zip(cells).filter_map(|(name, cell)| {
+            Some((name, cell.filter(|cell| cell.len() <= LONGEST_CELL)?))
+        });
+        let cells = cells.take(MOST_CELLS).map(|(name, cell)| (name.clone(), cell.to_vec().into()));
         Self { table: table.into(), cells: cells.collect() }
     }
 
