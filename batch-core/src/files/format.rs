@@ -129,6 +129,12 @@ pub trait Framer: Storable + Clone + Send + Sync + 'static {
     /// A short cut: gives `take` the frames that [`frame`](Self::frame) would find one after another
     /// if more bytes were to come. It stops when `take` says no, or anywhere before.
     fn frame_many(&self, _bytes: &[u8], _take: impl FnMut(Bounds) -> bool) {}
+
+    /// Whether the frame at the start of `bytes` has the `mark` that a user has given to
+    /// [`records_from`](FileReader::records_from).
+    fn has_mark(&self, bytes: &[u8], mark: &[u8]) -> bool {
+        bytes.starts_with(mark)
+    }
 }
 
 /// Where a record ends.

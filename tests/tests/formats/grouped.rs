@@ -32,6 +32,34 @@ fn a_header_line_and_its_details_are_one_record() {
 }
 
 #[test]
+fn a_mark_in_csv_is_a_field_in_any_spelling_and_under_any_separator() {
+    let expected = [
+        vec![Line::H("a".into()), Line::D(1)],
+        vec![Line::H("b".into())],
+        vec![Line::H("c".into())],
+    ];
+    for (content, mark) in [
+        ("H,a\nD,1\nH ,b\n h,c\n", "H,"),
+        ("H;a\nD;1\nH;b\nH;c\n", "H,"),
+        ("H,a\nD,1\nH,b\nH,c", "H"),
+    ] {
+        assert_eq!(
+            read(content, |path| Csv::read::<Line>(path).records_from(mark)).unwrap(),
+            expected
+        );
+    }
+    let longer = read("H,a\nHD,b\n", |path| Csv::read::<(String, String)>(path).records_from("H"));
+    assert_eq!(longer.unwrap().len(), 1);
+}
+
+#[test]
+fn a_wrong_mark_is_not_one_skip() {
+    let all_stray =
+        read_skipping("H,a\n".repeat(200), |path| Csv::read::<Line>(path).records_from("X"));
+    assert_mentions(all_stray.unwrap_err(), &["cannot skip more than 100"]);
+}
+
+#[test]
 fn one_bad_line_rejects_its_whole_record() {
     let content = "D,9\nH,a\nD,1\nH,b\nD,2\nD,x\nH,c\nT,4\n";
     assert_mentions(read(content, invoices).unwrap_err(), &["line 1", "in no record"]);

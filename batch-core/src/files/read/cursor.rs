@@ -306,7 +306,7 @@ fn digest<T, F: ReadFormat<T>>(current: &mut Current<T, F>, block: &FileBlock<T,
     current.offset.bytes += (block.framed - from) as u64;
 }
 
-fn starts(line: &[u8], start: &[u8]) -> bool {
+pub(super) fn starts(line: &[u8], start: &[u8]) -> bool {
     line.starts_with(start) || line.strip_prefix(b"\"").is_some_and(|line| line.starts_with(start))
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::FileReader;
+use super::cursor::starts;
 use crate::files::format::{
     Bounds, Charset, Decoder, Framer, Head, LineFormat, Named, ReadFormat, Record, Sniffed, Tabular,
 };
@@ -98,12 +99,6 @@ impl<T, F: ReadFormat<T>> ReadFormat<Vec<T>> for Grouped<F> {
     }
 }
 
-/// Quotes do not count, since a CSV file may have them around any field.
-fn starts(line: &[u8], mark: &[u8]) -> bool {
-    let mut line = line.iter().filter(|&&byte| byte != b'"');
-    mark.iter().filter(|&&byte| byte != b'"').all(|byte| line.next() == Some(byte))
-}
-
 /// How lines start, in the file's encoding.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Marks<D> {
@@ -139,16 +134,15 @@ impl<D: Framer> Marks<D> {
 impl<D: Framer> Framer for Marks<D> {
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         let mut whole = match self.line(bytes, at_end)? {
-            Some(first) if !first.blank => first,
+            Some(first) if !first.blank && self.lines.has_mark(bytes, &self.first) => first,
+            // Each stray line is a bad record, or one skip could hide a whole file of them.
             other => return Ok(other),
         };
-        // Stray lines make a bad record, up to the next first line.
-        let last = self.last.as_ref().filter(|_| starts(bytes, &self.first));
         while let rest = &bytes[whole.len..]
             && let Some(line) = self.line(rest, at_end)?
         {
-            let is_last = last.is_some_and(|last| starts(rest, last));
-            if !is_last && starts(rest, &self.first) {
+            let is_last = self.last.as_ref().is_some_and(|last| self.lines.has_mark(rest, last));
+            if !is_last && self.lines.has_mark(rest, &self.first) {
                 return Ok(Some(whole));
             }
             if !is_last && !line.blank && self.is_trailer(rest, at_end)? {
@@ -172,7 +166,7 @@ impl<T, L: Decoder<T>, D: Framer> Decoder<Vec<T>> for (Grouped<L>, Marks<D>) {
 
     fn decode(&self, record: Record, scratch: &mut L::Scratch) -> Result<Vec<T>> {
         let (Grouped { lines: decoder, first, last }, marks) = self;
-        if !starts(record.bytes, &marks.first) {
+        if !marks.lines.has_mark(record.bytes, &marks.first) {
             let problem =
                 format!("this line is in no record, since each starts with {}", quoted(first));
             return Err(
@@ -184,8 +178,11 @@ impl<T, L: Decoder<T>, D: Framer> Decoder<Vec<T>> for (Grouped<L>, Marks<D>) {
             if !line.blank {
                 let unterminated = record.unterminated && at + line.len == record.bytes.len();
                 let part = Record { unterminated, ..record.slice(at..at + line.content) };
-                is_closed =
-                    at > 0 && marks.last.as_ref().is_some_and(|last| starts(part.bytes, last));
+                is_closed = at > 0
+                    && marks
+                        .last
+                        .as_ref()
+                        .is_some_and(|last| marks.lines.has_mark(part.bytes, last));
                 items.push(
                     decoder
                         .decode(part, scratch)

@@ -27,6 +27,20 @@ pub struct Dialect {
 }
 
 impl Framer for Dialect {
+    /// The mark is whole fields, which are spelt as freely as the name of an enum's variant.
+    fn has_mark(&self, bytes: &[u8], mark: &[u8]) -> bool {
+        let Syntax { separator, quote, .. } = self.syntax;
+        let counts = |byte: &u8| *byte == separator || !(*byte == quote || b" \t_-".contains(byte));
+        let mut line = bytes.iter().copied().filter(counts);
+        let mark =
+            mark.iter().map(|&byte| if byte == b',' { separator } else { byte }).filter(counts);
+        let mut last = 0;
+        mark.inspect(|&byte| last = byte)
+            .all(|byte| line.next().is_some_and(|found| found.eq_ignore_ascii_case(&byte)))
+            && (last == separator
+                || line.next().is_none_or(|next| [separator, b'\r', b'\n'].contains(&next)))
+    }
+
     #[inline]
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
         self.syntax.frame(bytes, at_end)
