@@ -18,11 +18,12 @@ fn each_file_has_its_items_in_order_between_its_own_title_and_footer() {
         .file_per(|item: &(&str, Decimal)| item.0)
         .sum_decimal(2, |item| item.1)
         .title_with(|totals| format!("{} has {}", totals.key, totals.items))
+        .title("BANK")
         .footer(|totals| totals.decimal(0));
     items.map(|(key, cents)| (key, Decimal::new(cents, 2))).write(files).unwrap();
     assert_eq!(folder.names(), ["to-a.csv", "to-b.csv"]);
-    assert_eq!(folder.read("to-a.csv"), "a has 1\na,-0.07\n-0.07\n");
-    assert_eq!(folder.read("to-b.csv"), "b has 2\nb,10.50\nb,0.01\n10.51\n");
+    assert_eq!(folder.read("to-a.csv"), "BANK\na has 1\na,-0.07\n-0.07\n");
+    assert_eq!(folder.read("to-b.csv"), "BANK\nb has 2\nb,10.50\nb,0.01\n10.51\n");
 }
 
 #[test]
@@ -113,4 +114,16 @@ fn the_files_are_those_of_an_undisturbed_run_wherever_it_crashes() {
     }
     phases.dedup();
     assert_eq!(phases, ["1 of 2: grouping", "2 of 2: writing"]);
+}
+
+#[test]
+fn a_redo_removes_the_files_of_keys_that_are_gone_and_another_run_does_not() {
+    let (folder, mut site) = (Folder::default(), Site::new());
+    site.complete(&|| per_key(&["old"], &folder));
+    site.complete(&|| per_key(&["east", "esat"], &folder));
+    let redo =
+        site.harness.operator().unwrap().redo(2, "work", batch_core::operator::Redo::Onwards);
+    redo.unwrap().apply().unwrap();
+    site.harness.resume(|| nightly(&|| per_key(&["east", "east"], &folder))).unwrap();
+    assert_eq!(folder.names(), ["east", "old"]);
 }

@@ -62,8 +62,8 @@ pub struct FileWriter<T, F> {
     items_per_file: Option<u64>,
     in_place: bool,
     key: Option<KeyOf<T>>,
-    title: Option<Lines>,
-    title_has_totals: bool,
+    title: Option<String>,
+    title_with: Option<Lines>,
     /// Each with its number of decimals.
     amounts: Vec<(Amount<T>, usize)>,
     footer: Option<Lines>,
@@ -82,7 +82,7 @@ impl<T, F> FileWriter<T, F> {
             in_place,
             key: None,
             title,
-            title_has_totals: false,
+            title_with: None,
             amounts,
             footer,
         }
@@ -99,7 +99,9 @@ impl<T, F> FileWriter<T, F> {
     /// Whether nothing can be written before the last item has come.
     fn holds_back(&self) -> bool {
         // A few rejects would never fill a part of an upload, and so would prevent all checkpoints.
-        self.key.is_some() || self.title_has_totals || (is_rejected::<T>() && is_url(&self.path))
+        self.key.is_some()
+            || self.title_with.is_some()
+            || (is_rejected::<T>() && is_url(&self.path))
     }
 
     /// Changes the format's own options.
@@ -121,7 +123,7 @@ impl<T, F> FileWriter<T, F> {
     ///
     /// In the name, `/`, `\`, `%`, control characters and a leading `.` are spelt as in a URL, so a key
     /// never leaves the folder or shares a file. An empty key is a bad record. A file that anybody else
-    /// has written or changed is never replaced, and those of other keys stay.
+    /// has written or changed is never replaced, and other runs' files for other keys stay.
     pub fn file_per<K: fmt::Display>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         Self { key: Some(Box::new(move |item| key(item).to_string().into())), ..self }
     }
@@ -147,14 +149,13 @@ impl<T, F: LineFormat> FileWriter<T, F> {
 
     /// Puts these lines, exactly as they are, at the top of each file.
     pub fn title(self, lines: impl Into<String>) -> Self {
-        let lines = lines.into();
-        Self { title: Some(Box::new(move |_| lines.clone())), title_has_totals: false, ..self }
+        Self { title: Some(lines.into()), ..self }
     }
 
-    /// Puts the lines that `title` makes of all that follows at the top of each file. The items wait in
-    /// a spill until the last has come.
+    /// Puts the lines that `title` makes of all that follows at the top of each file, after any
+    /// [`title`](Self::title). The items wait in a spill until the last has come.
     pub fn title_with(self, title: impl Fn(&Totals) -> String + Send + 'static) -> Self {
-        Self { title: Some(Box::new(title)), title_has_totals: true, ..self }
+        Self { title_with: Some(Box::new(title)), ..self }
     }
 
     /// Puts the lines that `footer` makes, exactly as they are, at the end of each file.
@@ -178,7 +179,9 @@ impl<T, F: LineFormat> FileWriter<T, F> {
         let units: Amount<T> = Box::new(move |item| {
             let units = Cell::number(&amount(item)).and_then(|cell| cell.units(places));
             let units = units.and_then(|units| Cell::Decimal(units.into()).parse());
-            units.map_err(|error| error.blame(None, None).context("in a sum for the footer"))
+            units.map_err(|error| {
+                error.blame(None, None).context("in a sum for the footer or title")
+            })
         });
         self.amounts.push((units, places));
         self
@@ -228,7 +231,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
             in_place,
             key,
             title,
-            title_has_totals,
+            title_with,
             amounts,
             footer,
         } = self;
@@ -255,7 +258,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
             compression,
             items_per_file,
             title,
-            title_has_totals,
+            title_with,
             series,
             holds_back,
             places,

@@ -99,6 +99,12 @@ impl Names {
         self.sibling(&[&before, part.as_bytes(), &after])
     }
 
+    /// A glob for at least the names of its set.
+    pub fn pattern(&self) -> PathBuf {
+        let before = self.around.as_ref().map(|around| String::from_utf8_lossy(&around.0));
+        self.path.with_file_name(glob::Pattern::escape(&before.unwrap_or_default()) + "*")
+    }
+
     /// The most bytes that a spelt key may have.
     pub fn longest_key(&self) -> usize {
         (255 + PLACEHOLDER.len()).saturating_sub(file_name(&self.path).len())

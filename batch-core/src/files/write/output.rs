@@ -123,7 +123,7 @@ impl OutputFile {
                 bail!(Refusal::new(format!("{draft}, which holds the output, is missing")));
             }
         }
-        let leftovers = self.replacer.leftovers(&self.names, self.files.len() as u32)?;
+        let leftovers = self.replacer.leftovers(&self.names, &self.files)?;
         for path in leftovers.iter().map(|path| path.display()) {
             tracing::info!("removing {path}, which is left from an earlier, longer set");
         }

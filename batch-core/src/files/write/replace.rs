@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use batch_store::{FileStamp, FileWritten, Hazard};
+use batch_store::{FileName, FileStamp, FileWritten, Hazard};
 
 use super::cannot_write;
 use super::names::{Names, Series};
 use crate::engine::{Refusal, StepRun, is_intact};
+use crate::text::list;
 
 pub struct Replacer {
     pub step: Arc<StepRun>,
@@ -58,10 +59,13 @@ impl Replacer {
         }
     }
 
-    /// The files that this job's earlier, longer set had from `index` on. Others' stay where they are.
-    pub fn leftovers(&self, names: &Names, index: u32) -> Result<Vec<PathBuf>> {
+    /// The files that this job's earlier set had beyond `files`. Others' stay where they are.
+    pub fn leftovers(&self, names: &Names, files: &[FileWritten]) -> Result<Vec<PathBuf>> {
+        if names.series == Series::Keyed {
+            return self.superseded_keys(names, files);
+        }
         let mut leftovers = Vec::new();
-        for path in names.destinations_from(index) {
+        for path in names.destinations_from(files.len() as u32) {
             let Some(publication) = self.step.publication(&path)? else { break };
             if self.step.is_from_our_job(&publication) && self.stamp(&path)?.is_some() {
                 let replaces = self.claim(&path, names)?;
@@ -74,6 +78,37 @@ impl Replacer {
             }
         }
         Ok(leftovers)
+    }
+
+    /// Those that this step wrote before it was redone. Any other run's
+    /// may be meant to add up, as files by date do.
+    fn superseded_keys(&self, names: &Names, files: &[FileWritten]) -> Result<Vec<PathBuf>> {
+        let step = self.step.outermost();
+        let (Some(ours), disk) = (step.instance(), &*step.settings().disk) else {
+            return Ok(Vec::new());
+        };
+        let written: HashSet<_> = files.iter().map(|file| &file.path).collect();
+        let mut others =
+            disk.glob(&names.pattern()).with_context(|| cannot_write(names.folder()))?;
+        others.retain(|path| names.includes(path) && !written.contains(path));
+        let (lock, mut superseded, mut staying) =
+            (Some(FileName(names.lock())), Vec::new(), Vec::new());
+        for found in step.publications(&others)?.into_iter().flatten() {
+            let (run, path) = &found.writer;
+            if found.file.lock != lock || *path != step.path {
+                continue;
+            }
+            // A plain step may have several pipelines that write under one pattern.
+            let is_repeated = self.step.is_recorded() && *run == ours.id;
+            let is_superseded =
+                is_repeated && is_intact(disk, &found) && !self.is_input(&found.file.path);
+            if is_superseded { &mut superseded } else { &mut staying }.push(found.file.path);
+        }
+        if !staying.is_empty() {
+            let staying = list(staying.iter().map(|path| path.display()));
+            tracing::info!("this run has no items for {staying}, which an earlier one has written");
+        }
+        Ok(superseded)
     }
 
     fn is_input(&self, path: &Path) -> bool {

@@ -33,8 +33,8 @@ pub struct Plan<F> {
     pub items_per_file: Option<u64>,
     pub series: Series,
     pub holds_back: bool,
-    pub title: Option<Lines>,
-    pub title_has_totals: bool,
+    pub title: Option<String>,
+    pub title_with: Option<Lines>,
     /// The number of decimals of each sum.
     pub places: Vec<usize>,
     pub footer: Option<Lines>,
@@ -88,7 +88,7 @@ impl<F: Envelope> FileSink<F> {
             &plan.style.spelling,
             plan.items_per_file,
             plan.places.len(),
-        )) ^ (u64::from(is_keyed) + 2 * u64::from(plan.title_has_totals));
+        )) ^ (u64::from(is_keyed) + 2 * u64::from(plan.title_with.is_some()));
         let mut state = match state.filter(|state| state.columns.is_some()) {
             Some(state) if state.looks != looks => bail!(Refusal::new(
                 "this build writes the output with other options than it was begun with"
@@ -180,13 +180,14 @@ impl<F: Envelope> FileSink<F> {
     }
 
     fn open_file(&mut self, totals: &Totals) -> Result<()> {
-        let Plan { format, style, title, usual_columns, .. } = &self.plan;
+        let Plan { format, style, title, title_with, usual_columns, .. } = &self.plan;
         let columns = self.state.columns.clone().or_else(|| format.columns());
         let header =
             format.opening(&columns.or(usual_columns.clone()).unwrap_or_default(), style)?;
-        let title = title.as_ref().map(|title| title(totals)).unwrap_or_default();
+        let made = title_with.as_ref().map(|make| make(totals));
+        let title = String::from_iter(title.iter().chain(&made).map(|lines| self.lines(lines)));
         let mark = if style.byte_order_mark { BYTE_ORDER_MARK } else { "" };
-        self.append_text(format!("{mark}{}{header}", self.lines(&title)))
+        self.append_text(format!("{mark}{title}{header}"))
     }
 
     fn close_file(&mut self) -> Result<()> {
@@ -220,7 +221,7 @@ impl<F: Envelope> FileSink<F> {
         }
         if self.state.totals.items == 0 {
             let (mut totals, room) = (self.state.totals.clone(), self.room());
-            if let Some(held) = self.held.as_mut().filter(|_| self.plan.title_has_totals) {
+            if let Some(held) = self.held.as_mut().filter(|_| self.plan.title_with.is_some()) {
                 held.look_ahead(&mut totals, room)?;
             }
             self.open_file(&totals)?;
