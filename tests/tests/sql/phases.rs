@@ -12,6 +12,7 @@ on_each_database!(
     sorted_rows_are_loaded_once_wherever_the_run_crashes,
     a_new_run_over_a_half_done_sorted_load_is_refused,
     rejects_go_to_a_table_once,
+    a_row_that_fails_after_the_snapshot_can_be_corrected,
 );
 
 type Body<'a> = &'a (dyn Fn() -> Result<Counts> + Sync);
@@ -102,4 +103,19 @@ fn rejects_go_to_a_table_once(db: &Database) {
     };
     let lines = || db.query::<i64>("SELECT line FROM rows ORDER BY line", ()).unwrap();
     crash_everywhere(db, &body, || assert_eq!(lines(), [2, 7]));
+}
+
+fn a_row_that_fails_after_the_snapshot_can_be_corrected(db: &Database) {
+    create_rows(db);
+    rows(0..=9).write(db.insert("rows")).unwrap();
+    let body = || {
+        let checked =
+            |(): &mut (), row: Row| if row.cents == 0 { bail!("nothing") } else { Ok([row]) };
+        let rows = db.read("SELECT * FROM rows", ()).snapshot().scan((), checked);
+        rows.fold_with_counts((), |(), _| {}).map(|folded| folded.1)
+    };
+    let mut harness = Harness::new::<nightly>();
+    assert_mentions(harness.run(|| nightly(&body)).unwrap().report.error.unwrap(), &["nothing"]);
+    run(db, "UPDATE rows SET cents = 1 WHERE id = 0");
+    assert_eq!(harness.run(|| nightly(&body)).unwrap().returned.unwrap().written, 10);
 }

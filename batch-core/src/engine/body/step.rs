@@ -262,8 +262,7 @@ impl Call {
             },
             ..StepExecution::default()
         });
-        (record.status, record.reopened, record.awaits_correction) =
-            (Status::Started, false, false);
+        (record.status, record.reopened) = (Status::Started, false);
         if record.key == 0 {
             record.key = value::random_id();
         }

@@ -15,6 +15,7 @@ use crate::value::packed::Packer;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a key",
     note = "use an owned type with `#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]`",
+    note = "for a field that is not `Copy`, return a `.clone()` of it",
     note = "a float has no order; use `Decimal`, or an integer of its smallest unit"
 )]
 pub trait Key: Ord + Storable + Send + 'static {}

@@ -44,6 +44,10 @@ impl Basis {
         self.repeatable && step.has_all_inputs()
     }
 
+    pub fn reads_a_database(&self) -> bool {
+        !self.databases.is_empty()
+    }
+
     /// Whether this build cannot go on from `states`.
     pub fn is_outdated(&self, step: &StepRun, states: &[Value]) -> bool {
         self.build != step.build() || states.iter().any(is_partial)
