@@ -1,6 +1,7 @@
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use xxhash_rust::xxh3::xxh3_128;
@@ -59,8 +60,13 @@ pub struct Owner {
     epoch: [Guard; 1],
     queue: Mutex<Queue>,
     committed: Condvar,
+    joined: Condvar,
     lock: Mutex<Option<Lock>>,
 }
+
+/// How long a commit waits for the threads that the last one has released. Short steps would otherwise
+/// fall into two groups that take turns, and need twice the commits.
+const GATHERING: Duration = Duration::from_micros(100);
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -69,6 +75,9 @@ struct Queue {
     queued: usize,
     durable: usize,
     committing: bool,
+    /// How many threads have asked for the next commit, and how many were waiting when the last ended.
+    callers: usize,
+    usual_callers: usize,
     failure: Option<Error>,
 }
 
@@ -80,6 +89,7 @@ impl Owner {
             epoch: [epoch],
             queue: Mutex::default(),
             committed: Condvar::new(),
+            joined: Condvar::new(),
             lock: Mutex::new(Some(lock)),
         }
     }
@@ -166,6 +176,10 @@ impl Owner {
     pub fn commit(&self) -> Result<()> {
         let mut queue = self.queue.lock();
         let wanted = queue.queued;
+        queue.callers += usize::from(queue.durable < wanted);
+        if queue.callers >= queue.usual_callers {
+            self.joined.notify_one();
+        }
         loop {
             if let Some(error) = &queue.failure {
                 return Err(error.clone());
@@ -175,14 +189,19 @@ impl Owner {
                 self.committed.wait(&mut queue);
                 continue;
             }
-            let changes = mem::take(&mut queue.changes);
             queue.committing = true;
+            self.joined.wait_while_for(
+                &mut queue,
+                |queue| queue.callers < queue.usual_callers,
+                GATHERING,
+            );
+            let (changes, served) = (mem::take(&mut queue.changes), mem::take(&mut queue.callers));
             match MutexGuard::unlocked(&mut queue, || self.store.commit(&self.epoch, &changes)) {
                 Ok(true) => queue.durable += changes.len(),
                 Ok(false) => queue.failure = Some(Error::Fenced(self.id)),
                 Err(error) => queue.failure = Some(error),
             }
-            queue.committing = false;
+            (queue.committing, queue.usual_callers) = (false, served + queue.callers);
             self.committed.notify_all();
         }
     }
