@@ -1,6 +1,7 @@
 """`peers.py ENGINE JOB INPUT OUTPUT` does one job, and prints its seconds without the import."""
 
 import importlib
+import os
 import sys
 import time
 
@@ -49,7 +50,9 @@ def polars_query(pl, job, source, target):
 def duckdb_query(db, job, source, target):
     columns = dict.fromkeys(PAYMENT, "TEXT") | {"cents": "BIGINT"}
     scan = f"read_csv('{source}', columns = {columns}, header = true, auto_detect = false)"
-    with db.connect(config={"autoinstall_known_extensions": False, "memory_limit": "256MB"}) as on:
+    # With 256 MB it runs out of memory on 30 million rows.
+    memory = "256MB" if os.path.getsize(source) < 10**9 else "1GB"
+    with db.connect(config={"autoinstall_known_extensions": False, "memory_limit": memory}) as on:
         on.execute(f"COPY ({QUERIES[job].format(scan)}) TO '{target}' (FORMAT csv)")
 
 

@@ -50,7 +50,7 @@ pub fn frames(rig: &Rig) -> Result<()> {
     convert("`convert`, 30 million rows", CONVERT, 3)
 }
 
-/// With 256 MB for all but Polars, which has no such limit.
+/// With 256 MB, as far as a peer has such a limit and can keep to it.
 pub fn phases(rig: &Rig) -> Result<()> {
     install()?;
     write_holders(&rig.path("holders.csv"), 1_000_000)?;
