@@ -71,12 +71,17 @@ impl<K: Ord + DeserializeOwned + Send + 'static> Sorter<K> {
     /// After some records have been added.
     pub fn cut_if_full(&mut self) -> Result<()> {
         let Buffer { records, entries, key_bytes, .. } = &self.buffer;
-        let most = (self.spills.space.share() / 2 / (self.at_once() + 1)).min(MOST_RUN_BYTES);
+        let most = (self.spills.space.share() / 3 / (self.at_once() + 1)).min(MOST_RUN_BYTES);
         let wanted = FIRST_RUN_BYTES.max(self.runs.bytes() as usize / INPUT_PER_RUN);
         if records.len() + size_of_val(&entries[..]) + key_bytes < wanted.min(most) {
             return Ok(());
         }
-        self.cut()
+        // Growing by doubles would leave the heap full of holes.
+        let lens = [records.len(), entries.len()].map(|len| len + len / 8);
+        self.cut()?;
+        self.buffer.records.reserve_exact(lens[0]);
+        self.buffer.entries.reserve_exact(lens[1]);
+        Ok(())
     }
 
     /// Has the next checkpoint hold all records so far.
@@ -97,10 +102,10 @@ impl<K: Ord + DeserializeOwned + Send + 'static> Sorter<K> {
     }
 
     pub fn cut(&mut self) -> Result<()> {
-        let Buffer { records, mut entries, widest, .. } = mem::take(&mut self.buffer);
-        if entries.is_empty() {
+        if self.buffer.entries.is_empty() {
             return Ok(());
         }
+        let Buffer { records, mut entries, widest, .. } = mem::take(&mut self.buffer);
         let size = (records.len() as u64, widest);
         let run = self.queue(
             size,

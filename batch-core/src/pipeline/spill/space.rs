@@ -1,7 +1,7 @@
 //! Where a pipeline's runs may go, and how large they may be.
 //!
-//! Of the run's memory, half is for the records that are being sorted, a quarter for sorted runs that
-//! stay off the disk, and an eighth for reading each side of a join.
+//! Of the run's memory, a third is for the records that are being sorted, a quarter for sorted runs that
+//! stay off the disk, and an eighth for reading each side of a join. The allocator wastes the rest.
 
 use std::path::{self, PathBuf};
 use std::sync::Arc;
