@@ -17,6 +17,7 @@ fn nightly(
     launcher_pod: String,
     launcher_workers: u32,
     launcher_timeout: String,
+    spill_folder: String,
 ) -> Result<()> {
     Ok(())
 }

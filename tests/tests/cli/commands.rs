@@ -188,8 +188,9 @@ fn jobs_explain_themselves() {
 fn every_flag_of_run_is_reserved_at_compile_time() {
     let help = Program::demo().expect(0, "run hello --help").stdout;
     let reserved = include_str!("../../ui/built_in_flags.stderr");
-    // `--force` gives way to a parameter of that name, and can stand before the job's name.
-    let is_reserved = |word: &&str| word.starts_with("--") && *word != "--force";
+    // These two give way to a parameter of their name, and can stand before the job's name.
+    let is_reserved =
+        |word: &&str| word.starts_with("--") && !["--force", "--memory"].contains(word);
     let flags: Vec<_> = help.split_whitespace().filter(is_reserved).collect();
     assert!(
         flags.len() > 5 && flags.iter().all(|flag| reserved.contains(&format!("`{flag}`"))),

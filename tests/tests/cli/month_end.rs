@@ -114,10 +114,10 @@ fn thousands_of_keys_need_few_open_files() {
 #[test]
 fn no_room_for_a_spill() {
     let demo = Program::demo();
-    demo.write("in.csv", payments(100_000, u64::MAX));
+    demo.write("in.csv", payments(150_000, u64::MAX));
     demo.expect(0, "run sort --input in.csv --output expected.csv");
     let sort =
-        "run sort --input in.csv --output out.csv --memory 20MB --threads 1 --spill-folder spills";
+        "run sort --input in.csv --output out.csv --memory 30MB --threads 1 --spill-folder spills";
     demo.expect(2, sort).says(&["the spill folder spills does not exist"]);
     fs::create_dir(demo.path("spills")).unwrap();
     expect(1, &mut under("-f 4000", &demo, sort)).says(&[
