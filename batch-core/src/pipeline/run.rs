@@ -177,17 +177,16 @@ fn resume_from(commit: &mut Commit, opening: &mut Opening, earlier_phases: usize
     let missing = checkpoint.spilled.missing(&step).map(|path| path.display().to_string());
     let basis = checkpoint.basis.as_ref().filter(|_| is_midway);
     let has_failed_late = step.edit(|record| std::mem::take(&mut record.awaits_correction));
-    let cause =
-        basis.filter(|basis| basis.allows_a_new_start(&step)).and_then(|basis| match &missing {
-            Some(file) => Some(format!("the spill file {file} is gone")),
-            None if has_failed_late && basis.reads_a_database() => {
-                Some("the rows that it has read may have been corrected".into())
-            }
-            None => (is_reading && basis.is_outdated(&step, &checkpoint.states)).then(|| {
-                "another build began this step or serde skips a field of its state".into()
-            }),
-        });
-    if let Some(cause) = cause {
+    let cause = basis.and_then(|basis| match &missing {
+        Some(file) => Some(format!("the spill file {file} is gone")),
+        None if has_failed_late && basis.reads_a_database() => {
+            Some("the rows that it has read may have been corrected".into())
+        }
+        None => (is_reading && basis.is_outdated(&step, &checkpoint.states))
+            .then(|| "another build began this step or serde skips a field of its state".into()),
+    });
+    let can_start_over = || basis.is_some_and(|basis| basis.allows_a_new_start(&step));
+    if let Some(cause) = cause.filter(|_| can_start_over()) {
         tracing::info!("starting over, since {cause}");
         step.start_over()?;
         (*commit, is_midway) = (Commit::default(), false);
