@@ -211,15 +211,21 @@ impl Execution {
                 (Status::Completed, None)
             }
         };
+        let disk = &*self.run.shared.settings.disk;
+        let mut steps = Vec::new();
+        if end.status == Status::Completed && journal.may_have_litter.load(Relaxed) {
+            // Nothing resumes a completed run, so a crash after its commit would leave these for good.
+            journal.owner.commit()?;
+            steps = journal.repository.steps_with_files(instance.id)?;
+            let completed = steps.iter().filter(|step| step.status == Status::Completed);
+            completed.for_each(|step| discard_scratch(step, disk));
+        }
         end.ended = Some(self.ambient.clock.now().into());
         instance.status = end.status;
         instance.executions.push(end);
         journal.owner.stage([Edit::Instance(instance)]);
         journal.owner.commit()?;
-        if instance.status == Status::Completed && journal.may_have_litter.load(Relaxed) {
-            let steps = journal.repository.steps_with_files(instance.id).unwrap_or_default();
-            steps.iter().for_each(|step| discard_scratch(step, &*self.run.shared.settings.disk));
-        }
+        steps.iter().for_each(|step| discard_scratch(step, disk));
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ pub(super) struct Journal {
     pub ignored_keys: Mutex<HashMap<u64, String>>,
     /// Whether this execution or its workers may have loaded anything.
     pub may_have_loads: AtomicBool,
-    /// Whether a step whose failure the body has handled may have left scratch files.
+    /// Whether any step may have left scratch files.
     pub may_have_litter: AtomicBool,
     /// Other runs' loads, once a step has asked.
     pub rivals: Mutex<Option<Arc<[Load]>>>,

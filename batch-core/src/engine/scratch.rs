@@ -1,6 +1,7 @@
 //! Files that a step needs only until it is over, and of which no checkpoint need know.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use batch_store::{FileName, Step, StepFile};
@@ -27,7 +28,14 @@ impl StepRun {
 
     /// Removes all such files but those to `keep`.
     pub fn sweep_scratch(&self, keep: impl Fn(&Path) -> bool) {
-        remove(&self.files_of(SCRATCH), &*self.settings().disk, keep);
+        if !remove(&self.files_of(SCRATCH), &*self.settings().disk, keep) {
+            self.leave_scratch();
+        }
+    }
+
+    /// Has the end of the run look for any such files.
+    pub(super) fn leave_scratch(&self) {
+        self.run.journal.iter().for_each(|journal| journal.may_have_litter.store(true, Relaxed));
     }
 }
 
@@ -36,11 +44,13 @@ pub(super) fn discard_scratch(step: &Step, disk: &dyn Disk) {
     remove(step.files.values(), disk, |_| false);
 }
 
+/// Returns whether they are gone for good.
 fn remove<'a>(
     files: impl IntoIterator<Item = &'a StepFile>,
     disk: &dyn Disk,
     keep: impl Fn(&Path) -> bool,
-) {
+) -> bool {
+    let mut are_gone = true;
     for file in files {
         let StepFile::Scratch(FileName(stem)) = file else { continue };
         let removed = files_beginning(disk, stem).and_then(|mut found: Vec<PathBuf>| {
@@ -52,8 +62,10 @@ fn remove<'a>(
         match removed {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                 tracing::warn!("cannot remove {}*: {error}", stem.display());
+                are_gone = false;
             }
             _ => {}
         }
     }
+    are_gone
 }

@@ -282,10 +282,7 @@ impl Call {
             _ => self.log(&status.to_string().to_lowercase()),
         }
         if result.is_err() && !step.files_of(SCRATCH).is_empty() {
-            step.run
-                .journal
-                .iter()
-                .for_each(|journal| journal.may_have_litter.store(true, Relaxed));
+            step.leave_scratch();
         }
         let halted = self.frame.halted().is_some();
         let evidence = if result.is_ok() { step.evidence() } else { Additions::default() };
