@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use postgres::config::{ChannelBinding, SslMode, SslNegotiation};
-use postgres::{Client, Config, SimpleQueryMessage};
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+use tokio_postgres::{Config, SimpleQueryMessage};
 
 use super::hosts::{Address, Host, look_up_passwords};
 use super::settings::{Settings, variable};
 use super::stream::Handshake;
 use super::tls::{Mode, Tls};
-use super::{Failure, UrlError, deadline};
+use super::{Client, Failure, UrlError, deadline};
 
 /// What a session must be: a condition in SQL, and what is wrong if it does not hold.
 #[derive(Clone, Copy)]
@@ -164,7 +164,7 @@ impl Connector {
             failure
         })?;
         if let Some(demand @ Demand(condition, _)) = demand {
-            let answer = client.simple_query(&format!("SELECT WHERE {condition}"))?;
+            let answer = client.run(async |session| session.simple_query(&format!("SELECT WHERE {condition}")).await)?;
             if !answer.iter().any(|message| matches!(message, SimpleQueryMessage::Row(_))) {
                 return Ok(Err(demand));
             }
@@ -200,7 +200,7 @@ impl Connector {
         let handshake =
             Handshake { tls: self.tls.clone(), host: host.name.clone(), has_begun: Arc::default() };
         let mut open =
-            |mode| config.ssl_mode(mode).connect(handshake.clone()).map_err(Failure::from);
+            |mode| Client::connect(config.ssl_mode(mode), handshake.clone());
         let (first, second) = match mode {
             Mode::Disable => return open(SslMode::Disable),
             Mode::Allow => (SslMode::Disable, SslMode::Prefer),

@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::{io, iter};
 
-use postgres::error::{Severity, SqlState};
+use tokio_postgres::error::{Severity, SqlState};
 
 /// Why a URL names no server. The message never quotes its password.
 #[derive(Debug, thiserror::Error)]
@@ -43,15 +43,15 @@ impl Failure {
     }
 }
 
-impl From<postgres::Error> for Failure {
-    fn from(error: postgres::Error) -> Self {
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
         let (message, code) = (describe(&error), error.code().cloned());
         Self { message, code, is_passing: is_passing(&error) }
     }
 }
 
 /// `error` with its causes, which its own message leaves out.
-pub fn describe(error: &postgres::Error) -> String {
+pub fn describe(error: &tokio_postgres::Error) -> String {
     match error.as_db_error() {
         Some(error) => [Some(error.message()), error.hint()]
             .into_iter()
@@ -66,7 +66,7 @@ pub fn describe(error: &postgres::Error) -> String {
 }
 
 /// Whether the same work may well succeed in a new transaction on a new connection.
-pub fn is_passing(error: &postgres::Error) -> bool {
+pub fn is_passing(error: &tokio_postgres::Error) -> bool {
     let Some(reported) = error.as_db_error() else {
         // A handshake that either side refuses is reported as invalid data.
         let io = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());

@@ -1,5 +1,6 @@
 //! Reaching a PostgreSQL server, and keeping a store there.
 
+mod client;
 mod connector;
 mod deadline;
 mod error;
@@ -10,6 +11,7 @@ mod store;
 mod stream;
 mod tls;
 
+pub use self::client::Client;
 pub use self::connector::Connector;
 pub use self::error::{Failure, UrlError, describe, is_passing};
 pub use self::store::PostgresStore;

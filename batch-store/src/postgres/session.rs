@@ -4,12 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use postgres::error::SqlState;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::ToSql;
-use postgres::{Client, GenericClient, Row, Statement};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Row, Statement};
 
-use super::{Connector, Failure};
+use super::{Client, Connector, Failure};
 use crate::{Error, Result};
 
 const SCHEMA_VERSION: u64 = 1;
@@ -95,7 +94,7 @@ impl Session {
             Some(live) => live,
             none => {
                 let mut client = self.connector.connect()?;
-                client.batch_execute(SETTINGS)?;
+                client.script(SETTINGS)?;
                 if let Some(receipt) = self.last_commit {
                     check_nothing_is_lost(&mut client, receipt)?;
                 }
@@ -107,7 +106,7 @@ impl Session {
             }
         };
         if self.listens && !live.listens {
-            live.client.batch_execute("LISTEN batch_requests")?;
+            live.client.script("LISTEN batch_requests")?;
             live.listens = true;
         }
         // Our own last connection may still have one. If another process has, the epoch stops us.
@@ -153,11 +152,7 @@ impl Session {
 
     /// Takes in what the server has sent unasked, and reconnects if that is the end.
     pub fn poll(&mut self) {
-        let announcements = self.live().and_then(|live| {
-            // Without a timeout, the driver would not look at the socket.
-            let count = live.client.notifications().timeout_iter(Duration::ZERO).count()?;
-            Ok((!live.client.is_closed()).then_some(count))
-        });
+        let announcements = self.live().and_then(|live| Ok(live.client.notifications()?));
         match announcements {
             Ok(Some(count)) => self.has_news |= count > 0,
             _ => self.live = None,
@@ -186,7 +181,7 @@ fn check_nothing_is_lost(client: &mut Client, last: Receipt) -> Attempt<()> {
     Ok(())
 }
 
-fn has_schema(client: &mut impl GenericClient) -> Attempt<bool> {
+fn has_schema(client: &mut Client) -> Attempt<bool> {
     let sql = "SELECT EXISTS (SELECT FROM pg_tables WHERE tablename = 'batch_schema' \
                AND schemaname = ANY (current_schemas(false)))";
     Ok(client.query_one(sql, &[])?.try_get(0)?)
@@ -205,12 +200,11 @@ fn schema_version(client: &mut Client, connector: &Connector) -> Attempt<u64> {
                  to use that store, or the options themselves to begin another",
             ));
         }
-        let mut transaction = client.transaction()?;
-        transaction.batch_execute("SELECT pg_advisory_xact_lock(1650553955, 0)")?;
-        if !has_schema(&mut transaction)? {
-            transaction.batch_execute(include_str!("schema.sql"))?;
+        client.script("BEGIN; SELECT pg_advisory_xact_lock(1650553955, 0)")?;
+        if !has_schema(client)? {
+            client.script(include_str!("schema.sql"))?;
         }
-        transaction.commit()?;
+        client.script("COMMIT")?;
     }
     Ok(client.query_one("SELECT version FROM batch_schema", &[])?.try_get::<_, i32>(0)? as u64)
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, thread};
 
 use parking_lot::Mutex;
-use postgres::Row;
-use postgres::types::FromSqlOwned;
+use tokio_postgres::Row;
+use tokio_postgres::types::FromSqlOwned;
 
 use super::session::{Parameters, Receipt, Session};
 use super::{Connector, Failure};
@@ -61,7 +61,7 @@ impl PostgresStore {
         &self,
         sql: &'static str,
         parameters: Parameters,
-        read: impl Fn(&Row) -> Result<T, postgres::Error>,
+        read: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
     ) -> Result<Vec<T>> {
         let mut session = self.session.lock();
         let rows = session.query(sql, parameters)?;

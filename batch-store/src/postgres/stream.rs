@@ -13,8 +13,8 @@ use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::ssl::ErrorCode;
 use openssl::x509::X509VerifyResult;
-use postgres::Socket;
-use postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
+use tokio_postgres::Socket;
+use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_openssl::SslStream;
 

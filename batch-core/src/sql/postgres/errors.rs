@@ -2,7 +2,7 @@
 
 use anyhow::Error;
 use batch_store::postgres::{describe, is_passing};
-use postgres::error::{DbError, SqlState};
+use tokio_postgres::error::{DbError, SqlState};
 
 use super::Session;
 use crate::connect::{BadRecord, ConnectionFault, Unskippable};
@@ -17,7 +17,7 @@ const NOT_ABOUT_ROWS: &str = "03 08 09 0A 0B 0F 0L 0P 0Z 10 20 24 25 26 27 28 2B
 const SERVERS_LIMITS: [&str; 5] = ["varsup.c", "multixact.c", "xact.c", "md.c", "bufmgr.c"];
 
 impl Session {
-    pub(super) fn classify(&mut self, error: &postgres::Error) -> Error {
+    pub(super) fn classify(&mut self, error: &tokio_postgres::Error) -> Error {
         let is_read_only = error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
         // Unless we have asked for it, this is a standby that a failover has led us to.
         let passes = if is_read_only { !self.is_looking } else { is_passing(error) };
@@ -43,7 +43,7 @@ impl Session {
     }
 
     /// A value that a sequence has supplied is not the item's fault.
-    pub(super) fn classify_write(&mut self, into: &TableColumns, error: &postgres::Error) -> Error {
+    pub(super) fn classify_write(&mut self, into: &TableColumns, error: &tokio_postgres::Error) -> Error {
         let supplies = |sequence: &&Sequence| !into.columns.contains(&quote(&sequence.column));
         let mut sequences = into.habits.sequences.iter().filter(supplies);
         match sequences.find_map(|sequence| fault_of(sequence, error.as_db_error()?)) {

@@ -11,15 +11,16 @@ mod write;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
-use batch_store::postgres::Connector;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::Kind;
-use postgres::{Client, Statement};
+use batch_store::postgres::{Client, Connector};
+use futures_util::TryStreamExt;
+use tokio_postgres::types::Kind;
+use tokio_postgres::Statement;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -101,7 +102,7 @@ struct Session {
 impl Session {
     fn call<T>(
         &mut self,
-        call: impl FnOnce(&mut Client) -> Result<T, postgres::Error>,
+        call: impl FnOnce(&mut Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T> {
         call(&mut self.client).map_err(|error| self.classify(&error))
     }
@@ -141,7 +142,7 @@ impl Session {
     }
 
     /// The server reports a domain's precision, but not that of an array's elements of one.
-    fn modifier_of(&mut self, column: &postgres::Column) -> Result<i32> {
+    fn modifier_of(&mut self, column: &tokio_postgres::Column) -> Result<i32> {
         match column.type_().kind() {
             Kind::Array(element) if matches!(element.kind(), Kind::Domain(_)) => {}
             _ => return Ok(column.type_modifier()),
@@ -198,7 +199,7 @@ impl Connection for Session {
 
     fn script(&mut self, sql: &str) -> Result<()> {
         ensure!(!self.lost, "the connection cannot be used any more");
-        self.call(|client| client.batch_execute(sql))
+        self.call(|client| client.script(sql))
     }
 
     fn release(&mut self, checked: bool) -> Result<()> {
@@ -232,15 +233,17 @@ impl Connection for Session {
         let (statement, bound) = self.bind(sql, parameters)?;
         let (mut rows, mut bytes) = (Vec::new(), 0);
         // The server sends the rest all the same.
-        self.call(|client| {
-            client.query_raw(&statement, &bound)?.for_each(|row| {
+        let fetch = async |session: &tokio_postgres::Client| {
+            let mut found = pin!(session.query_raw(&statement, &bound).await?);
+            while let Some(row) = found.try_next().await? {
                 if !enough(rows.len(), bytes) {
                     bytes += row.raw_size_bytes();
                     rows.push(row);
                 }
-                Ok(())
-            })
-        })?;
+            }
+            Ok(())
+        };
+        self.call(|client| client.run(fetch))?;
         Ok(Arc::new(Fetched::new(statement.columns(), rows)))
     }
 
@@ -261,10 +264,10 @@ impl Connection for Session {
         self.script("BEGIN READ ONLY")?;
         let (statement, bound) = self.bind(sql, parameters)?;
         let mut pass = |rows| take(Arc::new(Fetched::new(statement.columns(), rows)));
-        let is_whole = self.call(|client| {
-            let (mut found, mut rows, mut bytes) =
-                (client.query_raw(&statement, &bound)?, Vec::new(), 0);
-            while let Some(row) = found.next()? {
+        let fetch = async |session: &tokio_postgres::Client| {
+            let mut found = pin!(session.query_raw(&statement, &bound).await?);
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            while let Some(row) = found.try_next().await? {
                 bytes += row.raw_size_bytes();
                 rows.push(row);
                 if enough(rows.len(), bytes) {
@@ -275,8 +278,8 @@ impl Connection for Session {
                 }
             }
             Ok(pass(rows))
-        })?;
-        if is_whole { self.commit() } else { Ok(()) }
+        };
+        if self.call(|client| client.run(fetch))? { self.commit() } else { Ok(()) }
     }
 
     fn table(&mut self, table: &str) -> Result<(Vec<Column>, Habits)> {

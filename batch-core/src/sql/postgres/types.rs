@@ -1,6 +1,6 @@
 //! PostgreSQL's types in their binary form.
 
-use postgres::types::{Kind, Type};
+use tokio_postgres::types::{Kind, Type};
 use serde::de::Error as _;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
@@ -39,7 +39,7 @@ pub enum Codec {
     Unknown,
 }
 
-pub fn column(column: &postgres::Column, modifier: i32) -> Column {
+pub fn column(column: &tokio_postgres::Column, modifier: i32) -> Column {
     let codec = Codec::of(column.type_(), modifier);
     let ty = column.type_();
     let is_extension = *ty.kind() == Kind::Simple && ty.schema() != "pg_catalog";

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
-use postgres::fallible_iterator::FallibleIterator;
 
 use super::Session;
 use super::values::Bound;
@@ -79,9 +78,10 @@ impl Session {
                 Some((_, statement)) => statement,
                 None => self.prepare(&format!("{} {}", insert(into, now), conflict.clause))?,
             };
-            let values = now.iter().map(|cell| Bound::encoded(*cell));
-            let outcomes: Vec<(bool, bool)> = (self.client.query_raw(&statement, values))
-                .and_then(|rows| rows.map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect())
+            let values: Vec<_> = now.iter().map(|cell| Bound::encoded(*cell)).collect();
+            let values: Vec<_> = values.iter().map(|value| value as _).collect();
+            let outcomes: Vec<(bool, bool)> = (self.client.query(&statement, &values))
+                .and_then(|rows| rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect())
                 .map_err(|error| self.classify_write(into, &error))?;
             prepared = Some((now.len(), statement));
             let problem = "the row has another value in a column that is GENERATED ALWAYS";

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use bytes::BytesMut;
-use postgres::Row;
-use postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::Row;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use serde::de::Error as _;
 
@@ -81,9 +81,9 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    pub fn new(columns: &[postgres::Column], rows: Vec<Row>) -> Self {
+    pub fn new(columns: &[tokio_postgres::Column], rows: Vec<Row>) -> Self {
         let typed =
-            |column: &postgres::Column| (column.type_().clone(), Codec::of(column.type_(), -1));
+            |column: &tokio_postgres::Column| (column.type_().clone(), Codec::of(column.type_(), -1));
         Self {
             names: columns.iter().map(|column| column.name().into()).collect(),
             types: columns.iter().map(typed).collect(),

@@ -1,10 +1,11 @@
 //! Rows into a table, by the fastest way that the table's definition allows.
 
-use std::io::Write;
+use std::pin::pin;
 
 use anyhow::Result;
-use postgres::Statement;
-use postgres::fallible_iterator::FallibleIterator;
+use tokio_postgres::Statement;
+use bytes::Bytes;
+use futures_util::SinkExt;
 
 use super::Session;
 use super::values::Bound;
@@ -53,9 +54,10 @@ impl Session {
         let cells = Vec::from_iter(cells.iter().filter(is_compared));
         let equal = (1..).zip(&cells).map(|(number, (name, _))| format!(" AND {name} = ${number}"));
         let sql = format!("SELECT FROM {table} WHERE TRUE{} LIMIT 1", String::from_iter(equal));
-        let (statement, values) =
-            (self.prepare(&sql)?, cells.iter().map(|cell| Bound::encoded(Some(cell.1))));
-        Ok(self.call(|client| client.query_raw(&statement, values)?.count())? > 0)
+        let statement = self.prepare(&sql)?;
+        let values: Vec<_> = cells.iter().map(|cell| Bound::encoded(Some(cell.1))).collect();
+        let values: Vec<_> = values.iter().map(|value| value as _).collect();
+        Ok(!self.call(|client| client.query(&statement, &values))?.is_empty())
     }
 
     /// Returns how many rows the server has taken.
@@ -90,15 +92,16 @@ impl Session {
         })
     }
 
-    fn send(&mut self, statement: &Statement, rows: Tuples) -> Result<u64, postgres::Error> {
-        // After a refusal at this point, the driver and the server no longer agree whose turn it is.
-        self.lost = true;
-        let mut copy = self.client.copy_in(statement)?;
-        self.lost = false;
-        // A write can only fail if the connection has, and then so does the finish.
-        let _ =
-            [COPY_HEADER, rows.0, COPY_TRAILER].iter().try_for_each(|bytes| copy.write_all(bytes));
-        copy.finish()
+    fn send(&mut self, statement: &Statement, rows: Tuples) -> Result<u64, tokio_postgres::Error> {
+        self.client.run(async |session| {
+            // After a refusal at this point, the driver and the server no longer agree whose turn it is.
+            self.lost = true;
+            let mut copy = pin!(session.copy_in(statement).await?);
+            self.lost = false;
+            // A write can only fail if the connection has, and then so does the finish.
+            let _ = copy.send(Bytes::from([COPY_HEADER, rows.0, COPY_TRAILER].concat())).await;
+            copy.finish().await
+        })
     }
 }
 
@@ -130,7 +133,7 @@ pub fn insert(into: &TableColumns, cells: &Cells) -> String {
 
 /// From the last line of the error's context, `COPY payments, line 7`. In other languages it is
 /// not found, and halving finds the row.
-fn guilty_row(error: &postgres::Error) -> Option<usize> {
+fn guilty_row(error: &tokio_postgres::Error) -> Option<usize> {
     let place = error.as_db_error()?.where_()?.lines().last()?.strip_prefix("COPY ")?;
     let number = place.split_once(", line ")?.1.split([',', ':']).next()?;
     number.parse::<usize>().ok()?.checked_sub(1)
