@@ -6,7 +6,7 @@
 //! | something to write that can go back to a checkpoint | [`Destination`], with its [`Encoder`] and [`Sink`] |
 //! | something to write that has transactions | [`Transaction`] and [`TransactionalSink`], for a [`Transactional`] |
 //! | a text format | the traits in [`format`](mod@format); [`rows`](crate::rows) maps cells to types |
-//! | a format that is not text | a source over an [`InputFile`], and a sink over an [`OutputFile`] |
+//! | a format that is not text | [`ContainerFormat`], and a sink over an [`OutputFile`] |
 //! | a place for files, such as a bucket | [`Storage`] and [`Upload`], for a [`Location`] |
 //!
 //! Errors say what may be done about them. A [`BadRecord`] can be skipped, and an [`Unskippable`]
@@ -21,7 +21,9 @@ pub use crate::disk::resolve;
 pub use crate::engine::{
     Answer, ConnectionFault, Refusal, StepContext, has_cause, lookup, persevere,
 };
-pub use crate::files::{InputFile, OutputFile, OutputState, format};
+pub use crate::files::{
+    ContainerFormat, ContainerReader, InputFile, OutputFile, OutputState, Unit, Units, format,
+};
 pub use crate::location::{Location, Stat, Storage, Upload};
 pub use crate::pipeline::parts::{
     Address, AsIs, Block, ChunkLimit, Claim, CommitHook, Cursor, Delivery, Destination, Effect,

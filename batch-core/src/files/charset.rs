@@ -18,7 +18,8 @@ fn by_label(label: &str) -> Result<&'static Encoding> {
     let known = if label.eq_ignore_ascii_case("cp932") { "ms932" } else { label };
     Encoding::for_label_no_replacement(known.as_bytes()).with_context(|| {
         format!(
-            "{} is no known encoding; try UTF-8, UTF-16LE, Shift_JIS, GBK, Big5 or windows-1252",
+            "{} is no known encoding; try UTF-8, UTF-16LE, Shift_JIS, GBK, Big5 or windows-1252, or for \
+             fixed width IBM037, IBM273, IBM500, IBM930, IBM939, IBM1047 or IBM1140",
             quoted(label)
         )
     })
@@ -72,7 +73,10 @@ impl Charset {
         {
             return Err(unmappable(character, name, field));
         }
-        if is_utf16(encoding) {
+        if encoding == UTF_8 {
+            out.extend_from_slice(text.as_bytes());
+            return Ok(());
+        } else if is_utf16(encoding) {
             out.extend(text.encode_utf16().flat_map(if encoding == UTF_16LE {
                 u16::to_le_bytes
             } else {

@@ -22,7 +22,7 @@ pub use super::charset::{Charset, not_in};
 pub use super::compression::uncompressed_name;
 pub use super::{FileReader, FileWriter, Grouped, Totals};
 use crate::pipeline::{BadRecord, Unskippable};
-use crate::rows::Spelling;
+use crate::rows::{NumberMarks, Spelling};
 use crate::secret::quoted;
 use crate::value::Storable;
 
@@ -89,8 +89,27 @@ pub trait ReadFormat<T>: Send {
     type Dialect: Framer;
     /// All workers share one for each file.
     type Decoder: Decoder<T>;
-    /// Whether its framer can tell ASCII from the second bytes of Shift_JIS and its kin.
-    const FRAMES_MULTI_BYTE: bool = true;
+
+    /// Whether it takes bytes in this `encoding`, in which ASCII is itself but may also be the second half
+    /// of a character. If not, it gets their translation to UTF-8.
+    fn can_frame(&self, _encoding: &'static Encoding) -> bool {
+        true
+    }
+
+    /// The label of the encoding that the `start` of a file names, for when the user names none.
+    fn named_encoding<'a>(&self, _start: &'a [u8]) -> Option<&'a str> {
+        None
+    }
+
+    /// Returns whether the declared encoding is one that the format decodes by itself.
+    fn take_encoding(&mut self, _label: &str) -> bool {
+        false
+    }
+
+    /// Whether any bytes may occur, so that a file has neither lines nor a byte order mark.
+    fn is_binary(&self) -> bool {
+        false
+    }
 
     /// Whether even a file with no records has a first line.
     fn expects_header(&self) -> bool {
@@ -123,12 +142,26 @@ pub trait Tabular: LineFormat {}
 
 /// Finds where records end. This is the only serial work on a file, so it does no more.
 pub trait Framer: Storable + Clone + Send + Sync + 'static {
+    /// Whether blank frames are empty rows, which the log counts.
+    const HAS_ROWS: bool = true;
+
     /// The frame at the start of `bytes`, which is not empty; `None` if it needs more bytes.
     fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>>;
 
     /// A short cut: gives `take` the frames that [`frame`](Self::frame) would find one after another
     /// if more bytes were to come. It stops when `take` says no, or anywhere before.
     fn frame_many(&self, _bytes: &[u8], _take: impl FnMut(Bounds) -> bool) {}
+
+    /// The framer for what follows a `frame`, if that changes anything. The records after it get a new
+    /// decoder. [`frame_many`](Self::frame_many) must stop before such a frame.
+    fn after(&self, _frame: &[u8]) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    /// Fails if a file cannot end here.
+    fn check_end(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the frame at the start of `bytes` has the `mark` that a user has given to
     /// [`records_from`](FileReader::records_from).
@@ -269,6 +302,8 @@ pub struct Style {
     pub byte_order_mark: bool,
     /// What ends a record.
     pub line_end: &'static str,
+    /// Whether the user has chosen that.
+    pub has_line_end: bool,
     /// Of dates and numbers.
     pub spelling: Spelling,
 }
@@ -288,6 +323,7 @@ impl Default for Style {
             charset: Charset::whole(UTF_8),
             byte_order_mark: false,
             line_end: "\n",
+            has_line_end: false,
             spelling: Spelling::default(),
         }
     }
@@ -316,6 +352,18 @@ pub trait WriteFormat<T>: Envelope {
 pub trait Envelope: Clone + Serialize + Send + Sync {
     /// How many bytes at the start of a record only separate it from the one before.
     const SEPARATOR_LEN: usize = 0;
+
+    /// Returns whether the declared encoding is one that the format encodes by itself.
+    fn take_encoding(&mut self, _label: &str) -> bool {
+        false
+    }
+
+    /// Appends a line of a title or footer, in the file's encoding.
+    fn encode_line(&self, line: &str, style: &Style, out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        out.extend_from_slice(line.as_bytes());
+        style.end_record(out, start)
+    }
 
     /// Fails if the options make no sense.
     fn check(&self, _style: &Style) -> Result<()> {
@@ -355,15 +403,22 @@ pub(super) struct TextOptions {
     pub date_formats: Vec<String>,
     pub years_from: Option<i16>,
     pub decimal_mark: Option<char>,
+    pub marks: NumberMarks,
 }
 
 impl TextOptions {
     pub fn resolve(&self) -> Result<(Charset, Spelling)> {
         Ok((
             self.encoding.as_deref().map_or(Ok(Charset::whole(UTF_8)), Charset::by_label)?,
-            Spelling::new(&self.date_formats, self.years_from, self.decimal_mark)?,
+            Spelling::new(&self.date_formats, self.years_from, self.decimal_mark)?
+                .with_marks(self.marks.clone()),
         ))
     }
+}
+
+/// Binary data, for people to read.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
 }
 
 /// CRLF, LF and CR each count once.

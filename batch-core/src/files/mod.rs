@@ -6,5 +6,7 @@ pub mod format;
 mod read;
 mod write;
 
-pub use self::read::{FileReader, Grouped, InputFile};
+pub use self::read::{
+    ContainerFormat, ContainerReader, FileReader, Grouped, InputFile, Unit, Units,
+};
 pub use self::write::{FileWriter, OutputFile, OutputState, Totals};

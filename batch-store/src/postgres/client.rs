@@ -52,7 +52,8 @@ impl Drop for Socket {
     fn drop(&mut self) {
         self.runtime.block_on(poll_fn(|context| {
             while !self.is_closed {
-                self.is_closed = !matches!(std::task::ready!((self.poll_message)(context)), Some(Ok(_)));
+                self.is_closed =
+                    !matches!(std::task::ready!((self.poll_message)(context)), Some(Ok(_)));
             }
             Poll::Ready(())
         }));
@@ -61,10 +62,14 @@ impl Drop for Socket {
 
 impl Client {
     pub(super) fn connect(config: &Config, handshake: Handshake) -> Result<Self, Failure> {
-        let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::passing)?;
+        let runtime =
+            Builder::new_current_thread().enable_all().build().map_err(Failure::passing)?;
         let (session, mut connection) = runtime.block_on(config.connect(handshake))?;
         let poll_message = Box::new(move |context: &mut Context| connection.poll_message(context));
-        Ok(Self { session, socket: Socket { poll_message, runtime, notifications: 0, is_closed: false } })
+        Ok(Self {
+            session,
+            socket: Socket { poll_message, runtime, notifications: 0, is_closed: false },
+        })
     }
 
     /// Blocks until `work` is done.
@@ -86,12 +91,20 @@ impl Client {
     }
 
     /// Returns how many rows a statement has changed.
-    pub fn execute(&mut self, sql: &(impl ToStatement + ?Sized), values: Parameters) -> Result<u64, Error> {
+    pub fn execute(
+        &mut self,
+        sql: &(impl ToStatement + ?Sized),
+        values: Parameters,
+    ) -> Result<u64, Error> {
         self.run(async |session| session.execute(sql, values).await)
     }
 
     /// All rows of a query.
-    pub fn query(&mut self, sql: &(impl ToStatement + ?Sized), values: Parameters) -> Result<Vec<Row>, Error> {
+    pub fn query(
+        &mut self,
+        sql: &(impl ToStatement + ?Sized),
+        values: Parameters,
+    ) -> Result<Vec<Row>, Error> {
         self.run(async |session| session.query(sql, values).await)
     }
 

@@ -164,7 +164,9 @@ impl Connector {
             failure
         })?;
         if let Some(demand @ Demand(condition, _)) = demand {
-            let answer = client.run(async |session| session.simple_query(&format!("SELECT WHERE {condition}")).await)?;
+            let answer = client.run(async |session| {
+                session.simple_query(&format!("SELECT WHERE {condition}")).await
+            })?;
             if !answer.iter().any(|message| matches!(message, SimpleQueryMessage::Row(_))) {
                 return Ok(Err(demand));
             }
@@ -184,7 +186,7 @@ impl Connector {
         match address {
             Address::Tcp(address) => {
                 let ip = address.ip();
-                config.host(&ip.to_string()).hostaddr(ip).port(address.port());
+                config.host(ip.to_string()).hostaddr(ip).port(address.port());
             }
             Address::Unix(folder, port) => {
                 config.host_path(folder).port(*port);
@@ -199,8 +201,7 @@ impl Connector {
         }
         let handshake =
             Handshake { tls: self.tls.clone(), host: host.name.clone(), has_begun: Arc::default() };
-        let mut open =
-            |mode| Client::connect(config.ssl_mode(mode), handshake.clone());
+        let mut open = |mode| Client::connect(config.ssl_mode(mode), handshake.clone());
         let (first, second) = match mode {
             Mode::Disable => return open(SslMode::Disable),
             Mode::Allow => (SslMode::Disable, SslMode::Prefer),

@@ -13,10 +13,10 @@ use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::ssl::ErrorCode;
 use openssl::x509::X509VerifyResult;
-use tokio_postgres::Socket;
-use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_openssl::SslStream;
+use tokio_postgres::Socket;
+use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 
 use super::tls::{Mode, Tls, check_name};
 

@@ -1,8 +1,8 @@
 //! A format with groups of rows and an index at its end, as Parquet has.
 
 use std::collections::VecDeque;
+use std::io::Read;
 
-use batch_core::Items;
 use batch_core::connect::*;
 use batch_core::prelude::*;
 use batch_core::testing::{Point, conformance};
@@ -83,72 +83,48 @@ impl Sink for GroupSink {
     }
 }
 
-/// The number of a group, and of a row in it.
-type Place = (usize, usize);
+#[derive(Debug)]
+struct GroupFormat;
 
-impl Source for Groups {
-    type Item = Row;
-    type Cursor = GroupCursor;
-
-    fn open(self, opening: &mut Opening, at: Option<Place>) -> Result<GroupCursor> {
-        let (file, mut start) = (InputFile::open(opening, &self.0)?, [0; 8]);
-        file.read_at(file.size() - 8, &mut start)?;
-        let index = parse(&file, u64::from_be_bytes(start), file.size() - 8)?;
-        Ok(GroupCursor { file, index, at: at.unwrap_or_default() })
-    }
+fn groups(at: &Location) -> ContainerReader<Row, GroupFormat> {
+    ContainerReader::new(at, GroupFormat)
 }
 
 fn parse<T: Storable>(file: &InputFile, from: u64, to: u64) -> Result<T> {
-    let mut bytes = vec![0; (to - from) as usize];
-    file.read_at(from, &mut bytes)?;
-    Ok(serde_json::from_slice(&bytes)?)
+    Ok(serde_json::from_reader(file.at(from).take(to - from))?)
 }
 
-struct GroupCursor {
-    file: InputFile,
-    index: Index,
-    at: Place,
-}
+impl ContainerFormat<Row> for GroupFormat {
+    type Unit = Rows;
 
-#[derive(Default)]
-struct GroupBlock {
-    rows: Vec<Row>,
-    ends: Vec<Place>,
-}
-
-impl Cursor for GroupCursor {
-    type Block = GroupBlock;
-
-    fn begin(&mut self, block: &mut GroupBlock) {
-        *block = GroupBlock::default();
-    }
-
-    fn read(&mut self, block: &mut GroupBlock, limit: &mut ChunkLimit) -> Result<Filled> {
-        let ((group, row), mut taken) = (self.at, 0);
-        if let Some(&end) = self.index.get(group) {
-            let all: Vec<Row> =
-                parse(&self.file, self.index[..group].last().map_or(0, |at| *at), end)?;
-            taken = limit.records.min(all.len() - row);
-            block.rows.extend_from_slice(&all[row..row + taken]);
-            self.at = if row + taken == all.len() { (group + 1, 0) } else { (group, row + taken) };
-        }
-        block.ends.push(self.at);
-        Ok(Filled::Chunk(taken))
+    fn open(&self, file: InputFile, _: u64, _: &[String]) -> Result<Units<Rows>> {
+        let mut start = [0; 8];
+        file.at(file.size() - 8).read_exact(&mut start)?;
+        let index: Index = parse(&file, u64::from_be_bytes(start), file.size() - 8)?;
+        let read = move |start: &mut u64, end| {
+            Some(parse(&file, std::mem::replace(start, end), end).map(Rows))
+        };
+        Ok(Units { passed: 0, rest: Box::new(index.into_iter().scan(0, read)) })
     }
 }
 
-impl Records for GroupBlock {}
+struct Rows(Vec<Row>);
 
-impl Block for GroupBlock {
-    type Item = Row;
-    type Position = Place;
-
-    fn position(&self, chunk: usize) -> Result<Place> {
-        Ok(self.ends[chunk])
+impl Unit<Row> for Rows {
+    fn rows(&self) -> usize {
+        self.0.len()
     }
 
-    fn decode(&self, record: usize) -> Result<Row> {
-        Ok(self.rows[record].clone())
+    fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
+    }
+
+    fn decode(&self, row: usize) -> Result<Row> {
+        Ok(self.0[row].clone())
+    }
+
+    fn json(&self, row: usize) -> String {
+        serde_json::to_string(&self.0[row]).unwrap()
     }
 }
 
@@ -163,7 +139,7 @@ impl conformance::Target for Written {
 
     fn contents(&self) -> Result<Vec<Row>> {
         assert!(self.1.names().iter().all(|name| name == "out.bin"), "{:?}", self.1.names());
-        Items::new(Groups(self.0.clone())).collect()
+        groups(&self.0).into_iter().collect()
     }
 }
 
@@ -186,7 +162,7 @@ fn a_source_that_reads_at_offsets_conforms() {
     rows(14).write(Groups(url.clone())).unwrap();
     let prepare = || {
         let url = url.clone();
-        Ok(move || Ok(Groups(url.clone())))
+        Ok(move || Ok(groups(&url)))
     };
     conformance::source(&rows(14), prepare).unwrap();
 }
@@ -198,13 +174,13 @@ fn a_container_may_be_replaced_only_until_items_have_come_of_it() {
         let (input, output) = (Location::from(folder.path("in.bin")), folder.path("out.csv"));
         rows(14).write(Groups(input.clone())).unwrap();
         let source = input.clone();
-        let work = Work::new(move || Groups(source.clone()).write(Csv::create(&output)));
+        let work = Work::new(move || groups(&source).write(Csv::create(&output)));
         harness.fail_at(Point::Chunk("transfer", chunk)).run(|| nightly(&work)).unwrap();
 
         rows(15).write(Groups(input)).unwrap();
         let resumed = harness.run(|| nightly(&work)).unwrap();
         match is_refused {
-            true => assert_mentions(resumed.error.as_ref().unwrap(), &["and now reads a file of"]),
+            true => assert_mentions(resumed.error.as_ref().unwrap(), &["in.bin has changed"]),
             false => assert_eq!(resumed.returned.unwrap().written, 15),
         }
     }

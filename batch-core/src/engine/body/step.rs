@@ -1,7 +1,6 @@
 //! A call of a step: replay its record, or run it and make one.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Error, Result, anyhow};
 use batch_store::{Edit, Kind, Status, Step, StepExecution, Value};

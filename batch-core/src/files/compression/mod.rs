@@ -1,7 +1,9 @@
-//! gzip and zstd, by a file's extension.
+//! gzip, zstd and zip, by a file's extension.
 
 #[cfg(feature = "gzip")]
 mod gzip;
+#[cfg(feature = "zip")]
+pub mod zip;
 #[cfg(feature = "zstd")]
 mod zstd;
 
@@ -55,10 +57,14 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+pub fn is_zip(path: &Path) -> bool {
+    extension(path) == "zip"
+}
+
 /// `path` without the extension of its compression.
 pub fn uncompressed_name(path: &Path) -> &Path {
     match Compression::of(path) {
-        Ok(None) => path,
+        Ok(None) if !is_zip(path) => path,
         _ => path.file_stem().map_or(path, Path::new),
     }
 }

@@ -12,7 +12,7 @@ use encoding_rs::UTF_8;
 
 use super::input::Offset;
 use super::open::{Findings, OpenFile};
-use crate::files::format::{Decoder, ReadFormat, Record};
+use crate::files::format::{Decoder, ReadFormat, Record, hexadecimal};
 use crate::pipeline::parts::{Block, Files, Records, Spot};
 
 /// The number of the next file to read from and, once that is open, where in it.
@@ -70,6 +70,15 @@ impl<T, F: ReadFormat<T>> FileBlock<T, F> {
     fn finished_in(&self, chunk: usize) -> impl Iterator<Item = &Finished> {
         let from = self.finished.partition_point(|file| file.chunk < chunk);
         self.finished[from..].iter().take_while(move |file| file.chunk == chunk)
+    }
+
+    /// For the records that follow. It takes the place of the last file, if nothing refers to that.
+    pub fn go_on_with(&mut self, file: Arc<OpenFile<T, F>>) {
+        let by_records = self.records.last().map(|last| last.file as usize + 1);
+        let by_chunks =
+            self.chunk_ends.iter().rev().find_map(|end| end.within).map(|(_, file)| file + 1);
+        self.files.truncate(by_records.max(by_chunks).unwrap_or(0));
+        self.files.push(file);
     }
 
     /// Space for `len` more bytes.
@@ -147,8 +156,11 @@ impl<T, F: ReadFormat<T>> Records for FileBlock<T, F> {
 
     fn text(&self, record: usize) -> Option<String> {
         let span = self.records.get(record)?;
-        let encoding = self.files[span.file as usize].encoding;
-        Some(encoding.decode_without_bom_handling(&self.buffer[span.bytes.clone()]).0.into())
+        let (file, bytes) = (&self.files[span.file as usize], &self.buffer[span.bytes.clone()]);
+        Some(match file.is_binary {
+            true => hexadecimal(bytes),
+            false => file.encoding.decode_without_bom_handling(bytes).0.into(),
+        })
     }
 
     fn raw(&self, record: usize) -> Option<(Cow<'_, [u8]>, &Wrapping)> {

@@ -9,6 +9,7 @@ use batch_store::{Extent, FileRead, Progress, StepFile};
 use super::FileReader;
 use super::block::{ChunkEnd, FileBlock, FilePosition, Finished, Span};
 use super::input::Offset;
+use super::list::list;
 use super::open::Current;
 use crate::disk::extend_checksum;
 use crate::engine::StepRun;
@@ -113,7 +114,8 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         reader.is_loaded = !opening.fences.is_empty();
         let (part, step) = (opening.number(Part::Source), opening.step().clone());
         let (mut file_number, mut within) = position.unwrap_or_default();
-        let paths = reader.list(part, file_number, opening)?;
+        reader.text.encoding.take_if(|label| reader.format.take_encoding(label));
+        let paths = list(&reader.path, reader.glob, (part, file_number), opening)?;
         reader.resolved.clone_from(&opening.inputs);
         while let Some(None) = paths.get(file_number as usize) {
             (file_number, within) = (file_number + 1, None);
@@ -144,7 +146,7 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         block: &mut FileBlock<T, F>,
         room: &mut Room,
     ) -> Result<bool> {
-        let (mut digested, file) = (block.framed, block.files.len() as u32 - 1);
+        let mut digested = block.framed;
         let trailer = loop {
             self.frame_many(current, block, room);
             let rest = block.unframed();
@@ -164,9 +166,20 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
             match next {
                 Next::Bounds(frame) => {
                     let unterminated = current.at_end && frame.content == rest.len();
+                    let changed = current
+                        .file
+                        .findings
+                        .dialect
+                        .after(&rest[..frame.len])
+                        .with_context(place)?;
+                    let file = block.files.len() as u32 - 1;
                     let mut run = Run::at(current, block.framed, room, &mut block.records, file);
                     run.add(frame, unterminated);
                     block.framed = run.end(current, room);
+                    if let Some(dialect) = changed {
+                        current.file = Arc::new(self.reader.reframe(&current.file, dialect)?);
+                        block.go_on_with(current.file.clone());
+                    }
                 }
                 Next::NeedsBytes => {
                     digest(current, block, digested);
@@ -179,7 +192,8 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         };
         block.framed = block.filled;
         digest(current, block, digested);
-        self.check_trailer(trailer, current.offset.records)
+        (current.file.findings.dialect.check_end())
+            .and_then(|()| self.check_trailer(trailer, current.offset.records))
             .with_context(|| current.file.name.display().to_string())
             .map(|()| true)
     }
@@ -278,7 +292,7 @@ impl<T, F: ReadFormat<T>> FileCursor<T, F> {
         if current.offset.records == 0 {
             tracing::warn!("{} has no records", current.file.name.display());
         }
-        if current.blanks > 0 {
+        if current.blanks > 0 && F::Dialect::HAS_ROWS {
             tracing::info!(
                 "passed over {} in {}",
                 count(current.blanks, "empty row"),

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::FileReader;
 use super::cursor::starts;
 use crate::files::format::{
-    Bounds, Charset, Decoder, Framer, Head, LineFormat, Named, ReadFormat, Record, Sniffed, Tabular,
+    Bounds, Charset, Decoder, Encoding, Framer, Head, LineFormat, Named, ReadFormat, Record,
+    Sniffed, Tabular,
 };
 use crate::pipeline::BadRecord;
 use crate::rows::Spelling;
@@ -47,6 +48,7 @@ impl<T, F: LineFormat> FileReader<T, F> {
             text: self.text,
             optional: self.optional,
             max_record_bytes: self.max_record_bytes,
+            member: self.member,
             is_loaded: self.is_loaded,
             resolved: self.resolved,
             title_rows: self.title_rows,
@@ -66,7 +68,18 @@ impl<F: Tabular> Tabular for Grouped<F> {}
 impl<T, F: ReadFormat<T>> ReadFormat<Vec<T>> for Grouped<F> {
     type Dialect = Marks<F::Dialect>;
     type Decoder = (Grouped<F::Decoder>, Marks<F::Dialect>);
-    const FRAMES_MULTI_BYTE: bool = F::FRAMES_MULTI_BYTE;
+
+    fn can_frame(&self, encoding: &'static Encoding) -> bool {
+        self.lines.can_frame(encoding)
+    }
+
+    fn take_encoding(&mut self, label: &str) -> bool {
+        self.lines.take_encoding(label)
+    }
+
+    fn is_binary(&self) -> bool {
+        self.lines.is_binary()
+    }
 
     fn expects_header(&self) -> bool {
         self.lines.expects_header()

@@ -11,10 +11,16 @@ use encoding_rs::{Encoding, UTF_8};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::FileReader;
+use super::offsets::InputFile;
 use crate::disk::{DiskFile, checksum, extend_checksum};
 use crate::engine::{Refusal, StepRun, trusted_stamp};
 use crate::files::charset::Transcoder;
-use crate::files::compression::{Compression, Stream};
+use crate::files::compression::{Compression, Stream, is_zip};
+use crate::files::format::ReadFormat;
+
+/// Enough for a byte order mark, or a declaration of the encoding.
+const START_BYTES: u64 = 128;
 
 /// A point in the stream, with the evidence that it is still the same up to there.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -59,13 +65,12 @@ impl Read for Raw {
 }
 
 impl Input {
-    /// `multi_byte` says whether the format can frame Shift_JIS and its kin as they stand.
-    pub fn open(
+    pub fn open<T, F: ReadFormat<T>>(
         step: &StepRun,
-        (name, is_resolved): (&Path, bool),
-        declared: &'static Encoding,
-        multi_byte: bool,
+        name: &Path,
+        reader: &FileReader<T, F>,
     ) -> Result<Self> {
+        let is_resolved = reader.resolved.contains(name);
         let disk = &step.settings().disk;
         let open = || {
             let file: Arc<dyn DiskFile> = disk.open(name)?.into();
@@ -74,11 +79,14 @@ impl Input {
             if let Some(compression) = compression {
                 stream = (compression.decompress)(stream)?;
             }
+            if is_zip(name) {
+                stream = reader.member.open(InputFile::open(&**disk, name)?, stream)?;
+            }
             let mut start = Vec::new();
-            (&mut stream).take(3).read_to_end(&mut start)?;
-            let mut encoding = Encoding::for_bom(&start).map_or(declared, |(marked, _)| marked);
+            (&mut stream).take(START_BYTES).read_to_end(&mut start)?;
+            let mut encoding = reader.encoding_of(&start)?;
             let transcoded = encoding != UTF_8
-                && !(encoding.is_ascii_compatible() && (multi_byte || encoding.is_single_byte()));
+                && !(encoding.is_ascii_compatible() && reader.format.can_frame(encoding));
             let mut unread = io::Cursor::new(start);
             if transcoded {
                 stream =
@@ -90,7 +98,7 @@ impl Input {
             }
             let path =
                 if stamp.is_some() && !is_resolved { disk.resolve(name)? } else { name.into() };
-            let raw = (transcoded || compression.is_some()).then_some(raw);
+            let raw = (transcoded || compression.is_some() || is_zip(name)).then_some(raw);
             anyhow::Ok(Self {
                 name: name.into(),
                 encoding,

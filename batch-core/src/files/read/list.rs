@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use batch_store::{FileName, Listing, Publication, StepFile};
 
-use super::FileReader;
 use super::input::cannot_read;
 use crate::engine::{Refusal, is_intact};
 use crate::location::absolute;
@@ -15,35 +14,33 @@ use crate::pipeline::parts::Opening;
 /// The number of a listing among its source's files, which none of those has.
 const LISTING: u32 = u32::MAX;
 
-impl<T, F> FileReader<T, F> {
-    /// `None` stands for a file that is gone, from number `next` on, and that the run is forced to
-    /// go on without.
-    pub(super) fn list(
-        &self,
-        part: u32,
-        next: u32,
-        opening: &mut Opening,
-    ) -> Result<Vec<Option<PathBuf>>> {
-        let paths = match self.glob.then(|| recorded(part, opening)) {
-            None => vec![Some(self.path.clone())],
-            Some(paths) if !paths.is_empty() => {
-                let check = |(number, path)| {
-                    if number < next { Ok(Some(path)) } else { unless_gone(path, opening) }
-                };
-                (0..).zip(paths).map(check).collect::<Result<_>>()?
-            }
-            Some(_) => {
-                let listing = find(&self.path, opening)?;
-                let paths = listing.files.iter().map(|file| Some(file.0.clone())).collect();
-                opening.step().note_aside(StepFile::Listing(listing.clone()));
-                opening.files.lock().push(((part, LISTING), StepFile::Listing(listing)));
-                return Ok(paths);
-            }
-        };
-        let disk = opening.step().settings().disk.clone();
-        opening.inputs.extend(paths.iter().flatten().filter_map(|path| disk.resolve(path).ok()));
-        Ok(paths)
-    }
+/// `None` stands for a file that is gone, from number `next` on, and that the run is forced to
+/// go on without.
+pub fn list(
+    path: &Path,
+    is_glob: bool,
+    (part, next): (u32, u32),
+    opening: &mut Opening,
+) -> Result<Vec<Option<PathBuf>>> {
+    let paths = match is_glob.then(|| recorded(part, opening)) {
+        None => vec![Some(path.into())],
+        Some(paths) if !paths.is_empty() => {
+            let check = |(number, path)| {
+                if number < next { Ok(Some(path)) } else { unless_gone(path, opening) }
+            };
+            (0..).zip(paths).map(check).collect::<Result<_>>()?
+        }
+        Some(_) => {
+            let listing = find(path, opening)?;
+            let paths = listing.files.iter().map(|file| Some(file.0.clone())).collect();
+            opening.step().note_aside(StepFile::Listing(listing.clone()));
+            opening.files.lock().push(((part, LISTING), StepFile::Listing(listing)));
+            return Ok(paths);
+        }
+    };
+    let disk = opening.step().settings().disk.clone();
+    opening.inputs.extend(paths.iter().flatten().filter_map(|path| disk.resolve(path).ok()));
+    Ok(paths)
 }
 
 fn unless_gone(path: PathBuf, opening: &Opening) -> Result<Option<PathBuf>> {

@@ -1,11 +1,13 @@
 //! Files as the source of a pipeline: framing in order, decoding in parallel.
 
+mod archive;
 mod block;
 mod container;
 mod cursor;
 mod grouped;
 mod input;
 mod list;
+mod offsets;
 mod open;
 mod overlap;
 
@@ -16,10 +18,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use self::archive::Member;
 use self::block::FilePosition;
-pub use self::container::InputFile;
+pub use self::container::{ContainerFormat, ContainerReader, Unit, Units};
 use self::cursor::FileCursor;
 pub use self::grouped::Grouped;
+pub use self::offsets::InputFile;
 use super::format::{LineFormat, Named, ReadFormat, Tabular, TextOptions};
 use crate::pipeline::parts::Opening;
 use crate::pipeline::{Items, Source};
@@ -51,6 +55,7 @@ pub struct FileReader<T, F> {
     text: TextOptions,
     optional: Vec<String>,
     max_record_bytes: usize,
+    member: Member,
     /// Whether the rows go to a database, where a file is recognised by its first records.
     is_loaded: bool,
     /// The paths that are known to have no link in them.
@@ -72,6 +77,7 @@ impl<T, F> FileReader<T, F> {
             text,
             optional: Vec::new(),
             max_record_bytes: MAX_RECORD_BYTES,
+            member: Member::default(),
             is_loaded: false,
             resolved: HashSet::new(),
             title_rows,
@@ -104,6 +110,19 @@ impl<T, F> FileReader<T, F> {
     /// Refuses a record that is longer than this. The default is 16 MiB.
     pub fn max_record_bytes(self, limit: usize) -> Self {
         Self { max_record_bytes: limit, ..self }
+    }
+
+    /// Names the file to read in a `.zip` archive that has several.
+    pub fn member(mut self, name: impl Into<String>) -> Self {
+        self.member.name = Some(name.into());
+        self
+    }
+
+    /// Refuses a `.zip` archive whose file expands to more than this. The default is 1 GiB or 200 times
+    /// its packed size, whichever is more.
+    pub fn max_expanded_bytes(mut self, limit: u64) -> Self {
+        self.member.limit = Some(limit);
+        self
     }
 }
 
@@ -140,7 +159,7 @@ impl<T, F: Named> FileReader<T, F> {
 }
 
 impl<T, F: Tabular> FileReader<T, F> {
-    /// Declares how jiff's `Date` and `DateTime` fields are written, as in `dd/MM/yyyy` or
+    /// Declares how jiff's `Date`, `DateTime` and `Timestamp` fields are written, as in `dd/MM/yyyy` or
     /// `yyyyMMdd HH:mm`. Call it again if the file has several formats.
     pub fn date_format(mut self, pattern: impl Into<String>) -> Self {
         self.text.date_formats.push(pattern.into());
@@ -157,6 +176,25 @@ impl<T, F: Tabular> FileReader<T, F> {
     /// Declares the decimal mark, `'.'` or `','`. The other one may then group thousands.
     pub fn decimal_mark(mut self, mark: char) -> Self {
         self.text.decimal_mark = Some(mark);
+        self
+    }
+
+    /// Declares a mark such as `$` or `EUR` that may stand before or after a number. Any other makes a bad
+    /// record, so that two currencies are never added up.
+    pub fn currency(mut self, mark: impl Into<String>) -> Self {
+        self.text.marks.currencies.push(mark.into());
+        self
+    }
+
+    /// Declares what follows a negative number, such as `-` or `CR`.
+    pub fn negative_suffix(mut self, suffix: impl Into<String>) -> Self {
+        self.text.marks.suffixes.push((suffix.into(), true));
+        self
+    }
+
+    /// Declares what may follow a positive number, such as `+` or `DR`.
+    pub fn positive_suffix(mut self, suffix: impl Into<String>) -> Self {
+        self.text.marks.suffixes.push((suffix.into(), false));
         self
     }
 }

@@ -45,6 +45,7 @@ pub struct Apart<T>(pub T);
 pub struct OpenFile<T, F: ReadFormat<T>> {
     pub name: PathBuf,
     pub encoding: &'static Encoding,
+    pub is_binary: bool,
     pub findings: Findings<F::Dialect>,
     pub decoder: Arc<Apart<F::Decoder>>,
     /// How each trailer line starts, in the file's encoding.
@@ -58,7 +59,7 @@ impl<T, F: ReadFormat<T>> OpenFile<T, F> {
         Spot {
             file: &self.name,
             number: line_breaks.max(records) + 1,
-            is_line: line_breaks >= records,
+            is_line: line_breaks >= records && !self.is_binary,
         }
     }
 }
@@ -73,6 +74,37 @@ pub struct Current<T, F: ReadFormat<T>> {
 }
 
 impl<T, F: ReadFormat<T>> FileReader<T, F> {
+    /// That of a file with this `start`.
+    pub(super) fn encoding_of(&self, start: &[u8]) -> Result<&'static Encoding> {
+        let label = self.text.encoding.as_deref().or_else(|| self.format.named_encoding(start));
+        match Encoding::for_bom(start).filter(|_| !self.format.is_binary()) {
+            Some((marked, _)) => Ok(marked),
+            None => Ok(Charset::by_label(label.unwrap_or("UTF-8"))?.encoding),
+        }
+    }
+
+    /// The same file from where its framer has become `dialect`.
+    pub(super) fn reframe(
+        &self,
+        file: &OpenFile<T, F>,
+        dialect: F::Dialect,
+    ) -> Result<OpenFile<T, F>> {
+        let decoder = self.format.decoder(&dialect, &self.text.resolve()?.1, &self.optional)?;
+        let Findings { wrapping, proof, samples, .. } = &file.findings;
+        Ok(OpenFile {
+            name: file.name.clone(),
+            findings: Findings {
+                dialect,
+                wrapping: wrapping.clone(),
+                proof: *proof,
+                samples: samples.clone(),
+            },
+            decoder: Arc::new(Apart(decoder)),
+            trailer: file.trailer.clone(),
+            ..*file
+        })
+    }
+
     /// A file that is like the one `before` shares its decoder.
     pub(super) fn open_file(
         &self,
@@ -81,14 +113,13 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         resume: Option<(Offset, Findings<F::Dialect>)>,
         before: Option<&OpenFile<T, F>>,
     ) -> Result<Current<T, F>> {
-        let (Charset { encoding: declared, .. }, spelling) = self.text.resolve()?;
+        let (_, spelling) = self.text.resolve()?;
         spelling.check_readable()?;
-        let mut input = Input::open(
-            step,
-            (name, self.resolved.contains(name)),
-            declared,
-            F::FRAMES_MULTI_BYTE,
-        )?;
+        ensure!(
+            self.trailer.is_empty() || !self.format.is_binary(),
+            "a binary file has no lines, and so no `trailer`; read its last record as a variant of an enum"
+        );
+        let mut input = Input::open(step, name, self)?;
         let encode = |start: &String| {
             let mut bytes = Vec::new();
             Charset::whole(input.encoding).encode(start, None, &mut bytes).map(|()| bytes)
@@ -133,6 +164,7 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         let file = Arc::new(OpenFile {
             name: name.into(),
             encoding: input.encoding,
+            is_binary: self.format.is_binary(),
             findings,
             decoder,
             trailer,
@@ -148,9 +180,10 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
     ) -> Result<(Offset, Findings<F::Dialect>)> {
         let (mark, &mut Input { encoding, transcoded, proof, .. }) =
             (BYTE_ORDER_MARK.as_bytes(), &mut *input);
-        let unmarked = bytes.strip_prefix(mark).unwrap_or(&bytes);
+        let is_binary = self.format.is_binary();
+        let unmarked = bytes.strip_prefix(mark).filter(|_| !is_binary).unwrap_or(&bytes);
         ensure!(
-            !matches!(unmarked, [_, 0, _, 0, ..] | [0, _, 0, _, ..]),
+            is_binary || !matches!(unmarked, [_, 0, _, 0, ..] | [0, _, 0, _, ..]),
             "the file looks like UTF-16 without a byte order mark; name its encoding, as in `.encoding(\"UTF-16LE\")`"
         );
         let head = Head {
@@ -179,23 +212,24 @@ impl<T, F: ReadFormat<T>> FileReader<T, F> {
         let offset = Offset {
             bytes: header.len() as u64,
             checksum: crc32fast::hash(header),
-            line_breaks: count_line_breaks(header),
+            line_breaks: if is_binary { 0 } else { count_line_breaks(header) },
             records: 0,
         };
         let records = if self.is_loaded { &unmarked[len..] } else { &[] };
-        let samples = samples(&dialect, records, head.whole);
+        let samples = samples(dialect.clone(), records, head.whole);
         input.put_back(bytes, offset.bytes as usize);
         Ok((offset, Findings { dialect, wrapping, proof, samples }))
     }
 }
 
-fn samples(framer: &impl Framer, mut records: &[u8], at_end: bool) -> Vec<u32> {
+fn samples(mut framer: impl Framer, mut records: &[u8], at_end: bool) -> Vec<u32> {
     let mut samples = Vec::new();
     while samples.len() < SAMPLES
         && !records.is_empty()
         && let Ok(Some(frame)) = framer.frame(records, at_end)
     {
         samples.extend((!frame.blank).then(|| crc32fast::hash(&records[..frame.content])));
+        framer = framer.after(&records[..frame.len]).ok().flatten().unwrap_or(framer);
         records = &records[frame.len..];
     }
     samples

@@ -25,7 +25,7 @@ pub use self::output::{OutputFile, OutputState};
 use self::sink::FileSink;
 pub use self::totals::Totals;
 use super::charset::is_utf16;
-use super::compression::Compression;
+use super::compression::{Compression, is_zip};
 use super::format::{LineFormat, Style, Tabular, TextOptions, WriteFormat};
 use crate::location::is_url;
 use crate::pipeline::Rejected;
@@ -34,6 +34,7 @@ use crate::rows::{Cell, Text};
 
 type Amount<T> = Box<dyn Fn(&T) -> Result<i128> + Send + Sync>;
 type KeyOf<T> = Box<dyn Fn(&T) -> Text + Send + Sync>;
+type OpeningWith<F> = Box<dyn Fn(&F, &Totals) -> Result<String> + Send>;
 type Lines = Box<dyn Fn(&Totals) -> String + Send>;
 
 /// A [`Destination`] that writes items of type `T` to files in format `F`, each exactly once.
@@ -64,6 +65,7 @@ pub struct FileWriter<T, F> {
     key: Option<KeyOf<T>>,
     title: Option<String>,
     title_with: Option<Lines>,
+    opening_with: Option<OpeningWith<F>>,
     /// Each with its number of decimals.
     amounts: Vec<(Amount<T>, usize)>,
     footer: Option<Lines>,
@@ -83,6 +85,7 @@ impl<T, F> FileWriter<T, F> {
             key: None,
             title,
             title_with: None,
+            opening_with: None,
             amounts,
             footer,
         }
@@ -101,6 +104,7 @@ impl<T, F> FileWriter<T, F> {
         // A few rejects would never fill a part of an upload, and so would prevent all checkpoints.
         self.key.is_some()
             || self.title_with.is_some()
+            || self.opening_with.is_some()
             || (is_rejected::<T>() && is_url(&self.path))
     }
 
@@ -128,41 +132,6 @@ impl<T, F> FileWriter<T, F> {
         Self { key: Some(Box::new(move |item| key(item).to_string().into())), ..self }
     }
 
-    /// Lets the output replace a file that the step reads. Without this, such a step is refused.
-    pub fn in_place(self) -> Self {
-        Self { in_place: true, ..self }
-    }
-}
-
-impl<T, F: LineFormat> FileWriter<T, F> {
-    /// Sets the encoding by its label, such as `Shift_JIS`. The default is UTF-8.
-    pub fn encoding(mut self, label: impl Into<String>) -> Self {
-        self.text.encoding = Some(label.into());
-        self
-    }
-
-    /// Sets what ends each record, such as `"\r\n"`. The default is `"\n"`.
-    pub fn line_end(mut self, end: &'static str) -> Self {
-        self.style.line_end = end;
-        self
-    }
-
-    /// Puts these lines, exactly as they are, at the top of each file.
-    pub fn title(self, lines: impl Into<String>) -> Self {
-        Self { title: Some(lines.into()), ..self }
-    }
-
-    /// Puts the lines that `title` makes of all that follows at the top of each file, after any
-    /// [`title`](Self::title). The items wait in a spill until the last has come.
-    pub fn title_with(self, title: impl Fn(&Totals) -> String + Send + 'static) -> Self {
-        Self { title_with: Some(Box::new(title)), ..self }
-    }
-
-    /// Puts the lines that `footer` makes, exactly as they are, at the end of each file.
-    pub fn footer(self, footer: impl Fn(&Totals) -> String + Send + 'static) -> Self {
-        Self { footer: Some(Box::new(footer)), ..self }
-    }
-
     /// Adds up a number over each file's items, for its footer or title. The sum is part of the checkpoint.
     pub fn sum<N: Into<i128>>(mut self, amount: impl Fn(&T) -> N + Send + Sync + 'static) -> Self {
         self.amounts.push((Box::new(move |item| Ok(amount(item).into())), 0));
@@ -185,6 +154,50 @@ impl<T, F: LineFormat> FileWriter<T, F> {
         });
         self.amounts.push((units, places));
         self
+    }
+
+    /// For a format's own option: `opening` takes the place of [`Envelope::opening`](super::format::Envelope::opening), and
+    /// has the totals of all that follows. The items wait in a spill until the last has come.
+    pub fn opening_with(
+        self,
+        opening: impl Fn(&F, &Totals) -> Result<String> + Send + 'static,
+    ) -> Self {
+        Self { opening_with: Some(Box::new(opening)), ..self }
+    }
+
+    /// Lets the output replace a file that the step reads. Without this, such a step is refused.
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+}
+
+impl<T, F: LineFormat> FileWriter<T, F> {
+    /// Sets the encoding by its label, such as `Shift_JIS`. The default is UTF-8.
+    pub fn encoding(mut self, label: impl Into<String>) -> Self {
+        self.text.encoding = Some(label.into());
+        self
+    }
+
+    /// Sets what ends each record, such as `"\r\n"`. The default is `"\n"`.
+    pub fn line_end(mut self, end: &'static str) -> Self {
+        (self.style.line_end, self.style.has_line_end) = (end, true);
+        self
+    }
+
+    /// Puts these lines, exactly as they are, at the top of each file.
+    pub fn title(self, lines: impl Into<String>) -> Self {
+        Self { title: Some(lines.into()), ..self }
+    }
+
+    /// Puts the lines that `title` makes of all that follows at the top of each file, after any
+    /// [`title`](Self::title). The items wait in a spill until the last has come.
+    pub fn title_with(self, title: impl Fn(&Totals) -> String + Send + 'static) -> Self {
+        Self { title_with: Some(Box::new(title)), ..self }
+    }
+
+    /// Puts the lines that `footer` makes, exactly as they are, at the end of each file.
+    pub fn footer(self, footer: impl Fn(&Totals) -> String + Send + 'static) -> Self {
+        Self { footer: Some(Box::new(footer)), ..self }
     }
 }
 
@@ -224,14 +237,15 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
         let (series, holds_back) = (self.series(), self.holds_back());
         let Self {
             path,
-            format,
+            mut format,
             mut style,
-            text,
+            mut text,
             items_per_file,
             in_place,
             key,
             title,
             title_with,
+            opening_with,
             amounts,
             footer,
         } = self;
@@ -241,6 +255,8 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
                 key.is_none() || items_per_file.is_none(),
                 "a writer cannot have both `file_per` and `roll_every`"
             );
+            ensure!(!is_zip(&path), "a .zip archive can only be read; write a .gz file");
+            text.encoding.take_if(|label| format.take_encoding(label));
             (style.charset, style.spelling) = text.resolve()?;
             style.byte_order_mark = is_utf16(style.charset.encoding)
                 || (format.wants_byte_order_mark() && style.charset.encoding == encoding_rs::UTF_8);
@@ -259,6 +275,7 @@ impl<T, F: WriteFormat<T>> Destination<T> for FileWriter<T, F> {
             items_per_file,
             title,
             title_with,
+            opening_with,
             series,
             holds_back,
             places,

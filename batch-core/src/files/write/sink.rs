@@ -13,7 +13,7 @@ use super::held::Held;
 use super::member::{Extent, Member};
 use super::names::{Names, Series, spell_key};
 use super::output::{OutputFile, OutputState};
-use super::{Lines, Totals};
+use super::{Lines, OpeningWith, Totals};
 use crate::engine::{Refusal, StepRun};
 use crate::files::charset::BYTE_ORDER_MARK;
 use crate::files::compression::Compression;
@@ -35,11 +35,19 @@ pub struct Plan<F> {
     pub holds_back: bool,
     pub title: Option<String>,
     pub title_with: Option<Lines>,
+    pub opening_with: Option<OpeningWith<F>>,
     /// The number of decimals of each sum.
     pub places: Vec<usize>,
     pub footer: Option<Lines>,
     /// For a file without items, unless the format has any.
     pub usual_columns: Option<Columns>,
+}
+
+impl<F> Plan<F> {
+    /// Whether a file starts with the totals of what follows.
+    fn looks_ahead(&self) -> bool {
+        self.title_with.is_some() || self.opening_with.is_some()
+    }
 }
 
 /// The last file, if any, and what is known of its content.
@@ -88,7 +96,7 @@ impl<F: Envelope> FileSink<F> {
             &plan.style.spelling,
             plan.items_per_file,
             plan.places.len(),
-        )) ^ (u64::from(is_keyed) + 2 * u64::from(plan.title_with.is_some()));
+        )) ^ (u64::from(is_keyed) + 2 * u64::from(plan.looks_ahead()));
         let mut state = match state.filter(|state| state.columns.is_some()) {
             Some(state) if state.looks != looks => bail!(Refusal::new(
                 "this build writes the output with other options than it was begun with"
@@ -160,13 +168,21 @@ impl<F: Envelope> FileSink<F> {
         Ok(())
     }
 
-    fn append_text(&mut self, text: String) -> Result<()> {
-        let mut bytes = text.into_bytes();
-        self.plan
-            .style
-            .charset
-            .encode_tail(&mut bytes, 0)
-            .context("in the title, header or footer")?;
+    /// Appends what stands around the records: `lines` between two pieces of text.
+    fn append_text<'a>(
+        &mut self,
+        before: &str,
+        lines: impl IntoIterator<Item = &'a String>,
+        after: &str,
+    ) -> Result<()> {
+        let (Plan { format, style, .. }, mut bytes) = (&self.plan, Vec::new());
+        let encode = || {
+            style.charset.encode(before, None, &mut bytes)?;
+            let mut lines = lines.into_iter().flat_map(|text| text.lines());
+            lines.try_for_each(|line| format.encode_line(line, style, &mut bytes))?;
+            anyhow::Ok(style.charset.encode(after, None, &mut bytes)?)
+        };
+        encode().context("in the title, header or footer")?;
         // Even an empty file needs one member, to be valid when compressed.
         if bytes.is_empty() && self.output.offset() > 0 {
             Ok(())
@@ -175,25 +191,23 @@ impl<F: Envelope> FileSink<F> {
         }
     }
 
-    fn lines(&self, text: &str) -> String {
-        text.lines().flat_map(|line| [line, self.plan.style.line_end]).collect()
-    }
-
     fn open_file(&mut self, totals: &Totals) -> Result<()> {
         let Plan { format, style, title, title_with, usual_columns, .. } = &self.plan;
         let columns = self.state.columns.clone().or_else(|| format.columns());
-        let header =
-            format.opening(&columns.or(usual_columns.clone()).unwrap_or_default(), style)?;
-        let made = title_with.as_ref().map(|make| make(totals));
-        let title = String::from_iter(title.iter().chain(&made).map(|lines| self.lines(lines)));
+        let header = match &self.plan.opening_with {
+            Some(make) => make(format, totals).context("in the header")?,
+            None => {
+                format.opening(&columns.or(usual_columns.clone()).unwrap_or_default(), style)?
+            }
+        };
+        let titles = [title.clone(), title_with.as_ref().map(|make| make(totals))];
         let mark = if style.byte_order_mark { BYTE_ORDER_MARK } else { "" };
-        self.append_text(format!("{mark}{title}{header}"))
+        self.append_text(mark, titles.iter().flatten(), &header)
     }
 
     fn close_file(&mut self) -> Result<()> {
-        let footer =
-            self.plan.footer.as_ref().map(|footer| footer(&self.state.totals)).unwrap_or_default();
-        self.append_text(self.lines(&footer) + &self.plan.format.closing())?;
+        let footer = self.plan.footer.as_ref().map(|footer| footer(&self.state.totals));
+        self.append_text("", &footer, &self.plan.format.closing())?;
         self.state.member = None;
         self.member.take().map_or(Ok(()), |member| member.end(&mut self.output))
     }
@@ -221,7 +235,7 @@ impl<F: Envelope> FileSink<F> {
         }
         if self.state.totals.items == 0 {
             let (mut totals, room) = (self.state.totals.clone(), self.room());
-            if let Some(held) = self.held.as_mut().filter(|_| self.plan.title_with.is_some()) {
+            if let Some(held) = self.held.as_mut().filter(|_| self.plan.looks_ahead()) {
                 held.look_ahead(&mut totals, room)?;
             }
             self.open_file(&totals)?;
