@@ -6,7 +6,7 @@ use serde::de::value::SeqDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 use super::json::{Document, Exact};
-use super::numbers::append_digits;
+use super::numbers::{append_digits, is_plain, units_of};
 use super::{CellError, Field, Kind, known, trial};
 use crate::text::count;
 
@@ -43,6 +43,55 @@ impl Cell<'_> {
         value.try_into().map_or_else(|_| Self::Decimal(value.to_string().into()), Self::Int)
     }
 
+    /// The number that is so many `units` of its last place, of which it has `scale` after the point.
+    pub fn from_units(units: i128, scale: i32) -> Self {
+        let mut text = String::with_capacity(24);
+        let (mut buffer, places) = (itoa::Buffer::new(), scale.unsigned_abs() as usize);
+        let digits = buffer.format(units.unsigned_abs());
+        text.extend((units < 0).then_some('-'));
+        if scale > 0 {
+            let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+            text.extend([if whole.is_empty() { "0" } else { whole }, "."]);
+            text.extend(std::iter::repeat_n('0', places - fraction.len()));
+            text.push_str(fraction);
+        } else {
+            text.push_str(digits);
+            text.extend(std::iter::repeat_n('0', if units == 0 { 0 } else { places }));
+        }
+        Self::Decimal(text.into())
+    }
+
+    /// The reverse, if that is exact and has at most so many `digits`, up to 38.
+    pub fn to_units(&self, digits: usize, scale: i32) -> Result<i128, CellError> {
+        let (units, places) = match self {
+            Self::Int(whole) => (Some(i128::from(*whole)), 0),
+            Self::Decimal(number) if is_plain(number) => units_of(number),
+            _ => units_of(&self.digits()?),
+        };
+        let shift = i64::from(scale) - places as i64;
+        let factor =
+            u32::try_from(shift.unsigned_abs()).ok().and_then(|power| 10i128.checked_pow(power));
+        let units = match units.zip(factor) {
+            Some((units, factor)) if shift >= 0 => units.checked_mul(factor),
+            Some((units, factor)) if units % factor == 0 => Some(units / factor),
+            _ if shift < 0 && scale >= 0 => {
+                return Err(CellError::expected(format!(
+                    "a number of at most {}",
+                    count(scale, "decimal")
+                )));
+            }
+            _ => None,
+        };
+        units.filter(|units| units.unsigned_abs() < 10u128.pow(digits.min(38) as u32)).ok_or_else(
+            || {
+                CellError::expected(format!(
+                    "a number that fits {}, {scale} of them after the point",
+                    count(digits, "digit")
+                ))
+            },
+        )
+    }
+
     /// Hands `use_it` what a file of text has for it, without allocating. Null is empty.
     #[inline(always)]
     pub fn spell<T>(&self, use_it: impl FnOnce(&str) -> T) -> Result<T, CellError> {
@@ -61,6 +110,16 @@ impl Cell<'_> {
             Self::Decimal(text) | Self::Text(text) | Self::Json(text) => text,
             Self::Bytes(bytes) => str::from_utf8(bytes).map_err(CellError::foreign)?,
         }))
+    }
+
+    /// The same, but a JSON string loses its quotes.
+    #[inline(always)]
+    pub fn spell_plainly<T>(&self, use_it: impl FnOnce(&str) -> T) -> Result<T, CellError> {
+        if let Self::Json(_) = self {
+            self.text().map(|text| use_it(&text))
+        } else {
+            self.spell(use_it)
+        }
     }
 
     /// Appends what [`spell`](Self::spell) gives.

@@ -1,6 +1,9 @@
 //! Dates as people write them.
 
+use std::borrow::Cow;
+
 use anyhow::ensure;
+use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 
@@ -70,6 +73,9 @@ impl DateFormat {
                 "ss" => "%S",
                 "SSS" => "%3f",
                 "a" => "%p",
+                "XXX" => "%:z",
+                "XX" | "Z" => "%z",
+                "X" => "%:::z",
                 _ => {
                     return Err(format!(
                         "the date format {pattern:?} has an unknown part {part:?}; write as in yyyy-MM-dd HH:mm:ss"
@@ -89,6 +95,10 @@ impl DateFormat {
         Ok(Self { pattern: pattern.into(), has_time, strftime, years_from })
     }
 
+    fn has_offset(&self) -> bool {
+        ["%:z", "%z", "%:::z"].iter().any(|part| self.strftime.contains(part))
+    }
+
     /// Fails if reading by it would mean a guess.
     pub fn check_century(&self) -> anyhow::Result<()> {
         ensure!(
@@ -106,9 +116,7 @@ pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<T
     let text = text.trim();
     let by = |format: &str, least_year, years_from: Option<i16>| {
         let (mut parsed, len) = BrokenDownTime::parse_prefix(format, text).ok()?;
-        if let Some((first, year)) = years_from.zip(parsed.year()) {
-            parsed.set_year(Some(first + (year - first).rem_euclid(100))).ok()?;
-        }
+        set_century(&mut parsed, years_from)?;
         let date = parsed.to_date().ok().filter(|date| date.year() >= least_year)?;
         let Some(rest) = text.get(len..).filter(|rest| !rest.is_empty()) else {
             return Some((date, parsed.hour().and_then(|_| parsed.to_time().ok())));
@@ -119,8 +127,10 @@ pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<T
             .find_map(|format| strtime::parse(format, time).ok()?.to_time().ok())
             .map(|time| (date, Some(time)))
     };
-    let mut readings =
-        declared.iter().filter_map(|format| by(&format.strftime, 100, format.years_from));
+    let mut readings = declared
+        .iter()
+        .filter(|format| !format.has_offset())
+        .filter_map(|format| by(&format.strftime, 100, format.years_from));
     match readings.next() {
         Some(first) if readings.all(|other| other == first) => return Ok(first),
         Some(_) => return Err("a date that only one of the declared formats fits".into()),
@@ -145,6 +155,56 @@ pub fn parse_date(text: &str, declared: &[DateFormat]) -> Result<(Date, Option<T
         [] => "a date such as 2027-01-31 (for another order, add `.date_format(\"dd/MM/yyyy\")` or the like)".into(),
         _ => format!("a date as {}", declared.iter().map(|format| &*format.pattern).collect::<Vec<_>>().join(" or ")),
     })
+}
+
+fn set_century(parsed: &mut BrokenDownTime, years_from: Option<i16>) -> Option<()> {
+    let Some((first, year)) = years_from.zip(parsed.year()) else { return Some(()) };
+    parsed.set_year(Some(first + (year - first).rem_euclid(100))).ok()
+}
+
+/// An instant as jiff reads it, from one that may be in a `declared` format or end with `UTC`; or what was
+/// expected.
+#[inline]
+pub fn standard_timestamp<'a>(
+    text: &'a str,
+    declared: &[DateFormat],
+) -> Result<Cow<'a, str>, String> {
+    let text = text.trim();
+    match declared.is_empty() && !text.ends_with(['C', 'T']) {
+        true => Ok(text.into()),
+        false => unusual_timestamp(text, declared),
+    }
+}
+
+fn unusual_timestamp<'a>(text: &'a str, declared: &[DateFormat]) -> Result<Cow<'a, str>, String> {
+    let in_utc = ["UTC", "GMT", "Z"].iter().find_map(|zone| text.strip_suffix(zone));
+    let by = |format: &DateFormat, text: &str| {
+        let mut parsed = strtime::parse(&format.strftime, text).ok()?;
+        set_century(&mut parsed, format.years_from).and_then(|()| parsed.to_timestamp().ok())
+    };
+    let mut readings =
+        declared.iter().filter(|format| format.has_offset()).filter_map(|format| match in_utc {
+            Some(local) => {
+                ["+00:00", "+0000"].iter().find_map(|zero| by(format, &[local, zero].concat()))
+            }
+            None => by(format, text),
+        });
+    match readings.next() {
+        Some(first) if readings.all(|other| other == first) => return Ok(first.to_string().into()),
+        Some(_) => return Err("a time that only one of the declared formats fits".into()),
+        None => {}
+    }
+    match (
+        in_utc,
+        parse_date(text, declared).or_else(|what| parse_date(in_utc.ok_or(what)?, declared)),
+    ) {
+        (Some(_), Ok((date, Some(time)))) => Ok(format!("{}Z", date.to_datetime(time)).into()),
+        (None, Ok(_)) => {
+            Err("a time with an offset or `UTC` after it (a `DateTime` needs neither)".into())
+        }
+        (Some(_), Err(what)) if !text.ends_with('Z') => Err(what),
+        _ => Ok(text.into()),
+    }
 }
 
 /// Where the offset or time zone starts, if `text` is an ISO 8601 date and time that has one.
@@ -176,7 +236,15 @@ pub fn check_whole(wanted: Kind, text: &str) -> Result<(), &'static str> {
 
 /// A date or date and time, given in its standard form, in the first `declared` format for its kind.
 pub fn format_date(standard: &str, declared: &[DateFormat]) -> Option<String> {
-    let format = declared.iter().find(|format| format.has_time == standard.contains('T'))?;
+    let format = declared
+        .iter()
+        .find(|format| !format.has_offset() && format.has_time == standard.contains('T'))?;
     let moment: DateTime = standard.parse().ok()?;
     strtime::format(&format.strftime, moment).ok()
+}
+
+/// An instant in UTC, in the first `declared` format that has an offset.
+pub fn format_timestamp(standard: &str, declared: &[DateFormat]) -> Option<String> {
+    let format = declared.iter().find(|format| format.has_offset())?;
+    strtime::format(&format.strftime, standard.parse::<Timestamp>().ok()?).ok()
 }

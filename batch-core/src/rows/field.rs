@@ -7,14 +7,15 @@ use std::str::FromStr;
 use jiff::civil::Time;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
-use super::dates::{WITHOUT_TIME, check_whole, parse_date};
+use super::dates::{WITHOUT_TIME, check_whole, parse_date, standard_timestamp};
 use super::numbers::{
     DecimalMark, exact_number, few_digits, fits_decimal, is_plain, is_rounded_by_decimal,
     is_standard, plain_number, too_long,
 };
-use super::{CellError, Kind, Spelling, find_name, known, trial};
+use super::{CellError, Kind, Spelling, find_name, known, marks, trial};
 
-static USUAL: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Presumed };
+static USUAL: Spelling = Spelling::only(DecimalMark::Presumed);
+static EXACT: Spelling = Spelling::only(DecimalMark::Point);
 
 /// Text stays exactly as it is. Other types ignore the spaces around it, and nothing is inferred.
 #[derive(Clone, Copy)]
@@ -22,20 +23,44 @@ pub struct Field<'a>(pub &'a str, pub &'a Spelling);
 
 impl<'a> Field<'a> {
     /// With no declared spellings.
+    #[inline]
     pub fn plain(text: &'a str) -> Self {
         Self(text, &USUAL)
     }
 
     /// As a program spells it, so that a point is a decimal point.
     pub fn exact(text: &'a str) -> Self {
-        static EXACT: Spelling = Spelling { dates: Vec::new(), decimal_mark: DecimalMark::Point };
         Self(text, &EXACT)
     }
 
     /// As a number of any size: an optional `-`, digits, and perhaps a point and more digits.
     pub fn digits(self) -> Result<Cow<'a, str>, CellError> {
-        exact_number(self.0, self.1.decimal_mark, "a decimal number")
-            .map_err(|what| self.unfit(what))
+        self.number(self.1.decimal_mark, "a decimal number")
+    }
+
+    fn is_of_a_file(self) -> bool {
+        !std::ptr::eq(self.1, &USUAL) && !std::ptr::eq(self.1, &EXACT)
+    }
+
+    fn unmarked(self) -> Option<String> {
+        self.is_of_a_file().then(|| self.1.marks.strip(self.0)).flatten()
+    }
+
+    fn number(self, mark: DecimalMark, what: &str) -> Result<Cow<'a, str>, CellError> {
+        match self.unmarked() {
+            Some(text) => exact_number(&text, mark, what).map(|number| number.into_owned().into()),
+            None => exact_number(self.0, mark, what),
+        }
+        .map_err(|what| self.no_number(what))
+    }
+
+    #[cold]
+    fn no_number(self, what: String) -> CellError {
+        let text = self.unmarked().unwrap_or_else(|| self.0.into());
+        match marks::advice(&text).filter(|_| self.is_of_a_file()) {
+            Some(advice) => CellError::expected(format!("a number ({advice})")),
+            None => self.unfit(what),
+        }
     }
 
     /// Advice on a reader's options is of no use to a parameter or a database's value.
@@ -55,8 +80,7 @@ impl<'a> Field<'a> {
         let mark = Some(self.1.decimal_mark)
             .filter(|&mark| mark != DecimalMark::Presumed)
             .unwrap_or(DecimalMark::Doubtful);
-        let number =
-            exact_number(self.0, mark, "a whole number").map_err(|what| self.unfit(what))?;
+        let number = self.number(mark, "a whole number")?;
         let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
         if whole.is_empty() || fraction.bytes().any(|digit| digit != b'0') {
             return Err(CellError::expected("a whole number"));
@@ -72,7 +96,8 @@ impl<'a> Field<'a> {
         {
             return Ok(number);
         }
-        let text = self.0.trim();
+        let unmarked = self.unmarked();
+        let text = unmarked.as_deref().unwrap_or(self.0.trim());
         if ["NaN", "inf", "-inf"].contains(&text)
             && let Ok(number) = text.parse()
         {
@@ -81,7 +106,7 @@ impl<'a> Field<'a> {
         let (mantissa, exponent) =
             text.split_at(text.bytes().position(|byte| byte | 0x20 == b'e').unwrap_or(text.len()));
         let mut number = plain_number(mantissa, self.1.decimal_mark, "a number")
-            .map_err(|what| self.unfit(what))?;
+            .map_err(|what| self.no_number(what))?;
         if !exponent.is_empty() {
             *number.to_mut() += exponent;
         }
@@ -128,6 +153,9 @@ impl<'a> Field<'a> {
         match kind {
             Kind::Decimal => self.decimal(),
             Kind::Date | Kind::DateTime => self.date(kind == Kind::DateTime),
+            Kind::Timestamp => {
+                standard_timestamp(self.0, &self.1.dates).map_err(|what| self.unfit(what))
+            }
             _ => check_whole(kind, self.0)
                 .map(|()| self.0.trim().into())
                 .map_err(CellError::expected),
@@ -232,6 +260,10 @@ impl<'de> Deserializer<'de> for Field<'_> {
         };
         if self.0.is_empty() || is_blank() {
             visitor.visit_none()
+        } else if self.0 == "\\N" && self.1.doubts_null {
+            Err(CellError::expected(
+                r#"to be told what \N is (add `.null("\\N")` if it is no value, or `.null("")` if it is text)"#,
+            ))
         } else {
             visitor.visit_some(self)
         }

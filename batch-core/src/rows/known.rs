@@ -122,9 +122,26 @@ fn is_text<T: ?Sized>() -> bool {
         || is_json::<T>()
 }
 
+/// Whether `T` takes any text as it stands.
+#[inline(always)]
+pub fn is_string<T>() -> bool {
+    let name = type_name::<T>();
+    matches!(
+        name.strip_prefix("core::option::Option<")
+            .and_then(|inner| inner.strip_suffix(">"))
+            .unwrap_or(name),
+        "alloc::string::String" | "batch_core::rows::inline::Text"
+    )
+}
+
 #[inline(always)]
 pub fn is_optional_text<T>() -> bool {
-    type_name::<T>().starts_with("core::option::Option<") && is_text::<T>()
+    (type_name::<T>().starts_with("core::option::Option<") && is_text::<T>()) || is_dynamic::<T>()
+}
+
+#[inline(always)]
+pub fn is_dynamic<T>() -> bool {
+    type_name::<T>().starts_with("batch_core::rows::dynamic::Value")
 }
 
 #[inline(always)]

@@ -1,7 +1,9 @@
 //! Which column fills which field, settled once for a file or a query.
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use anyhow::bail;
 use serde::de::{DeserializeOwned, DeserializeSeed};
 
 use super::hidden::Plans;
@@ -9,6 +11,7 @@ use super::names::is_one_letter_off;
 use super::read::{Filling, Give, Reading};
 use super::shape::{fields, probe};
 use super::{Cell, CellError, Field, Kind, Problem, Shape, Spelling, find_name, known, trial};
+use crate::pipeline::Unskippable;
 use crate::secret::quoted;
 
 /// One row, whose cells are asked for in any order, and perhaps again.
@@ -19,7 +22,7 @@ pub trait Cells {
     /// One of them.
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError>;
 
-    /// A short cut for a file with a [`Spelling`]: the cell if it is plain text, or `""` if it is null.
+    /// A short cut: the cell if it is plain text. In a file with a [`Spelling`], null is `""`.
     #[inline]
     fn text(&mut self, _column: usize) -> Option<&str> {
         None
@@ -58,7 +61,11 @@ pub struct Heading<'a> {
 /// list takes them in order, and any other type takes the only one.
 #[derive(Debug)]
 pub struct Mapping {
+    names: Vec<String>,
     pub(super) keys: Vec<String>,
+    /// A struct's fields and their aliases. `None` for another type.
+    fields: Option<Vec<&'static str>>,
+    is_map: bool,
     pub(super) optional: Vec<String>,
     pub(super) spelling: Option<Spelling>,
     pub(super) variant: Option<String>,
@@ -132,6 +139,9 @@ impl Mapping {
             variant: variant.map(Into::into),
             takes_cell: takes.is_none(),
             plans: Plans::default(),
+            names: names.into(),
+            is_map: kind == Kind::Map,
+            fields: (!all.is_empty()).then_some(all),
             keys,
         })
     }
@@ -139,6 +149,82 @@ impl Mapping {
     /// What the type calls each column.
     pub fn keys(&self) -> &[String] {
         &self.keys
+    }
+
+    /// Whether the type looks at this column.
+    pub fn reads(&self, column: usize) -> bool {
+        self.fields.as_ref().is_none_or(|fields| fields.contains(&self.keys[column].as_str()))
+    }
+
+    /// Fails if two columns that the type reads by name have the same one.
+    pub fn check_distinct(&self) -> anyhow::Result<()> {
+        let mut used = HashMap::new();
+        for (index, key) in self.keys.iter().enumerate() {
+            let is_read = self.is_map || (self.fields.is_some() && self.reads(index));
+            if let Some(first) = used.insert(key, index).filter(|_| is_read) {
+                let advice = match key.is_empty() {
+                    true => "name them, or if this row is a title add `.title_rows(..)`",
+                    false => "rename or remove one",
+                };
+                bail!(
+                    "columns {} and {} of the header are both {}; {advice}",
+                    first + 1,
+                    index + 1,
+                    quoted(key)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// What a step is to see if the `error` is that a field has no column.
+    #[cold]
+    pub fn lack_of_column(&self, error: &CellError) -> Option<anyhow::Error> {
+        let present = Vec::from_iter(self.names.iter().map(|name| quoted(name))).join(", ");
+        let no_column =
+            |field: &str| format!("the header has no column `{field}`; it has {present}");
+        let problem = match (error.problem(), error.column()) {
+            (Problem::Missing(field), None) => no_column(field),
+            (Problem::Unfilled(field), _) => format!(
+                "{}. If it has another name, give the field that `#[serde(alias = \"..\")]`; if it \
+                 may be absent, add `.optional([{field:?}])`",
+                no_column(field)
+            ),
+            _ => return None,
+        };
+        Some(Unskippable(problem).into())
+    }
+
+    /// As [`read`](Self::read), with an error that names the column and its value.
+    #[inline(always)]
+    pub fn item<T: DeserializeOwned>(&self, row: &mut impl Cells) -> anyhow::Result<T> {
+        self.read(row).map_err(|error| self.blame(row, error))
+    }
+
+    #[cold]
+    fn blame(&self, row: &mut impl Cells, error: CellError) -> anyhow::Error {
+        let Some((column, _)) = error.column() else {
+            return self.lack_of_column(&error).unwrap_or_else(|| error.blame(None, None));
+        };
+        let name = self.names.get(column).cloned().unwrap_or_else(|| (column + 1).to_string());
+        let found = row.cell(column).ok().and_then(|cell| Some(cell.text().ok()?.into_owned()));
+        error.blame(Some(&name), found.as_deref())
+    }
+
+    /// `row` as an object or, without names, an array. A cell that cannot be read is the reason why.
+    pub fn json(&self, row: &mut impl Cells) -> String {
+        let columns = 0..if self.names.is_empty() { row.width() } else { self.names.len() };
+        let part = |column: usize| {
+            let value = row
+                .cell(column)
+                .map_or_else(|error| error.to_string().into(), |cell| cell.to_json());
+            match self.names.get(column) {
+                Some(name) => format!("{}:{value}", serde_json::Value::from(name.as_str())),
+                None => value.to_string(),
+            }
+        };
+        let parts = Vec::from_iter(columns.map(part)).join(",");
+        if self.names.is_empty() { format!("[{parts}]") } else { format!("{{{parts}}}") }
     }
 
     /// The item that `row` is. If there are names, it must have a cell for each and no more.
@@ -196,7 +282,7 @@ impl Mapping {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn give_cell<'de, S: DeserializeSeed<'de>>(
         &self,
         row: &mut (impl Cells + ?Sized),
@@ -224,12 +310,18 @@ impl<R: Cells> Give for AnyCells<'_, R> {
         self.0.width()
     }
 
-    #[inline]
+    #[inline(always)]
     fn give<'de, S: DeserializeSeed<'de>>(
         &mut self,
         column: usize,
         seed: S,
     ) -> Result<S::Value, CellError> {
+        if known::is_string::<S::Value>()
+            && self.1.spelling.is_none()
+            && let Some(text) = self.0.text(column).filter(|text| !text.is_empty())
+        {
+            return seed.deserialize(Field::plain(text));
+        }
         self.1.give_cell(self.0, column, seed)
     }
 }

@@ -3,6 +3,8 @@
 //! | To | Implement | Call |
 //! |---|---|---|
 //! | make items of rows | [`Cells`] | [`Mapping::read`] |
+//! | make items of records with nested parts | [`Node`] | [`TreeMapping::read`] |
+//! | keep cells in a file that has types of its own | | [`Schema`], [`write_in_order`], [`Type::scalar`], [`Type::cell`] |
 //! | make rows of items | [`CellSink`] | [`write()`] |
 //! | learn a type's columns with no item at hand | | [`schema`], [`Shape::of`] |
 //!
@@ -24,6 +26,7 @@
 
 mod cell;
 mod dates;
+mod dynamic;
 mod error;
 mod field;
 mod hidden;
@@ -31,22 +34,35 @@ mod inline;
 mod json;
 mod known;
 mod mapping;
+mod marks;
 mod names;
 mod numbers;
+mod parts;
 mod read;
 mod shape;
 mod spelling;
+mod titles;
+mod totals;
+mod tree;
 mod trial;
+mod typed;
 mod write;
 
 pub use self::cell::Cell;
+pub use self::dynamic::{TypedRow, Value};
 pub use self::error::{CellError, Problem};
 pub(crate) use self::field::{Field, forward_to_field};
 pub use self::inline::Text;
 pub use self::json::{JsonMapping, write_json};
 pub use self::known::is_list;
 pub use self::mapping::{Cells, Heading, Mapping};
+pub(crate) use self::marks::NumberMarks;
 pub use self::names::find_name;
+pub use self::parts::Parts;
 pub use self::shape::{Kind, Shape, schema};
 pub use self::spelling::Spelling;
+pub use self::titles::{Top, count_named};
+pub use self::totals::{is_totals, may_be_totals};
+pub use self::tree::{Form, Memo, Node, TreeMapping, Wanted};
+pub use self::typed::{Column, Scalar, Schema, TimeUnit, Type, in_order, write_in_order};
 pub use self::write::{CellSink, Label, Name, write};

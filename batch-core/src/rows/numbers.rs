@@ -35,6 +35,16 @@ pub fn is_plain(text: &str) -> bool {
     text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(is_digits)
 }
 
+/// A plain `number` without its point, if that fits, and how many places it needs.
+pub fn units_of(number: &str) -> (Option<i128>, usize) {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let mut digits = whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit);
+    let size = digits
+        .try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()));
+    (size.map(|size| if number.starts_with('-') { -size } else { size }), fraction.len())
+}
+
 /// Appends a number of at most eight digits, which are halved three times side by side in one word.
 #[inline(always)]
 pub fn append_digits(number: u64, out: &mut Vec<u8>) {

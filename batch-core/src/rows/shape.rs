@@ -107,11 +107,17 @@ pub fn schema<T: DeserializeOwned>() -> Option<Vec<(&'static str, Shape)>> {
 
 /// The names of each field of the struct `T`, or of that `variant` of it.
 pub(super) fn fields<T: DeserializeOwned>(variant: Option<&str>) -> Vec<&'static [&'static str]> {
-    let Shape { kind: Kind::Struct(names), list: false, .. } = Shape::at::<T>(variant.as_slice())
-    else {
-        return Vec::new();
-    };
-    let identity = |name| probe::<T>(&[variant.as_slice(), &[name]].concat()).key;
+    if Shape::at::<T>(variant.as_slice()).list {
+        Vec::new()
+    } else {
+        fields_at::<T>(variant.as_slice())
+    }
+}
+
+/// The same for the struct, or list of them, to which `path` leads.
+pub(super) fn fields_at<T: DeserializeOwned>(path: &[&str]) -> Vec<&'static [&'static str]> {
+    let Kind::Struct(names) = Shape::at::<T>(path).kind else { return Vec::new() };
+    let identity = |name| probe::<T>(&[path, &[name]].concat()).key;
     // Each name stands beside its aliases. A visitor that is written by hand may not tell.
     names.chunk_by(|a, b| identity(a).is_some() && identity(a) == identity(b)).collect()
 }
@@ -182,7 +188,6 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         deserialize_u128() => Kind::Integer { bits: 128, signed: false };
         deserialize_f32() => Kind::Float { bits: 32 };
         deserialize_f64() => Kind::Float { bits: 64 };
-        deserialize_map() => Kind::Map;
         deserialize_tuple(len: usize) => Kind::Tuple(len);
         deserialize_tuple_struct(_: &str, len: usize) => Kind::Tuple(len);
     }
@@ -199,6 +204,15 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         match self.1 {
             [] => self.found(Kind::Struct(names), visitor),
             _ => visitor.visit_map(self),
+        }
+    }
+
+    /// The path leads on to the values of a map, but not into a flattened struct.
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, CellError> {
+        self.0.is_derived = known::is_derived::<V>();
+        match self.1.is_empty() || self.0.is_derived {
+            true => self.found(Kind::Map, visitor),
+            false => visitor.visit_map(self),
         }
     }
 

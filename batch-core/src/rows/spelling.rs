@@ -1,7 +1,8 @@
 use anyhow::{Error, Result, bail};
 
 use super::Kind;
-use super::dates::{DateFormat, format_date};
+use super::dates::{DateFormat, format_date, format_timestamp};
+use super::marks::NumberMarks;
 use super::numbers::{DecimalMark, is_plain};
 
 /// How a file spells its dates and numbers. The default declares nothing.
@@ -9,9 +10,21 @@ use super::numbers::{DecimalMark, is_plain};
 pub struct Spelling {
     pub(super) dates: Vec<DateFormat>,
     pub(super) decimal_mark: DecimalMark,
+    #[serde(skip)]
+    pub(super) marks: NumberMarks,
+    #[serde(skip)]
+    pub(super) doubts_null: bool,
 }
 
 impl Spelling {
+    pub(super) const fn only(decimal_mark: DecimalMark) -> Self {
+        Self { dates: Vec::new(), decimal_mark, marks: NumberMarks::NONE, doubts_null: false }
+    }
+
+    pub(crate) fn with_marks(self, marks: NumberMarks) -> Self {
+        Self { marks, ..self }
+    }
+
     /// From what a user has declared: patterns such as `dd/MM/yyyy`, the first of the hundred years
     /// that `yy` stands for, and `'.'` or `','`.
     pub fn new(dates: &[String], years_from: Option<i16>, mark: Option<char>) -> Result<Self> {
@@ -22,7 +35,10 @@ impl Spelling {
             Some(',') => DecimalMark::Comma,
             Some(other) => bail!("the decimal mark is '.' or ',', not {other:?}"),
         };
-        Ok(Self { dates: dates.collect::<Result<_, _>>().map_err(Error::msg)?, decimal_mark })
+        Ok(Self {
+            dates: dates.collect::<Result<_, _>>().map_err(Error::msg)?,
+            ..Self::only(decimal_mark)
+        })
     }
 
     /// Fails if reading by it would mean guessing a century.
@@ -35,6 +51,11 @@ impl Spelling {
         if self.decimal_mark == DecimalMark::Presumed {
             self.decimal_mark = DecimalMark::Doubtful;
         }
+    }
+
+    /// For a file that may come from a database, with no declared nulls: `\N` is then no optional text.
+    pub fn doubt_null(&mut self) {
+        self.doubts_null = true;
     }
 
     /// Whether [`respell`](Self::respell) changes nothing.
@@ -56,6 +77,7 @@ impl Spelling {
                 );
             }
             Kind::Date | Kind::DateTime if !self.dates.is_empty() => format_date(text, &self.dates),
+            Kind::Timestamp if !self.dates.is_empty() => format_timestamp(text, &self.dates),
             _ => None,
         })
     }

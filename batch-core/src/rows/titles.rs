@@ -1,15 +1,28 @@
 //! Telling titles above a header from records, which must never be dropped.
 
+use super::find_name;
+
 /// More rows of one width than this are a table.
 const MOST_TITLES_ALIKE: usize = 10;
 
 type Cells<'a> = &'a [String];
 
+/// How many of a struct's `fields` a row names. The first row that names the most is the header.
+pub fn count_named(row: &[String], fields: &[&str]) -> usize {
+    let mut named: Vec<_> = row.iter().filter_map(|cell| find_name(cell, fields)).collect();
+    named.sort_unstable();
+    named.dedup();
+    named.len()
+}
+
 /// The rows around a header.
+#[derive(Debug)]
 pub struct Top<'a> {
+    /// Those that hold anything.
     pub above: Vec<Cells<'a>>,
     /// Whether an empty line lies between those and the header.
     pub set_apart: bool,
+    /// Its cells.
     pub header: Cells<'a>,
     /// The first records.
     pub below: Vec<Cells<'a>>,

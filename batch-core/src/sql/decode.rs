@@ -26,6 +26,11 @@ impl Cells for Row<'_> {
     }
 
     #[inline]
+    fn text(&mut self, column: usize) -> Option<&str> {
+        self.0.text(self.1, column)
+    }
+
+    #[inline]
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
         self.0.cell(self.1, column)
     }

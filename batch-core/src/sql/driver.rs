@@ -220,6 +220,11 @@ pub trait Rows: Send + Sync {
 
     /// A value, exactly.
     fn cell(&self, row: usize, column: usize) -> Result<Cell<'_>, CellError>;
+
+    /// A short cut: that cell, if it is [`Cell::Text`].
+    fn text(&self, _row: usize, _column: usize) -> Option<&str> {
+        None
+    }
 }
 
 /// Says whether so many rows, of so many bytes in all, will do.

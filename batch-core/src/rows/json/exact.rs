@@ -108,6 +108,9 @@ macro_rules! visit {
         $(#[inline]
         fn $text<E: de::Error>(self, text: $string) -> Result<V::Value, E> {
             check_whole(known::wanted_by::<V>(), &text).map_err(|what| E::custom(format_args!("expected {what}")))?;
+            if known::wanted_by::<V>() == Kind::Timestamp {
+                return Field::plain(&text).deserialize_any(self.0).map_err(E::custom);
+            }
             if text == audit::DECOY_TEXT && is_listening() {
                 return DECOY.deserialize_any(self.0).map_err(E::custom);
             }

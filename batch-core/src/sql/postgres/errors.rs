@@ -43,7 +43,11 @@ impl Session {
     }
 
     /// A value that a sequence has supplied is not the item's fault.
-    pub(super) fn classify_write(&mut self, into: &TableColumns, error: &tokio_postgres::Error) -> Error {
+    pub(super) fn classify_write(
+        &mut self,
+        into: &TableColumns,
+        error: &tokio_postgres::Error,
+    ) -> Error {
         let supplies = |sequence: &&Sequence| !into.columns.contains(&quote(&sequence.column));
         let mut sequences = into.habits.sequences.iter().filter(supplies);
         match sequences.find_map(|sequence| fault_of(sequence, error.as_db_error()?)) {

@@ -19,10 +19,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result, bail, ensure};
 use batch_store::postgres::{Client, Connector};
 use futures_util::TryStreamExt;
-use tokio_postgres::types::Kind;
-use tokio_postgres::Statement;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_postgres::Statement;
+use tokio_postgres::types::Kind;
 
 use self::upsert::Upserting;
 use self::values::{Bound, Fetched};

@@ -1,9 +1,9 @@
 //! PostgreSQL's types in their binary form.
 
-use tokio_postgres::types::{Kind, Type};
 use serde::de::Error as _;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
+use tokio_postgres::types::{Kind, Type};
 use uuid::Uuid;
 
 use super::numeric;

@@ -81,7 +81,9 @@ impl Session {
             let values: Vec<_> = now.iter().map(|cell| Bound::encoded(*cell)).collect();
             let values: Vec<_> = values.iter().map(|value| value as _).collect();
             let outcomes: Vec<(bool, bool)> = (self.client.query(&statement, &values))
-                .and_then(|rows| rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect())
+                .and_then(|rows| {
+                    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+                })
                 .map_err(|error| self.classify_write(into, &error))?;
             prepared = Some((now.len(), statement));
             let problem = "the row has another value in a column that is GENERATED ALWAYS";

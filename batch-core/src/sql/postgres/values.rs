@@ -82,8 +82,9 @@ pub struct Fetched {
 
 impl Fetched {
     pub fn new(columns: &[tokio_postgres::Column], rows: Vec<Row>) -> Self {
-        let typed =
-            |column: &tokio_postgres::Column| (column.type_().clone(), Codec::of(column.type_(), -1));
+        let typed = |column: &tokio_postgres::Column| {
+            (column.type_().clone(), Codec::of(column.type_(), -1))
+        };
         Self {
             names: columns.iter().map(|column| column.name().into()).collect(),
             types: columns.iter().map(typed).collect(),
@@ -113,6 +114,11 @@ impl Rows for Fetched {
 
     fn type_name(&self, _: usize, column: usize) -> &str {
         self.types[column].0.name()
+    }
+
+    fn text(&self, row: usize, column: usize) -> Option<&str> {
+        let Codec::Text = self.types[column].1 else { return None };
+        str::from_utf8(self.rows[row].try_get::<_, Raw>(column).ok()?.0).ok()
     }
 
     #[inline]

@@ -3,9 +3,9 @@
 use std::pin::pin;
 
 use anyhow::Result;
-use tokio_postgres::Statement;
 use bytes::Bytes;
 use futures_util::SinkExt;
+use tokio_postgres::Statement;
 
 use super::Session;
 use super::values::Bound;
