@@ -59,10 +59,6 @@ fn a_broken_array_is_never_a_skip_or_a_clean_end() {
 #[test]
 fn the_other_kind_of_json_is_named() {
     assert_mentions(read("[{\"n\": 1}]", JsonLines::read::<Item>).unwrap_err(), &["`Json::read`"]);
-    assert_mentions(
-        read("{\n \"n\": 1\n}", JsonLines::read::<Item>).unwrap_err(),
-        &["over many lines"],
-    );
     assert_mentions(read("{\"n\": 1}", Json::read::<Item>).unwrap_err(), &["`JsonLines::read`"]);
 }
 

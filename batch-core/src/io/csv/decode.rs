@@ -1,17 +1,20 @@
 //! A record's cells as a value, and what to say when they are not one.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Error, Result, bail};
 use serde::de::DeserializeOwned;
 
-use super::header::Dialect;
-use super::split::{Index, Syntax, check_cell_count};
-use super::totals::{is_totals, may_be_totals};
+use super::Csv;
+use super::dialect::Dialect;
+use super::header::long_separator;
+use super::split::{ESCAPE_ADVICE, Index, Syntax, check_cell_count};
 use crate::connect::format::{Decoder, Record, count_line_breaks};
 use crate::connect::{BadRecord, Unskippable, quoted};
-use crate::rows::{Cell, CellError, Cells, Heading, Kind, Mapping, Problem, Shape, Spelling};
+use crate::rows::{
+    Cell, CellError, Cells, Heading, Kind, Mapping, Problem, Shape, Spelling, is_totals,
+    may_be_totals,
+};
 use crate::text::count;
 
 pub struct CsvDecoder {
@@ -27,14 +30,18 @@ pub struct CsvDecoder {
     header_row: Option<String>,
     refuses_totals: bool,
     quotes_all: bool,
+    /// The separator, if the rows end with it.
+    trailing: Option<String>,
+    nulls: Vec<String>,
+    wordy_row: Option<u32>,
 }
 
 impl CsvDecoder {
     pub(super) fn new<T: DeserializeOwned>(
+        csv: &Csv,
         dialect: &Dialect,
         spelling: &Spelling,
         optional: &[String],
-        keep_totals: bool,
     ) -> Result<Self> {
         let shape = Shape::of::<T>();
         let (syntax, header, mut spelling) =
@@ -42,6 +49,10 @@ impl CsvDecoder {
         if syntax.separator == b';' {
             spelling.doubt_decimal_point();
         }
+        if csv.nulls.is_empty() {
+            spelling.doubt_null();
+        }
+        let separator = String::from_utf8_lossy(syntax.whole_separator());
         let (fields, width) = match shape.kind {
             _ if shape.list => (&[][..], None),
             Kind::Struct(fields) => (fields, Some(fields.len())),
@@ -51,23 +62,43 @@ impl CsvDecoder {
         let heading =
             Heading { names: &header, optional, spelling: Some(&spelling), variant: None };
         let mapping = Mapping::new::<T>(heading)?;
-        check_distinct(mapping.keys(), |key| shape.kind == Kind::Map || fields.contains(&key))?;
+        mapping.check_distinct()?;
         Ok(Self {
             syntax,
             mapping,
             fields,
             width: dialect.header.as_ref().map(Vec::len).or(width),
-            header_row: (header.len() > 1)
-                .then(|| header.join(&(syntax.separator as char).to_string())),
+            header_row: (header.len() > 1).then(|| header.join(&separator)),
+            trailing: dialect.has_trailing.then(|| separator.into()),
+            nulls: csv.nulls.clone(),
+            wordy_row: dialect.wordy_row,
             quotes_all: dialect.quotes_all,
             header,
-            refuses_totals: !keep_totals && width.is_some(),
+            refuses_totals: !csv.keep_totals && width.is_some(),
         })
     }
 
-    fn no_column(&self, field: &str) -> String {
-        let present = self.header.iter().map(|cell| quoted(cell)).collect::<Vec<_>>().join(", ");
-        format!("the header has no column `{field}`; it has {present}")
+    /// An option that would read a row, whose `cell` is at fault or else its number of cells.
+    fn advice(&self, cells: &[String], cell: Option<&str>) -> Option<String> {
+        let is_null = |cell: &&str| {
+            ["\\N", "NULL", "null", "NA", "N/A", "n/a", "None", "(null)"].contains(cell)
+        };
+        if cells[0].starts_with('#') {
+            Some("if this is a comment, add `.comment(\"#\")`".into())
+        } else if self.wordy_row == Some(crc32fast::hash(cells.concat().as_bytes()))
+            && cell.is_some()
+        {
+            Some("if this row only describes the columns, add `.rows_under_header(1)`".into())
+        } else if let Some(null) =
+            cell.filter(is_null).filter(|cell| !self.nulls.iter().any(|null| null == cell))
+        {
+            Some(format!(
+                "if that means no value, add `.null({null:?})` and make the field an `Option`"
+            ))
+        } else {
+            let long = long_separator(&self.header, self.syntax).filter(|_| cell.is_none())?;
+            Some(format!("if the separator is {long:?}, add `.separator({long:?})`"))
+        }
     }
 
     /// A row of the wrong shape explains any error in its cells, so that is looked for first.
@@ -89,27 +120,38 @@ impl CsvDecoder {
             .into(),
         };
         if !well_formed {
-            return misshapen(
-                Some(&name(cells.len())),
-                "text follows the closing quote; inside a quoted field, write a quote as two"
-                    .into(),
-            );
+            let problem = match self.syntax.may_lack_escape(text.as_bytes()) {
+                true => format!("a backslash stands before a quote; {ESCAPE_ADVICE}"),
+                false => {
+                    "text follows the closing quote; inside a quoted field, write a quote as two"
+                        .into()
+                }
+            };
+            return misshapen(Some(&name(cells.len())), problem);
         }
         let taken = if let Problem::Width(width) = *error.problem() { Some(width) } else { None };
         let Some(width) = self.width.filter(|&width| width != cells.len()).or(taken) else {
-            return match (error.problem(), error.column()) {
-                (Problem::Missing(field), None) => Unskippable(self.no_column(field)).into(),
-                (Problem::Unfilled(field), _) => Unskippable(format!(
-                    "{}. If it has another name, give the field that `#[serde(alias = \"..\")]`; if it \
-                     may be absent, add `.optional([{field:?}])`",
-                    self.no_column(field)
-                ))
-                .into(),
-                (_, Some((column, _))) => error.blame(Some(&name(column)), Some(&cells[column])),
-                (_, None) => error.blame(None, Some(text)),
+            let Some((column, _)) = error.column() else {
+                return self
+                    .mapping
+                    .lack_of_column(&error)
+                    .unwrap_or_else(|| error.blame(None, Some(text)));
             };
+            let error = match (error.problem(), self.advice(&cells, Some(&cells[column]))) {
+                (Problem::Expected(what), Some(advice)) if !what.contains(".null(") => {
+                    CellError::expected(format!(
+                        "{} ({advice})",
+                        what.split(" (").next().unwrap_or(what)
+                    ))
+                }
+                _ => error,
+            };
+            return error.blame(Some(&name(column)), Some(&cells[column]));
         };
         let problem = format!("expected {}, found {}", count(width, "field"), cells.len());
+        if let Some(advice) = self.advice(&cells, None) {
+            return misshapen(None, format!("{problem}; {advice}"));
+        }
         match cells.len() < width && more_lines == 0 {
             true => record.incomplete(format!(
                 "{problem} (if this is a total or a note, remove it or declare `.trailer(..)`)"
@@ -119,55 +161,50 @@ impl CsvDecoder {
     }
 }
 
-/// Only the columns that the row type `reads` must be distinct.
-fn check_distinct(keys: &[String], reads: impl Fn(&str) -> bool) -> Result<()> {
-    let mut used = HashMap::new();
-    for (index, key) in keys.iter().enumerate() {
-        if let Some(first) = used.insert(key, index).filter(|_| reads(key)) {
-            let advice = if key.is_empty() {
-                "name them, or if this row is a title add `.title_rows(..)`"
-            } else {
-                "rename or remove one"
-            };
-            bail!(
-                "columns {} and {} of the header are both {}; {advice}",
-                first + 1,
-                index + 1,
-                quoted(key)
-            );
-        }
-    }
-    Ok(())
-}
-
 impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     type Scratch = Index;
 
     #[inline(always)]
     fn decode(&self, record: Record, index: &mut Index) -> Result<T> {
         let text = &*record.text()?;
+        let text = self.trailing.as_ref().map_or(text, |end| without_trailing(text, end));
         let is_well_formed = self.syntax.index(text, index);
         let is_suspect = self.header_row.as_ref().is_some_and(|header| {
             header.len() == text.len() && header.as_bytes().first() == text.as_bytes().first()
-        }) || (self.refuses_totals && may_be_totals(text, self.syntax))
+        }) || (self.refuses_totals && self.may_be_totals(text))
             || !is_well_formed
             || index.spans.len() != self.header.len();
         if is_suspect {
             self.check(record, text, index, is_well_formed)?;
         }
-        let mut line = Line { decoder: self, text, spans: &index.spans, index };
+        // With no spans, each cell takes the long way, on which it may be a declared null.
+        let spans = if self.nulls.is_empty() { &index.spans[..] } else { &[] };
+        let mut line = Line { decoder: self, text, spans, index };
         self.mapping.read_or(&mut line, |_, error| self.explain(record, text, error))
     }
 }
 
+#[inline(never)]
+fn without_trailing<'a>(row: &'a str, separator: &str) -> &'a str {
+    row.strip_suffix(separator)
+        .or_else(|| row.strip_suffix(' ')?.strip_suffix(separator))
+        .unwrap_or(row)
+}
+
 impl CsvDecoder {
+    #[inline(always)]
+    fn may_be_totals(&self, row: &str) -> bool {
+        may_be_totals(row.as_bytes().strip_prefix(&[self.syntax.quote]).unwrap_or(row.as_bytes()))
+    }
+
     #[inline(never)]
     fn check(&self, record: Record, text: &str, index: &Index, is_well_formed: bool) -> Result<()> {
         check_cell_count(index.spans.len())?;
         if self.header_row.as_deref() == Some(text) {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }
-        if self.refuses_totals && is_totals(text, self.syntax) {
+        if self.refuses_totals && self.may_be_totals(text) && is_totals(&self.syntax.split(text).0)
+        {
             let problem = "this looks like a row of totals; remove it or declare `.trailer(..)`, \
                            or if it is a record add `.keep_totals()`";
             bail!(BadRecord::new(None, problem, Some(format!(": {}", quoted(text)))));
@@ -203,12 +240,18 @@ impl Cells for Line<'_> {
     }
 
     fn cell(&mut self, column: usize) -> Result<Cell<'_>, CellError> {
-        let (CsvDecoder { syntax, quotes_all, .. }, Self { text, index, .. }) =
+        let (CsvDecoder { syntax, quotes_all, nulls, .. }, Self { text, index, .. }) =
             (self.decoder, &self);
         let is_bare = text.get(index.spans[column].clone()).is_some();
         // A row of nothing but `None` starts with quotes, or it would be passed over.
         let is_filler = || column == 0 && text.bytes().skip(2).all(|byte| byte == syntax.separator);
+        let is_unquoted =
+            || is_bare && !text.as_bytes()[..index.spans[column].start].ends_with(&[syntax.quote]);
         Ok(match index.text(text, column) {
+            cell if nulls.iter().any(|null| null == cell) && (*quotes_all || is_unquoted()) => {
+                Cell::Null
+            }
+            cell if !nulls.is_empty() => Cell::Text(cell.into()),
             "" if is_bare
                 || *quotes_all
                 || is_filler()

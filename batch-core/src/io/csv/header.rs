@@ -1,56 +1,18 @@
 //! Finding the header and the separator. The row type's field names decide, so it is no guess.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
+use super::dialect::Dialect;
 use super::split::{Syntax, check_cell_count};
-use super::titles::Top;
 use super::{Csv, is_tsv};
-use crate::connect::format::{
-    Bounds, Framer, HEAD_BYTES, Head, Sniffed, count_line_breaks, not_in,
-};
+use crate::connect::format::{HEAD_BYTES, Head, Sniffed, count_line_breaks, not_in};
 use crate::connect::quoted;
-use crate::rows::{Kind, Shape, find_name};
+use crate::rows::{Kind, Shape, Top, count_named};
 use crate::text::count;
 
-const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
 /// How far down a header may be, and how many rows say what the separator is if no names do.
 const ROWS_LOOKED_AT: usize = 100;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Dialect {
-    pub syntax: Syntax,
-    pub header: Option<Vec<String>>,
-    /// Whether the header shows that the file has every field in quotes.
-    #[serde(default)]
-    pub quotes_all: bool,
-}
-
-impl Framer for Dialect {
-    /// The mark is whole fields, which are spelt as freely as the name of an enum's variant.
-    fn has_mark(&self, bytes: &[u8], mark: &[u8]) -> bool {
-        let Syntax { separator, quote, .. } = self.syntax;
-        let counts = |byte: &u8| *byte == separator || !(*byte == quote || b" \t_-".contains(byte));
-        let mut line = bytes.iter().copied().filter(counts);
-        let mark =
-            mark.iter().map(|&byte| if byte == b',' { separator } else { byte }).filter(counts);
-        let mut last = 0;
-        mark.inspect(|&byte| last = byte)
-            .all(|byte| line.next().is_some_and(|found| found.eq_ignore_ascii_case(&byte)))
-            && (last == separator
-                || line.next().is_none_or(|next| [separator, b'\r', b'\n'].contains(&next)))
-    }
-
-    #[inline]
-    fn frame(&self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
-        self.syntax.frame(bytes, at_end)
-    }
-
-    #[inline(always)]
-    fn frame_many(&self, bytes: &[u8], take: impl FnMut(Bounds) -> bool) {
-        self.syntax.frame_many(bytes, take);
-    }
-}
 
 /// A row near the top of the file, read with one of the possible separators.
 #[derive(Clone)]
@@ -67,26 +29,31 @@ struct Sniffer<'a> {
     syntaxes: Vec<Syntax>,
     /// Whether a header may show that spaces follow the separator.
     finds_spacing: bool,
+    comment: Option<&'a str>,
 }
 
 pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     // Excel's way to name the separator.
     let (named, top) = match head.bytes[..head.next_line(0)] {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n', ..] => {
-            (Some(separator as char), head.next_line(0))
+            (Some(String::from(separator as char)), head.next_line(0))
         }
         _ => (None, 0),
     };
-    let mut separators =
-        csv.separator.or(named).map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
-    separators.sort_by_key(|&separator| separator != '\t' || !is_tsv(head.path));
-    let syntaxes = separators
-        .iter()
-        .map(|&separator| {
-            Syntax::new(separator, csv.quote, head.encoding)
-                .map(|syntax| syntax.spaced(csv.spaced == Some(true)))
-        })
-        .collect::<Result<_>>()?;
+    let declared = csv.separator.as_deref().or(named.as_deref());
+    let mut separators = declared.map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
+    separators.sort_by_key(|&separator| separator != "\t" || !is_tsv(head.path));
+    let syntax = |separator: &&str| {
+        let mut syntax = Syntax::with(separator, csv.quote, csv.escape.flatten(), head.encoding)?;
+        syntax.doubts_escapes = csv.escape.is_none();
+        Ok(syntax.spaced(csv.spaced == Some(true)))
+    };
+    let syntaxes = separators.iter().map(syntax).collect::<Result<_>>()?;
+    let comment = csv.comment.as_deref();
+    ensure!(
+        comment.is_none_or(|start| !start.is_empty() && start.is_ascii()),
+        "a comment must start with some ASCII text"
+    );
     let start = head.after_titles(top);
 
     let fields = if let Shape { kind: Kind::Struct(fields), list: false, .. } = shape {
@@ -95,7 +62,8 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         None
     };
     let has_header = csv.has_header(shape);
-    let sniffer = Sniffer { head, syntaxes, finds_spacing: has_header && csv.spaced.is_none() };
+    let sniffer =
+        Sniffer { head, syntaxes, finds_spacing: has_header && csv.spaced.is_none(), comment };
     let first_line = sniffer.lines(start).next();
     let row = match (first_line, fields) {
         (None, _) => None,
@@ -119,19 +87,89 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         "in the header, {}",
         not_in(head.encoding)
     );
+    if let Some(long) = header
+        .as_ref()
+        .filter(|_| declared.is_none())
+        .and_then(|row| long_separator(&row.cells, syntax))
+        && (fields.is_none() || long.bytes().any(|byte| byte != syntax.separator))
+    {
+        bail!(
+            "the header seems to be separated by {long:?}; if so, add `.separator({long:?})`, and otherwise `.separator('|')`"
+        );
+    }
+    let mut len = header.as_ref().map_or(start, |header| header.end);
+    for _ in 0..header.as_ref().map_or(0, |_| csv.rows_under_header) {
+        let under = syntax.frame(&head.bytes[len..], head.whole)?.filter(|row| row.len > 0);
+        len += under.context("the file ends in the rows under its header")?.len;
+    }
     let mut wrapping =
-        head.wrapping(header.as_ref().map_or(&[], |header| &head.bytes[header.start..header.end]));
+        head.wrapping(&head.bytes[header.as_ref().map_or(len, |header| header.start)..len]);
     wrapping.before.splice(..0, head.bytes[..top].iter().copied());
-    let len = header.as_ref().map_or(start, |header| header.end);
     let quotes_all = header.as_ref().is_some_and(|header| {
         let text = head.encoding.decode_without_bom_handling(&head.bytes[header.start..header.end]);
         syntax.has_needless_quotes(text.0.trim_end_matches(['\r', '\n']))
     });
+    let (mut header, rows) =
+        (header.map(|header| header.cells), Vec::from_iter(sniffer.rows_from(len, syntax)));
+    let has_trailing = has_trailing_separator(header.as_mut(), shape, &rows);
+    let is_wordy = |row: &&Candidate| {
+        header.is_some() && row.cells.iter().all(|cell| cell.contains(char::is_alphabetic))
+    };
+    let wordy_row =
+        rows.first().filter(is_wordy).map(|row| crc32fast::hash(row.cells.concat().as_bytes()));
+    let comment = csv.comment.clone();
     Ok(Sniffed {
-        dialect: Dialect { syntax, header: header.map(|header| header.cells), quotes_all },
+        dialect: Dialect { syntax, header, quotes_all, has_trailing, comment, wordy_row },
         len,
         wrapping,
     })
+}
+
+/// Whether most of the first `rows` have an empty cell too many. If the `header` has one too, a map does
+/// not get it as a column.
+fn has_trailing_separator(
+    mut header: Option<&mut Vec<String>>,
+    shape: Shape,
+    rows: &[Candidate],
+) -> bool {
+    if let Some(header) =
+        header.as_mut().filter(|header| shape.kind == Kind::Map && header.len() > 1)
+    {
+        let last = header.len() - 1;
+        header.pop_if(|name| {
+            name.is_empty()
+                && rows.iter().all(|row| row.cells.get(last).is_none_or(String::is_empty))
+        });
+    }
+    let width = header.map(|header| header.len()).or(match shape.kind {
+        Kind::Struct(fields) if !shape.list => Some(fields.len()),
+        Kind::Tuple(len) if !shape.list => Some(len),
+        _ => None,
+    });
+    let has_it = |row: &&Candidate| {
+        width.is_some_and(|width| row.cells.get(width..) == Some(&[String::new()]))
+    };
+    rows.iter().filter(has_it).count() * 2 > rows.len()
+}
+
+/// The separator such as `||` or `~|~` that would explain a `header` which has been split at each bar.
+pub fn long_separator(header: &[String], syntax: Syntax) -> Option<String> {
+    let ([first, .., last], b"|") = (header, syntax.whole_separator()) else { return None };
+    if header.len() > 2
+        && header.iter().enumerate().all(|(at, name)| name.is_empty() == (at % 2 == 1))
+        && !last.is_empty()
+    {
+        return Some("||".into());
+    }
+    let inner = &header[1..header.len() - 1];
+    let marks = ["~", "^", "@", "*", "!"];
+    let before = marks.into_iter().find(|mark| {
+        !last.ends_with(mark) && inner.iter().chain([first]).all(|name| name.ends_with(mark))
+    });
+    let after = marks.into_iter().find(|mark| {
+        !first.starts_with(mark) && inner.iter().chain([last]).all(|name| name.starts_with(mark))
+    });
+    before.or(after).map(|_| [before.unwrap_or_default(), "|", after.unwrap_or_default()].concat())
 }
 
 impl Sniffer<'_> {
@@ -144,7 +182,9 @@ impl Sniffer<'_> {
         let all = std::iter::successors(Some(start), |&line| Some(self.head.next_line(line)))
             .take_while(|&line| line < self.head.bytes.len());
         all.filter(move |&line| {
-            !self.head.bytes[line..self.head.next_line(line)].iter().all(is_filler)
+            let line = &self.head.bytes[line..self.head.next_line(line)];
+            !line.iter().all(is_filler)
+                && self.comment.is_none_or(|start| !line.starts_with(start.as_bytes()))
         })
     }
 
@@ -188,12 +228,9 @@ impl Sniffer<'_> {
             .flat_map(|line| self.syntaxes.iter().filter_map(move |&syntax| self.row(line, syntax)))
             .map(|row| self.with_spacing(row))
         {
-            let mut named: Vec<_> =
-                row.cells.iter().filter_map(|cell| find_name(cell, fields)).collect();
-            named.sort_unstable();
-            named.dedup();
-            if named.len() > best.0 {
-                best = (named.len(), seen.len());
+            let named = count_named(&row.cells, fields);
+            if named > best.0 {
+                best = (named, seen.len());
             }
             seen.push(row);
             if best.0 == fields.len() {
@@ -316,7 +353,11 @@ impl Sniffer<'_> {
     }
 
     fn rows_after(&self, first: &Candidate) -> impl Iterator<Item = Candidate> {
-        let next = |row: &Candidate| self.row(self.lines(row.end).next()?, row.syntax);
-        std::iter::successors(next(first), next).take(ROWS_LOOKED_AT)
+        self.rows_from(first.end, first.syntax)
+    }
+
+    fn rows_from(&self, start: usize, syntax: Syntax) -> impl Iterator<Item = Candidate> {
+        let next = move |start| self.row(self.lines(start).next()?, syntax);
+        std::iter::successors(next(start), move |row| next(row.end)).take(ROWS_LOOKED_AT)
     }
 }

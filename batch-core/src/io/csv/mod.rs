@@ -1,12 +1,12 @@
 //! CSV, with any separator.
 
 mod decode;
+mod dialect;
 mod encode;
 mod header;
 mod row;
 mod split;
-mod titles;
-mod totals;
+mod unusual;
 
 use std::path::Path;
 
@@ -15,12 +15,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::decode::CsvDecoder;
+use self::dialect::Dialect;
 pub use self::encode::CsvOutput;
-use self::header::Dialect;
 pub use self::row::Row;
+use self::unusual::Unusual;
 use super::{FileReader, FileWriter};
 use crate::connect::format::{
-    Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, uncompressed_name,
+    Encoding, Head, LineFormat, Named, ReadFormat, Sniffed, Tabular, uncompressed_name,
 };
 use crate::rows::{Kind, Shape, Spelling};
 
@@ -45,7 +46,12 @@ use crate::rows::{Kind, Shape, Spelling};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Csv {
-    pub(crate) separator: Option<char>,
+    pub(crate) separator: Option<String>,
+    /// `Some(None)` if the user has said that there is none.
+    pub(crate) escape: Option<Option<char>>,
+    pub(crate) comment: Option<String>,
+    pub(crate) nulls: Vec<String>,
+    pub(crate) rows_under_header: usize,
     pub(crate) quote: Option<char>,
     pub(crate) header: Option<bool>,
     pub(crate) spaced: Option<bool>,
@@ -58,6 +64,10 @@ impl Csv {
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>) -> FileReader<T, Self> {
         let format = Self {
             separator: None,
+            escape: None,
+            comment: None,
+            nulls: Vec::new(),
+            rows_under_header: 0,
             quote: Some('"'),
             header: None,
             spaced: None,
@@ -82,6 +92,10 @@ impl<T: DeserializeOwned> ReadFormat<T> for Csv {
     type Dialect = Dialect;
     type Decoder = CsvDecoder;
 
+    fn can_frame(&self, _: &'static Encoding) -> bool {
+        !Unusual::is_needed(self.separator.as_deref().unwrap_or(","), self.escape.flatten())
+    }
+
     fn expects_header(&self) -> bool {
         self.has_header(Shape::of::<T>())
     }
@@ -96,7 +110,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for Csv {
         spelling: &Spelling,
         optional: &[String],
     ) -> Result<CsvDecoder> {
-        CsvDecoder::new::<T>(dialect, spelling, optional, self.keep_totals)
+        CsvDecoder::new::<T>(self, dialect, spelling, optional)
     }
 }
 

@@ -8,25 +8,34 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
+use super::unusual::Unusual;
 use crate::connect::BadRecord;
-use crate::connect::format::{Bounds, end_line};
+use crate::connect::format::{Bounds, end_line, frame_line};
 use crate::io::scan::{Marks, Test, any_of, has_any, mask};
 
 /// Never part of an unquoted cell, so it stands for "no quote".
 const NO_QUOTE: u8 = b'\n';
 /// An empty cell is one byte of a file, and dozens in memory.
-const MOST_CELLS: usize = 100_000;
+pub(super) const MOST_CELLS: usize = 100_000;
 /// Beyond any record.
-const ASIDE: usize = usize::MAX / 2;
+pub(super) const ASIDE: usize = usize::MAX / 2;
+pub(super) const NEVER_CLOSED: &str = "a quote opens in this row and is never closed; close it, or write it as two quotes inside a quoted field";
+pub const ESCAPE_ADVICE: &str =
+    r"if a backslash escapes a quote, add `.escape('\\')`, and otherwise `.escape(None)`";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Syntax {
     pub separator: u8,
     pub quote: u8,
     /// Whether the spaces after a separator belong to it.
-    spaced: bool,
+    pub(super) spaced: bool,
     /// The file's, if the separator's byte can also be the second half of a character in it.
     shares_bytes: Option<&'static Encoding>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unusual: Option<Unusual>,
+    /// Whether `\"` outside quotes is a fault, since nobody has said what it means.
+    #[serde(default)]
+    pub(super) doubts_escapes: bool,
 }
 
 impl Syntax {
@@ -50,7 +59,20 @@ impl Syntax {
             quote: quote.map_or(NO_QUOTE, |quote| quote as u8),
             spaced: false,
             shares_bytes,
+            unusual: None,
+            doubts_escapes: false,
         })
+    }
+
+    /// All of its bytes.
+    #[inline]
+    pub fn whole_separator(&self) -> &[u8] {
+        self.unusual.as_ref().map_or(std::slice::from_ref(&self.separator), Unusual::separator)
+    }
+
+    /// Whether `text` looks as if a backslash were meant to escape a quote.
+    pub fn may_lack_escape(self, text: &[u8]) -> bool {
+        self.doubts_escapes && memchr::memmem::find(text, &[b'\\', self.quote]).is_some()
     }
 
     pub fn spaced(self, spaced: bool) -> Self {
@@ -58,14 +80,22 @@ impl Syntax {
     }
 
     pub fn frame(self, bytes: &[u8], at_end: bool) -> Result<Option<Bounds>> {
-        self.frame_at(bytes, 0, &mut Marks::new(bytes, any_of([self.quote, b'\n', b'\r'])), at_end)
+        if self.unusual.is_some() {
+            return self.frame_slowly(bytes, at_end);
+        }
+        let mut marks = Marks::new(bytes, any_of([self.quote, b'\n', b'\r']));
+        self.frame_at(bytes, 0, &mut marks, at_end).map_err(|error| {
+            let line = &bytes[..frame_line(bytes, true).map_or(0, |line| line.content)];
+            if self.may_lack_escape(line) { anyhow!("{error}; {ESCAPE_ADVICE}") } else { error }
+        })
     }
 
     /// One pass finds the quotes and line ends of all the records.
     #[inline(always)]
     pub fn frame_many(self, bytes: &[u8], mut take: impl FnMut(Bounds) -> bool) {
         let (mut start, mut marks) = (0, Marks::new(bytes, any_of([self.quote, b'\n', b'\r'])));
-        while let Ok(Some(frame)) = self.frame_at(bytes, start, &mut marks, false)
+        while self.unusual.is_none()
+            && let Ok(Some(frame)) = self.frame_at(bytes, start, &mut marks, false)
             && take(frame)
         {
             start += frame.len;
@@ -97,10 +127,7 @@ impl Syntax {
             let (breaks_before, mut doubled) = (inner_breaks, 0);
             let after = loop {
                 let Some(at) = marks.next().map(|at| at - start) else {
-                    ensure!(
-                        !at_end,
-                        "a quote opens in this row and is never closed; close it, or write it as two quotes inside a quoted field"
-                    );
+                    ensure!(!at_end, NEVER_CLOSED);
                     return Ok(None);
                 };
                 match (bytes[at], bytes.get(at + 1)) {
@@ -148,7 +175,8 @@ impl Syntax {
     #[inline(always)]
     pub fn index(self, record: &str, index: &mut Index) -> bool {
         // After a record with quotes, the next probably has some too.
-        let is_likely_plain = std::mem::take(&mut index.quoted) == 0 && !self.spaced;
+        let is_likely_plain =
+            std::mem::take(&mut index.quoted) == 0 && !self.spaced && self.unusual.is_none();
         (is_likely_plain && self.index_plainly(record.as_bytes(), &mut index.spans).is_some())
             || self.index_any(record, index)
     }
@@ -175,6 +203,9 @@ impl Syntax {
 
     #[inline(never)]
     fn index_any(self, record: &str, index: &mut Index) -> bool {
+        if self.unusual.is_some() {
+            return self.index_slowly(record, index);
+        }
         let Index { spans, unescaped, .. } = index;
         let Self { separator, quote, .. } = self;
         let bytes = record.as_bytes();
@@ -187,7 +218,13 @@ impl Syntax {
                 start += 1;
             }
             if bytes.get(start) != Some(&quote) {
-                let end = marks.find(|&at| bytes[at] == separator).unwrap_or(bytes.len());
+                let is_escaped = |at: usize| self.doubts_escapes && bytes[..at].ends_with(b"\\");
+                let end = marks
+                    .find(|&at| bytes[at] == separator || is_escaped(at))
+                    .unwrap_or(bytes.len());
+                if bytes.get(end) == Some(&quote) {
+                    return false;
+                }
                 spans.push(start..end);
                 start = end + 1;
                 continue;
@@ -232,7 +269,7 @@ impl Syntax {
 }
 
 #[cold]
-fn runs_on(lines: u64) -> Error {
+pub(super) fn runs_on(lines: u64) -> Error {
     anyhow!("a quote opens in this row and runs on for {lines} more lines without closing properly")
 }
 
@@ -252,9 +289,9 @@ pub fn check_cell_count(cells: usize) -> Result<()> {
 pub struct Index {
     /// In the record or, from [`ASIDE`] on, in `unescaped`. An empty cell in quotes is there too.
     pub spans: Vec<Range<usize>>,
-    unescaped: String,
+    pub(super) unescaped: String,
     /// How many are in quotes.
-    quoted: usize,
+    pub(super) quoted: usize,
 }
 
 impl Index {

@@ -1,6 +1,7 @@
 //! JSON Lines, and JSON arrays of any length.
 
 mod array;
+mod enclosure;
 mod encode;
 mod lines;
 
