@@ -12,7 +12,7 @@ mod options;
 mod scan;
 
 pub use self::csv::{Csv, CsvOutput, Row};
-pub use self::fixed::{Column, FixedWidth, Layout};
+pub use self::fixed::{Column, Descriptor, FixedWidth, Layout, Native};
 pub use self::json::{Json, JsonLines};
 pub use self::lines::Lines;
 pub use crate::connect::format::{FileReader, FileWriter, Grouped, Totals};

@@ -3,13 +3,35 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{Csv, CsvOutput, FileReader, FileWriter, FixedWidth};
+use super::{Csv, CsvOutput, Descriptor, FileReader, FileWriter, FixedWidth, Json, Native};
 use crate::rows::schema;
 
 impl<T> FileReader<T, Csv> {
-    /// Sets the separator, an ASCII character, instead of finding it.
-    pub fn separator(self, separator: char) -> Self {
-        self.with_format(|csv| csv.separator = Some(separator))
+    /// Sets the separator, such as `';'` or `"||"`, instead of finding it.
+    pub fn separator(self, separator: impl Into<String>) -> Self {
+        self.with_format(|csv| csv.separator = Some(separator.into()))
+    }
+
+    /// Declares the character that makes the next one plain text, if that is a quote, the separator, a line
+    /// end or itself. `None` confirms that there is none.
+    pub fn escape(self, escape: impl Into<Option<char>>) -> Self {
+        self.with_format(|csv| csv.escape = Some(escape.into()))
+    }
+
+    /// Declares how the file spells no value, as in `\N` or `NULL`; call it again for each other way. An empty
+    /// field is then empty text to an `Option<String>`, unless `""` is declared too.
+    pub fn null(self, spelling: impl Into<String>) -> Self {
+        self.with_format(|csv| csv.nulls.push(spelling.into()))
+    }
+
+    /// Passes over the lines that start like this.
+    pub fn comment(self, start: impl Into<String>) -> Self {
+        self.with_format(|csv| csv.comment = Some(start.into()))
+    }
+
+    /// Passes over this many rows just under the header, which give labels or units.
+    pub fn rows_under_header(self, rows: usize) -> Self {
+        self.with_format(|csv| csv.rows_under_header = rows)
     }
 
     /// Sets the character that encloses fields, or with `None` makes `"` ordinary text.
@@ -80,6 +102,13 @@ impl<T: DeserializeOwned> FileWriter<T, CsvOutput> {
     }
 }
 
+impl<T> FileReader<T, Json> {
+    /// Reads the array under this key of the file's object, or under a path such as `data/items`.
+    pub fn at(self, keys: impl Into<String>) -> Self {
+        self.with_format(|json| json.keys = Some(keys.into()))
+    }
+}
+
 impl<T> FileReader<T, FixedWidth> {
     /// Says whether records end with a line end, instead of looking for one.
     pub fn terminated(self, terminated: bool) -> Self {
@@ -101,9 +130,34 @@ impl<T> FileReader<T, FixedWidth> {
     pub fn widths_in_characters(self) -> Self {
         self.with_format(|fixed| fixed.in_characters = true)
     }
+
+    /// Passes over so many bytes at the start and at the end of each file.
+    pub fn margins(self, header: usize, footer: usize) -> Self {
+        self.with_format(|fixed| fixed.margins = (header, footer))
+    }
+
+    /// Declares that each record starts with its length.
+    pub fn descriptors(self, kind: Descriptor) -> Self {
+        self.with_format(|fixed| fixed.descriptor = Some(kind))
+    }
+
+    /// Declares how a copybook's `COMP-1`, `COMP-2` and `COMP-5` are kept.
+    pub fn native(self, native: Native) -> Self {
+        self.with_format(|fixed| fixed.machine.native = Some(native))
+    }
 }
 
 impl<T> FileWriter<T, FixedWidth> {
+    /// Declares that each record starts with its length.
+    pub fn descriptors(self, kind: Descriptor) -> Self {
+        self.with_format(|fixed| fixed.descriptor = Some(kind))
+    }
+
+    /// Declares how a copybook's `COMP-1`, `COMP-2` and `COMP-5` are kept.
+    pub fn native(self, native: Native) -> Self {
+        self.with_format(|fixed| fixed.machine.native = Some(native))
+    }
+
     /// Counts the layout's widths in characters, not bytes.
     pub fn widths_in_characters(self) -> Self {
         self.with_format(|fixed| fixed.in_characters = true)

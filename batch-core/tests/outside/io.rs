@@ -3,7 +3,7 @@
 #[path = "../../src/io/csv/mod.rs"]
 pub mod csv;
 #[path = "../../src/io/fixed/mod.rs"]
-mod fixed;
+pub mod fixed;
 #[path = "../../src/io/json/mod.rs"]
 mod json;
 #[path = "../../src/io/lines.rs"]

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod compression;
+mod copybooks;
 mod csv_files;
 mod encodings;
 mod field_types;
@@ -9,8 +10,10 @@ mod fixed_width;
 mod grouped;
 mod hidden;
 mod json;
+mod mainframe;
 mod many_files;
 mod own_files;
+mod partners;
 mod properties;
 mod public_data;
 mod short_cuts;

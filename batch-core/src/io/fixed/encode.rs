@@ -7,6 +7,7 @@ use encoding_rs::UTF_8;
 use serde::Serialize;
 
 use super::layout::{Column, Content, Layout, RecordLayout};
+use super::mainframe::Machine;
 use super::{FixedWidth, NOT_BYTES, STAND_IN};
 use crate::connect::format::{Envelope, Output, Style, WriteFormat};
 use crate::connect::{BadRecord, Unskippable, quoted};
@@ -14,12 +15,45 @@ use crate::rows::{Cell, CellError, CellSink, Kind, Label, Problem, write};
 use crate::text::count;
 
 impl Envelope for FixedWidth {
+    fn take_encoding(&mut self, label: &str) -> bool {
+        self.take_code_page(label)
+    }
+
+    fn encode_line(&self, line: &str, style: &Style, out: &mut Vec<u8>) -> Result<()> {
+        let (start, width) = (out.len(), self.layout.narrowest());
+        self.machine.encode((line, false), None, style.charset, out)?;
+        if self.has_binary_records() && self.descriptor.is_none() {
+            ensure!(out.len() - start <= self.layout.widest(), "the line is longer than a record");
+            out.resize(out.len().max(start + width), self.machine.byte(b' '));
+        }
+        self.end_record(style, out, start)
+    }
+
     fn check(&self, style: &Style) -> Result<()> {
         ensure!(
-            style.charset.encoding.is_ascii_compatible() && style.line_end.is_ascii(),
+            style.charset.encoding.is_ascii_compatible()
+                && (style.line_end.is_ascii() || self.machine.page.is_some()),
             NOT_BYTES
         );
-        self.layout.check()
+        self.check_options()
+    }
+}
+
+impl FixedWidth {
+    #[inline]
+    fn end_record(&self, style: &Style, out: &mut Vec<u8>, start: usize) -> Result<()> {
+        if !self.has_binary_records() {
+            ensure!(
+                memchr::memchr2(b'\n', b'\r', &out[start..]).is_none(),
+                BadRecord::new(None, "a fixed-width field cannot hold a line break", None)
+            );
+            style.line_end.bytes().for_each(|byte| out.push(byte));
+        } else if let Some(descriptor) = self.descriptor {
+            descriptor.insert(out, start)?;
+        } else if style.has_line_end {
+            self.machine.encode((style.line_end, false), None, style.charset, out)?;
+        }
+        Ok(())
     }
 }
 
@@ -27,7 +61,13 @@ impl Envelope for FixedWidth {
 impl<T: Serialize> WriteFormat<T> for FixedWidth {
     #[inline]
     fn encode(&self, item: &T, style: &Style, Output { bytes, .. }: &mut Output) -> Result<()> {
+        if let Some(copybook) = self.layout.copybook() {
+            let start = bytes.len();
+            copybook.write(item, (self.machine, style), self.descriptor.is_some(), bytes)?;
+            return self.end_record(style, bytes, start);
+        }
         let mut record = RecordWriter {
+            machine: self.machine,
             layout: &self.layout,
             style,
             start: bytes.len(),
@@ -60,17 +100,13 @@ impl<T: Serialize> WriteFormat<T> for FixedWidth {
                 bytes.splice(place, value);
             }
         }
-        ensure!(
-            memchr::memchr2(b'\n', b'\r', &bytes[start..]).is_none(),
-            BadRecord::new(None, "a fixed-width field cannot hold a line break", None)
-        );
-        style.line_end.bytes().for_each(|byte| bytes.push(byte));
-        Ok(())
+        self.end_record(style, bytes, start)
     }
 }
 
 struct RecordWriter<'a> {
     layout: &'a Layout,
+    machine: Machine,
     style: &'a Style,
     out: &'a mut Vec<u8>,
     /// Where the record is in `out`.
@@ -94,18 +130,42 @@ impl RecordWriter<'_> {
         self.shape = self.layout.0.iter().find(|shape| shape.variant.as_deref() == variant);
         let Some(shape) = self.shape else { return };
         self.out.truncate(self.start);
-        self.out.resize(self.start + shape.width, b' ');
+        self.out.resize(self.start + shape.width, self.machine.byte(b' '));
         for column in &shape.constants {
             let place = &mut self.out[self.start..][column.range()];
             match &column.content {
-                Content::Tag(tag) => place.copy_from_slice(tag.as_bytes()),
-                _ => place.fill(column.pad as u8),
+                Content::Tag(tag) => place
+                    .iter_mut()
+                    .zip(tag.bytes())
+                    .for_each(|(byte, ascii)| *byte = self.machine.byte(ascii)),
+                _ => place.fill(self.machine.byte(column.pad as u8)),
             }
         }
     }
 
     #[inline]
     fn place(&mut self, column: &Column, kind: Kind, text: &str) -> Result<(), BadRecord> {
+        if let Some(number) = &column.number {
+            let respelt = self
+                .style
+                .spelling
+                .respell(kind, text)
+                .ok()
+                .flatten()
+                .filter(|_| matches!(kind, Kind::Date | Kind::DateTime));
+            let cell = if text.is_empty() {
+                Cell::Null
+            } else {
+                Cell::Decimal(respelt.as_deref().unwrap_or(text).into())
+            };
+            let written = number.encode(
+                &cell,
+                column.decimals as i32,
+                self.machine,
+                &mut self.out[self.start..][column.range()],
+            );
+            return written.map_err(|error| bad(column, error.to_string(), text));
+        }
         // A missing number is left blank, which reads back as missing and not as zero.
         if text.is_empty() && (column.pad == '0' || column.decimals > 0) {
             return Ok(());
@@ -122,12 +182,13 @@ impl RecordWriter<'_> {
             }
         };
         let (spelled, mut encoded) = (changed.as_deref().unwrap_or(text), Vec::new());
-        let value = if self.style.charset.encoding == UTF_8 || spelled.is_ascii() {
+        let value = if self.machine.page.is_none()
+            && (self.style.charset.encoding == UTF_8 || spelled.is_ascii())
+        {
             spelled.as_bytes()
         } else {
-            self.style
-                .charset
-                .encode(spelled, column.name(), &mut encoded)
+            self.machine
+                .encode((spelled, false), column.name(), self.style.charset, &mut encoded)
                 .map(|()| &encoded[..])?
         };
         let (len, unit) = match self.in_characters {
@@ -155,9 +216,9 @@ impl RecordWriter<'_> {
             place[rest].fill(STAND_IN);
         }
         if column.pad != ' ' {
-            place[padding].fill(column.pad as u8);
+            place[padding].fill(self.machine.byte(column.pad as u8));
         }
-        if column.pad == '0' && len == value.len() && value.first() == Some(&b'-') {
+        if column.pad == '0' && len == value.len() && spelled.starts_with('-') {
             place.swap(0, spare);
         }
         Ok(())
@@ -213,6 +274,8 @@ impl CellSink for RecordWriter<'_> {
         self.plain = next.filter(|column| {
             column.name() == Some(name)
                 && (column.pad, column.decimals) == (' ', 0)
+                && column.number.is_none()
+                && self.machine.page.is_none()
                 && self.style.spelling.is_standard()
         });
         Ok(())

@@ -4,6 +4,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::mainframe::Machine;
+use super::mainframe::copybook::Copybook;
+use super::mainframe::number::{MOST_DIGITS, Number, Usage};
+
 /// One column of a fixed-width record. Its width is in bytes of the file's encoding, unless the
 /// reader or writer says `widths_in_characters()`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +19,8 @@ pub struct Column {
     pub(super) right: bool,
     pub(super) pad: char,
     pub(super) decimals: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) number: Option<Number>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +32,7 @@ pub(super) enum Content {
 
 impl Column {
     fn new(content: Content, width: usize) -> Self {
-        Self { content, start: 0, width, right: false, pad: ' ', decimals: 0 }
+        Self { content, start: 0, width, right: false, pad: ' ', decimals: 0, number: None }
     }
 
     /// A field that is aligned left and padded with spaces.
@@ -38,6 +44,31 @@ impl Column {
     /// `String`, it keeps them.
     pub fn number(name: impl Into<String>, width: usize) -> Self {
         Self::text(name, width).right().pad('0')
+    }
+
+    /// COBOL's `PIC S9(digits)`, whose last byte also holds the sign: -123 is `12L`, and 120 is `12{`.
+    pub fn zoned(name: impl Into<String>, digits: usize) -> Self {
+        Self::cobol(name.into(), Usage::Zoned { is_leading: false, is_separate: false }, digits)
+    }
+
+    /// `PIC S9(digits) COMP-3`, with two digits to a byte.
+    pub fn packed(name: impl Into<String>, digits: usize) -> Self {
+        Self::cobol(name.into(), Usage::Packed, digits)
+    }
+
+    /// `PIC S9(digits) COMP`, with the high byte first: 2 bytes for up to 4 digits, 4 for 9, and 8 for 18.
+    pub fn binary(name: impl Into<String>, digits: usize) -> Self {
+        Self::cobol(name.into(), Usage::Binary, digits)
+    }
+
+    fn cobol(name: String, usage: Usage, digits: usize) -> Self {
+        let number = Number { usage, digits, is_signed: true };
+        Self { width: number.width(), number: Some(number), ..Self::text(name, 0) }
+    }
+
+    /// Takes the sign from a zoned, packed or binary number.
+    pub fn unsigned(self) -> Self {
+        Self { number: self.number.map(|number| Number { is_signed: false, ..number }), ..self }
     }
 
     /// Bytes that are not read, and are written as padding.
@@ -99,6 +130,9 @@ pub(super) struct RecordLayout {
     pub fields: Vec<Column>,
     pub constants: Vec<Column>,
     pub width: usize,
+    /// It takes the place of the columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copybook: Option<Copybook>,
 }
 
 impl RecordLayout {
@@ -110,13 +144,15 @@ impl RecordLayout {
             Column { start, ..column }
         });
         let (fields, constants) = placed.partition(|column| column.name().is_some());
-        Self { variant, fields, constants, width }
+        Self { variant, fields, constants, width, copybook: None }
     }
 
     #[inline]
-    fn fits(&self, record: &[u8]) -> bool {
+    fn fits(&self, record: &[u8], machine: Machine) -> bool {
         self.constants.iter().all(|column| match &column.content {
-            Content::Tag(tag) => record.get(column.range()) == Some(tag.as_bytes()),
+            Content::Tag(tag) => record
+                .get(column.range())
+                .is_some_and(|bytes| machine.spells(bytes, tag.as_bytes())),
             _ => true,
         })
     }
@@ -126,6 +162,16 @@ impl Layout {
     /// Records that all have these columns.
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
         Self(vec![RecordLayout::new(None, columns)])
+    }
+
+    /// The record that the `text` of a COBOL copybook describes.
+    pub fn from_copybook(text: &str) -> Result<Self> {
+        let copybook = Copybook::try_from(text.to_owned())?;
+        Ok(Self(vec![RecordLayout {
+            width: copybook.width(),
+            copybook: Some(copybook),
+            ..RecordLayout::new(None, [])
+        }]))
     }
 
     /// The columns of the enum's variant `name`, for the records that have their [tags](Column::tag).
@@ -144,17 +190,31 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn kind_of(&self, record: &[u8]) -> Option<usize> {
-        self.0.iter().position(|shape| shape.fits(record))
+    pub(super) fn kind_of(&self, record: &[u8], machine: Machine) -> Option<usize> {
+        self.0.iter().position(|shape| shape.fits(record, machine))
     }
 
     /// If all kinds are equally wide, even a record with an unknown tag has a width.
-    pub(super) fn width_of(&self, record: &[u8]) -> Option<usize> {
+    pub(super) fn width_of(&self, record: &[u8], machine: Machine) -> Option<usize> {
         if self.narrowest() == self.widest() {
             Some(self.widest())
         } else {
-            self.kind_of(record).map(|kind| self.0[kind].width)
+            self.kind_of(record, machine).map(|kind| self.0[kind].width)
         }
+    }
+
+    #[inline]
+    pub(super) fn copybook(&self) -> Option<&Copybook> {
+        self.0.first()?.copybook.as_ref()
+    }
+
+    pub(super) fn numbers(&self) -> impl Iterator<Item = &Number> {
+        let columns = self
+            .0
+            .iter()
+            .flat_map(|shape| &shape.fields)
+            .filter_map(|column| column.number.as_ref());
+        columns.chain(self.copybook().into_iter().flat_map(Copybook::numbers))
     }
 
     pub(super) fn narrowest(&self) -> usize {
@@ -170,6 +230,14 @@ impl Layout {
             self.narrowest() > 0 && self.widest() <= 1 << 30,
             "a layout's records must be from 1 byte to 1 GiB wide"
         );
+        ensure!(
+            self.copybook().is_none() || self.0.len() == 1,
+            "a copybook cannot be a variant; give it a record for each kind"
+        );
+        ensure!(
+            self.numbers().all(|number| (1..=MOST_DIGITS).contains(&number.digits)),
+            "a zoned, packed or binary number must have from 1 to {MOST_DIGITS} digits"
+        );
         for shape in &self.0 {
             let mut names = HashSet::new();
             for column in shape.fields.iter().chain(&shape.constants) {
@@ -182,7 +250,11 @@ impl Layout {
                     column.pad.is_ascii() && !matches!(column.pad, '\n' | '\r'),
                     "the padding of `{name}` must be an ASCII character"
                 );
-                ensure!(column.decimals <= column.width, "`{name}` has more decimals than digits");
+                ensure!(
+                    column.decimals
+                        <= column.number.as_ref().map_or(column.width, |number| number.digits),
+                    "`{name}` has more decimals than digits"
+                );
                 let is_clear = column.name().is_none()
                     || !column.pad.is_ascii_digit()
                     || (column.right && column.pad == '0');
