@@ -5,9 +5,12 @@ mod ach;
 mod billing;
 #[cfg(feature = "sqlite")]
 mod branches;
+#[cfg(feature = "formats")]
+mod camt;
 #[cfg(feature = "serve")]
 mod closing;
 mod convert;
+mod copybook;
 mod daily;
 mod deposits;
 mod hello;
@@ -15,6 +18,10 @@ mod hello;
 mod load;
 mod points;
 mod recode;
+#[cfg(feature = "formats")]
+mod reformat;
+#[cfg(feature = "formats")]
+mod sepa;
 mod shards;
 mod sleepers;
 mod sort;
@@ -30,9 +37,12 @@ batch_core::main!(
     billing::billing,
     #[cfg(feature = "sqlite")]
     branches::branches,
+    #[cfg(feature = "formats")]
+    camt::camt,
     #[cfg(feature = "serve")]
     closing::closing,
     convert::convert,
+    copybook::copybook,
     daily::daily,
     deposits::deposits,
     hello::hello,
@@ -40,6 +50,10 @@ batch_core::main!(
     load::load,
     points::points,
     recode::recode,
+    #[cfg(feature = "formats")]
+    reformat::reformat,
+    #[cfg(feature = "formats")]
+    sepa::sepa,
     shards::shards,
     sleepers::sleepers,
     sort::sort,

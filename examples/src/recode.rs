@@ -1,21 +1,82 @@
+#![allow(clippy::too_many_arguments, reason = "each is a flag")]
+
 use std::path::{Path, PathBuf};
 
 use batch_core::io::Row;
 use batch_core::prelude::*;
+use batch_core::rows::{TypedRow, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// What has been said of the input.
+#[derive(Default, Deserialize, Serialize)]
+struct Options {
+    encoding: String,
+    no_header: bool,
+    separator: Option<String>,
+    escape: Option<char>,
+    null: Option<String>,
+    sheet: Option<String>,
+}
+
+fn from_csv<T: DeserializeOwned + Serialize>(
+    input: &Path,
+    output: &Path,
+    options: &Options,
+) -> Result<Counts> {
+    let mut rows = Csv::read::<T>(input).encoding(&options.encoding);
+    if let Some(separator) = &options.separator {
+        rows = rows.separator(separator);
+    }
+    if let Some(escape) = options.escape {
+        rows = rows.escape(escape);
+    }
+    if let Some(null) = &options.null {
+        rows = rows.null(null);
+    }
+    rows.write(JsonLines::create(output))
+}
+
+#[cfg(feature = "formats")]
+fn from_excel<T: DeserializeOwned + Serialize>(
+    input: &Path,
+    output: &Path,
+    options: &Options,
+) -> Result<Counts> {
+    use batch_excel::{Excel, ExcelReader};
+    let rows = options.sheet.iter().fold(Excel::read::<T>(input), |rows, name| rows.sheet(name));
+    rows.write(JsonLines::create(output))
+}
 
 #[chunk]
-fn to_json_lines(input: &Path, output: &Path, encoding: &str, no_header: bool) -> Result<Counts> {
-    if no_header {
-        Csv::read::<Vec<String>>(input).encoding(encoding).write(JsonLines::create(output))
-    } else {
-        Csv::read::<Row>(input).encoding(encoding).write(JsonLines::create(output))
+fn to_json_lines(input: &Path, output: &Path, options: &Options) -> Result<Counts> {
+    let extension = input.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    match (extension.as_str(), options.no_header) {
+        #[cfg(feature = "formats")]
+        ("avro", _) => batch_avro::Avro::read::<TypedRow>(input).write(JsonLines::create(output)),
+        #[cfg(feature = "formats")]
+        ("parquet", _) => {
+            batch_parquet::Parquet::read::<TypedRow>(input).write(JsonLines::create(output))
+        }
+        #[cfg(feature = "formats")]
+        ("xlsx" | "xlsb" | "xls" | "ods", false) => from_excel::<TypedRow>(input, output, options),
+        #[cfg(feature = "formats")]
+        ("xlsx" | "xlsb" | "xls" | "ods", true) => from_excel::<Vec<Value>>(input, output, options),
+        #[cfg(not(feature = "formats"))]
+        ("avro" | "parquet" | "xlsx" | "xlsb" | "xls" | "ods", _) => {
+            bail!("a .{extension} file needs `--features formats`")
+        }
+        (_, false) if options.null.is_some() => from_csv::<TypedRow>(input, output, options),
+        (_, true) if options.null.is_some() => from_csv::<Vec<Value>>(input, output, options),
+        (_, false) => from_csv::<Row>(input, output, options),
+        (_, true) => from_csv::<Vec<String>>(input, output, options),
     }
 }
 
-/// Turns any CSV file into JSON Lines, with every value a string.
+/// Turns any table into JSON Lines. Each value of a CSV file is a string.
 #[job]
 pub fn recode(
-    /// The CSV file.
+    /// CSV, which may be zipped; a workbook; Parquet; or Avro.
     input: PathBuf,
     /// Where to write an object for each row.
     output: PathBuf,
@@ -24,8 +85,20 @@ pub fn recode(
     encoding: String,
     /// The input has no header; write arrays instead.
     no_header: bool,
+    /// What separates fields, if that is unusual.
+    separator: Option<String>,
+    /// The character that makes a quote or a separator plain text.
+    escape: Option<char>,
+    /// How the input spells no value, such as NULL.
+    null: Option<String>,
+    /// Which sheet of a workbook to read.
+    sheet: Option<String>,
 ) -> Result<()> {
-    to_json_lines(&input, &output, &encoding, no_header)?;
+    to_json_lines(
+        &input,
+        &output,
+        &Options { encoding, no_header, separator, escape, null, sheet },
+    )?;
     Ok(())
 }
 
@@ -36,7 +109,8 @@ mod tests {
     fn first_line(input: &str, encoding: &str, no_header: bool) -> String {
         let folder = tempfile::tempdir().unwrap();
         let output = folder.path().join("rows.jsonl");
-        recode(input.into(), output.clone(), encoding.into(), no_header).unwrap();
+        let options = Options { encoding: encoding.into(), no_header, ..Options::default() };
+        to_json_lines(Path::new(input), &output, &options).unwrap();
         std::fs::read_to_string(output).unwrap().lines().next().unwrap().into()
     }
 
