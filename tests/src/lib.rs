@@ -102,8 +102,10 @@ manual!(
     pipelines: "docs/pipelines.md", sorting: "docs/sorting.md",
     files: "docs/files.md", csv: "docs/csv.md",
     fixed_width: "docs/fixed-width.md", json: "docs/json.md", operating: "docs/operating.md",
-    testing: "docs/testing.md", connectors: "docs/connectors.md"
+    mainframe: "docs/mainframe.md", testing: "docs/testing.md", connectors: "docs/connectors.md"
 );
+#[cfg(feature = "formats")]
+manual!(xml: "docs/xml.md", excel: "docs/excel.md", typed: "docs/parquet-and-avro.md");
 #[cfg(feature = "sqlite")]
 manual!(databases: "docs/databases.md");
 #[cfg(feature = "serve")]

@@ -18,7 +18,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read_all(Csv::read::<Row>(&file).encoding("Shift_JIS").trailer(["T"]));
     read_all(Csv::read::<(String, u8)>(&file).title_rows(1));
 
-    let Some(mut ours) = read_all(Csv::read::<Vec<String>>(&file).separator(',')) else { return };
+    read_all(
+        Csv::read::<Row>(&file)
+            .separator("|¦")
+            .escape('\\')
+            .comment('#')
+            .null("N")
+            .rows_under_header(1),
+    );
+
+    let Some(mut ours) = read_all(Csv::read::<Vec<String>>(&file).separator(',').escape(None))
+    else {
+        return;
+    };
     if is_marked(bytes) || bytes.to_ascii_lowercase().windows(4).any(|word| word == b"sep=") {
         return;
     }
@@ -28,4 +40,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         rows.retain(|row| row.iter().any(|field| !field.trim().is_empty()));
     }
     assert_eq!(ours, theirs);
+
+    // With an escape character that never occurs, the slow way must agree.
+    let slow = read_all(Csv::read::<Vec<String>>(&file).separator(',').escape('~'))
+        .filter(|_| !bytes.contains(&b'~'));
+    let is_filled = |row: &Vec<String>| row.iter().any(|field| !field.trim().is_empty());
+    assert!(slow.is_none_or(|slow| slow.into_iter().filter(is_filled).eq(ours)));
 });

@@ -1,14 +1,23 @@
 //! Our own sources and sinks under the conformance test. The databases' are in `sql`.
 
+use batch_avro::Avro;
+use batch_core::io::Descriptor;
 use batch_core::prelude::*;
 use batch_core::testing::conformance;
 use batch_core::{Destination, route, tee};
+use batch_excel::Excel;
+use batch_parquet::Parquet;
 use batch_tests::Folder;
+use batch_xml::Xml;
 
 use crate::{Row, rows};
 
 fn layout() -> Layout {
     Layout::new([Column::number("id", 4), Column::text("name", 12)])
+}
+
+fn copybook() -> Layout {
+    Layout::from_copybook("01 R. 05 ID PIC 9(4) COMP-3. 05 NAME PIC X(12).").unwrap()
 }
 
 /// A test for each end of a format.
@@ -60,6 +69,13 @@ formats! {
     json: "a.json", Json::create, Json::read;
     json_lines: "a.jsonl", JsonLines::create, JsonLines::read;
     fixed_width: "a.txt", |path| FixedWidth::create(path, layout()), |path| FixedWidth::read(path, layout());
+    ebcdic: "a.dat",
+        |path| FixedWidth::create(path, copybook()).encoding("IBM1047").descriptors(Descriptor::Ibm),
+        |path| FixedWidth::read(path, copybook()).encoding("IBM1047").descriptors(Descriptor::Ibm);
+    xml: "a.xml", |path| Xml::create(path, "all/rows/row"), |path| Xml::read(path, "rows/row");
+    avro: "a.avro", Avro::create, Avro::read;
+    parquet: "a.parquet", |path| Parquet::create(path).rows_per_group(2), Parquet::read;
+    excel: "a.xlsx", Excel::create, Excel::read;
     lines: "a.txt",
         |path| batch_core::adapt(|row: Row| row.name, Lines::create(path)),
         |path| Lines::read(path).try_map(|name: String| Ok(Row { id: name[6..].parse()?, name }));

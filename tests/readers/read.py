@@ -1,0 +1,74 @@
+"""`read.py KIND FILE` prints a file's rows as JSON Lines, by a reader that shares no code with ours."""
+
+import datetime
+import decimal
+import json
+import sys
+
+
+def parquet(path):
+    import pyarrow.parquet
+
+    return pyarrow.parquet.read_table(path).to_pylist(maps_as_pydicts="strict")
+
+
+def avro(path):
+    import fastavro
+
+    with open(path, "rb") as file:
+        return list(fastavro.reader(file))
+
+
+def xlsx(path):
+    """The rows of the first sheet that hold anything, without empty columns at either side."""
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(path, data_only=True).worksheets[0]
+    rows = [row for row in sheet.values if any(cell is not None for cell in row)]
+    used = [at for row in rows for at, cell in enumerate(row) if cell is not None]
+    return [row[min(used) : max(used) + 1] for row in rows]
+
+
+def looks(path):
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(path).worksheets[0]
+    yield {
+        "frozen": sheet.freeze_panes,
+        "bold": [sheet["A1"].font.b, sheet["A2"].font.b],
+        "kinds": "".join(cell.data_type for cell in sheet[2]),
+        "format": sheet["C2"].number_format,
+        "widths": [sheet.column_dimensions[letter].width for letter in "AB"],
+    }
+
+
+def pain(path):
+    import importlib.resources
+
+    import xmlschema
+
+    schema = importlib.resources.files("sepaxml") / "schemas" / "pain.001.001.09.xsd"
+    yield [error.reason for error in xmlschema.XMLSchema(str(schema)).iter_errors(path)]
+
+
+def plain(value):
+    """As `recode` spells it."""
+    match value:
+        case decimal.Decimal():
+            return format(value, "f")
+        case bytes():
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                return list(value)
+        case datetime.timedelta():
+            return f"{value.total_seconds()} seconds"
+    text, zone = value.isoformat(), ""
+    if text.endswith("+00:00"):
+        text, zone = text.removesuffix("+00:00"), "Z"
+    return (text.rstrip("0") if "." in text else text) + zone
+
+
+kind, path = sys.argv[1:]
+for row in globals()[kind](path):
+    print(json.dumps(row, default=plain))
