@@ -22,6 +22,11 @@
     <dependency><groupId>com.zaxxer</groupId><artifactId>HikariCP</artifactId><version>7.1.0</version></dependency>
     <dependency><groupId>org.postgresql</groupId><artifactId>postgresql</artifactId><version>42.7.15</version></dependency>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-nop</artifactId><version>2.0.20</version></dependency>
+    <dependency><groupId>org.springframework</groupId><artifactId>spring-oxm</artifactId><version>7.1.1</version></dependency>
+    <dependency><groupId>com.fasterxml.woodstox</groupId><artifactId>woodstox-core</artifactId><version>7.4.0</version></dependency>
+    <dependency><groupId>org.apache.avro</groupId><artifactId>avro</artifactId><version>1.12.2</version></dependency>
+    <dependency><groupId>org.dhatim</groupId><artifactId>fastexcel</artifactId><version>0.20.4</version></dependency>
+    <dependency><groupId>org.dhatim</groupId><artifactId>fastexcel-reader</artifactId><version>0.20.2</version></dependency>
   </dependencies>
   <build>
     <plugins>

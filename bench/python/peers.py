@@ -19,6 +19,9 @@ def polars(pl, job, source, target):
     if job in QUERIES:
         polars_query(pl, job, source, target)
         return
+    if job == "reformat":
+        polars_reformat(pl, source, target)
+        return
     if job == "invoices":
         money = pl.Decimal(18, 2)
         schema = {"id": pl.String, "booked": pl.Date, "due": pl.Date, "net": money, "tax": money}
@@ -33,6 +36,16 @@ def polars(pl, job, source, target):
         pl.scan_ndjson(source, schema=schema).with_columns(euros).sink_ndjson(target)
     else:
         pl.scan_csv(source, schema=schema).with_columns(euros).sink_csv(target)
+
+
+def polars_reformat(pl, source, target):
+    if source.endswith(".xlsx"):
+        pl.read_excel(source).write_csv(target)
+    elif source.endswith(".parquet"):
+        pl.scan_parquet(source).sink_csv(target)
+    else:
+        schema = dict.fromkeys(PAYMENT, pl.String) | {"cents": pl.Int64}
+        pl.scan_csv(source, schema=schema).sink_parquet(target)
 
 
 def polars_query(pl, job, source, target):

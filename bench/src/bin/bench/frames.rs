@@ -69,7 +69,7 @@ pub fn phases(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn install() -> Result<()> {
+pub fn install() -> Result<()> {
     let folder = format!("{ROOT}/bench/target/python");
     ensure!(
         Command::new("python3")
@@ -84,14 +84,14 @@ fn install() -> Result<()> {
     Ok(())
 }
 
-fn peer(engine: &str, job: &str) -> Entrant {
+pub fn python(engine: &str, arguments: &str) -> Entrant {
     let python = entrant(engine, "../python/bin/python");
-    let arguments = [engine].into_iter().chain(job.split(' ')).chain(["out"]);
+    let arguments = [engine].into_iter().chain(arguments.split(' '));
     arguments.fold(python.arg(&format!("{ROOT}/bench/python/peers.py")), Entrant::arg)
 }
 
 fn row(rig: &Rig, title: &str, ours: &str, job: &str, rounds: usize) -> Result<()> {
-    let [polars, duckdb] = ENGINES.map(|engine| peer(engine, job));
+    let [polars, duckdb] = ENGINES.map(|engine| python(engine, &format!("{job} out")));
     let entrants = [entrant("batch-core", ours), polars, duckdb];
     let (mut samples, mut expected) = (entrants.each_ref().map(|_| Vec::new()), None);
     for (round, (index, entrant)) in

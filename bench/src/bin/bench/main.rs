@@ -5,6 +5,7 @@ mod cluster;
 mod daemon;
 mod data;
 mod databases;
+mod exchange;
 mod frames;
 mod growth;
 mod race;
@@ -31,6 +32,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("large", race::large),
     ("frames", frames::frames),
     ("phases", frames::phases),
+    ("exchange", exchange::exchange),
     ("convert", convert),
     ("formats", formats),
     ("stages", stages),

@@ -51,7 +51,7 @@ fn only_ours<'a>(title: &'a str, ours: &'a str, java: &'a str) -> Workload<'a> {
     }
 }
 
-struct Race<'a> {
+pub struct Race<'a> {
     rig: &'a Rig,
     server: Server,
 }
@@ -145,6 +145,10 @@ pub fn large(rig: &Rig) -> Result<()> {
 
 impl<'a> Race<'a> {
     fn begin(rig: &'a Rig) -> Result<Self> {
+        Self::prepare(rig).inspect(|_| println!("{HEADING}"))
+    }
+
+    pub fn prepare(rig: &'a Rig) -> Result<Self> {
         let mut maven = Command::new("mvn");
         maven.args(["--quiet", "--batch-mode", "compile", "dependency:copy-dependencies"]);
         maven.stdout(std::io::stderr());
@@ -154,7 +158,6 @@ impl<'a> Race<'a> {
         for framework in FRAMEWORKS {
             rig.run(&race.java(framework, "-Dschema=true", "hello - -"))?;
         }
-        println!("{HEADING}");
         Ok(race)
     }
 
@@ -168,7 +171,7 @@ impl<'a> Race<'a> {
         write_shards(&self.rig.path("halves"), 2, rows, style)
     }
 
-    fn java(&self, framework: &str, options: &str, job: &str) -> Entrant {
+    pub fn java(&self, framework: &str, options: &str, job: &str) -> Entrant {
         let url = format!(
             "jdbc:postgresql://127.0.0.1:{}/postgres?user=test&reWriteBatchedInserts=true",
             self.server.port

@@ -102,6 +102,9 @@ public final class Spring {
         return switch (work.job()) {
             case "report" -> this.<Row>chunks().reader(new Totals(work)).writer(file(work)).build();
             case "export" -> this.<Row>chunks().reader(table()).writer(file(work)).build();
+            case "reformat" -> this.<Row>chunks()
+                    .reader(Formats.reader(work.input(), payments(work)))
+                    .writer(Formats.writer(work.output())).build();
             default -> {
                 var step = this.<Payment>chunks().reader(payments(work)).processor(work.mapper()::apply)
                         .writer(work.job().equals("load") ? inserts() : file(work));

@@ -1,0 +1,30 @@
+      * The job `convert`, from in.dat to out.dat.
+       IDENTIFICATION DIVISION.
+       PROGRAM-ID. CONVERT.
+       ENVIRONMENT DIVISION.
+       INPUT-OUTPUT SECTION.
+       FILE-CONTROL.
+           SELECT PAYMENTS ASSIGN TO "in.dat".
+           SELECT CONVERTED ASSIGN TO "out.dat".
+       DATA DIVISION.
+       FILE SECTION.
+       FD  PAYMENTS.
+       COPY "payment.cpy".
+       FD  CONVERTED.
+       01  RESULT PIC X(85).
+       WORKING-STORAGE SECTION.
+       01  PERCENT PIC 999 COMP-5.
+       PROCEDURE DIVISION.
+           OPEN INPUT PAYMENTS OUTPUT CONVERTED
+           PERFORM FOREVER
+               READ PAYMENTS AT END EXIT PERFORM END-READ
+               EVALUATE CURRENCY-ID
+                   WHEN "USD" MOVE 92 TO PERCENT
+                   WHEN "GBP" MOVE 117 TO PERCENT
+                   WHEN OTHER MOVE 100 TO PERCENT
+               END-EVALUATE
+               COMPUTE EUR-CENTS ROUNDED = CENTS * PERCENT / 100
+               WRITE RESULT FROM PAYMENT
+           END-PERFORM
+           CLOSE PAYMENTS CONVERTED
+           STOP RUN.
