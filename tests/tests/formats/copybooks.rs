@@ -133,6 +133,9 @@ fn what_cannot_be_known_is_refused() {
         ("01 A. 05 B PIC X OCCURS 9 DEPENDING ON N.", "depends on N"),
         ("01 A. 05 B PIC X(9999999) OCCURS 9999999.", "16 MiB"),
         ("01 A. 05 B PIC N(4).", "not supported"),
+        ("01 A. 05 B PIC ZZ.ZZ9,99.", "DECIMAL-POINT IS COMMA"),
+        ("01 A. 05 B PIC X. 88 OK VALUE 'Y'\n 05 C PIC X.", "period is missing"),
+        ("       01 A.\n*CR12      05 B PIC X.\n", "line 2 of the copybook may be a comment"),
     ] {
         assert_mentions(Layout::from_copybook(book).unwrap_err(), &[words]);
     }
@@ -146,6 +149,30 @@ fn what_cannot_be_known_is_refused() {
     assert_eq!(
         written(found, |path| FixedWidth::create(path, layout).native(Native::Mainframe)).unwrap(),
         b"\xc2\x76\xa0\0"
+    );
+}
+
+#[test]
+fn bytes_that_are_no_number_do_not_become_one() {
+    let first = |fields: &str, bytes: &[u8]| {
+        let layout = Layout::from_copybook(&format!("01 R. {fields}")).unwrap();
+        read(bytes, |path| FixedWidth::read::<Value>(path, layout).encoding("IBM037"))
+            .map(|all| serde_json::to_value(&all[0]).unwrap())
+    };
+    assert_eq!(first("05 A PIC S9(7)V99 COMP.", b"\x40\x40\x40\x40").unwrap(), json!({"A": null}));
+    first("05 A PIC 9(4) COMP-3.", b"\x91\x23\x4f").unwrap_err();
+    first("05 A PIC 99.", b"\xf1\xe2").unwrap_err();
+    first("05 A PIC S999 COMP-3. 05 FILLER REDEFINES A PIC XX.", b"\xab\x12").unwrap_err();
+    assert_mentions(first("05 A PIC X. 05 A PIC X.", b"\xc1\xc2").unwrap_err(), &["A twice"]);
+
+    let tables = "05 N PIC 9. 05 T PIC X OCCURS 2 DEPENDING N. 05 M PIC 9. 05 U PIC X OCCURS 1 DEPENDING M. 05 Z PIC X.";
+    assert_eq!(
+        first(tables, b"\xf1\xc1\xf1\xc2\xc3\x40").unwrap(),
+        json!({"N": 1, "T": ["A"], "M": 1, "U": ["B"], "Z": "C"})
+    );
+    assert_mentions(
+        first(tables, b"\xf1\xc1\xf1\xc2\xc3\xc4").unwrap_err(),
+        &["data after its end"],
     );
 }
 
@@ -217,13 +244,15 @@ fn assert_like_cobrix(ours: &serde_json::Value, theirs: &serde_json::Value, path
             ours.iter().zip(theirs).for_each(|(a, b)| assert_like_cobrix(a, b, path));
         }
         // It also shows a view that the record ends in.
-        (Null, _) if path.ends_with("STATIC-DETAILS") => {}
+        (Null, String(text)) if path.ends_with("TAXPAYER-STR") => assert_eq!(text, "", "{path}"),
         (String(digits), Number(number)) => {
             assert_eq!(digits.parse().ok(), number.as_f64(), "{path}");
         }
         (Number(ours), Number(theirs)) => assert_eq!(ours.as_f64(), theirs.as_f64(), "{path}"),
         (String(ours), String(theirs)) => {
-            assert_eq!(ours.replace(char::is_control, " ").trim(), theirs, "{path}");
+            // Its default code page has only printable ASCII.
+            let printable = ours.replace(|c: char| !c.is_ascii_graphic(), " ");
+            assert_eq!(printable.trim(), theirs, "{path}");
         }
         _ => assert_eq!(ours, theirs, "{path}"),
     }
@@ -263,11 +292,20 @@ fn the_files_of_cobrix() {
             root.join(data).join("*"),
             Layout::from_copybook(&text(format!("{book}.cob"))).unwrap(),
         );
+        let mut records: Vec<_> = options(reader.glob().encoding("IBM037")).into_iter().collect();
+        if data == "test19_display_num" {
+            // Cobrix makes null of letters in a number, and in one field 0 of spaces.
+            let error = format!("{:#}", records.pop().unwrap().unwrap_err());
+            assert!(error.contains("record 7") && error.contains("WS-DATE-NUM"), "{error}");
+        }
         let json = |record: Result<Value>| {
             serde_json::from_str(&serde_json::to_string(&record.unwrap()).unwrap()).unwrap()
         };
-        let mut ours: Vec<serde_json::Value> =
-            options(reader.glob().encoding("IBM037")).into_iter().map(json).collect();
+        let mut ours: Vec<serde_json::Value> = records.into_iter().map(json).collect();
+        let mut theirs: Vec<serde_json::Value> = text(format!("{expected}.txt"))
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         match data {
             "test3_data" => ours.retain(|record| record["SIGNATURE"] == "S9276511"),
             "test13a_data" => ours.sort_by_key(|record| {
@@ -276,14 +314,40 @@ fn the_files_of_cobrix() {
                     record["AMOUNT"].as_str().unwrap().parse::<Decimal>().unwrap(),
                 )
             }),
+            "test19_display_num" => {
+                theirs.pop();
+                theirs[5]["WS_AMOUNT_FRACTION"].take();
+            }
             _ => {}
         }
-        for (number, line) in text(format!("{expected}.txt")).lines().enumerate() {
-            assert_like_cobrix(
-                &ours[number],
-                &serde_json::from_str(line).unwrap(),
-                &format!("{data} {number}"),
-            );
+        for (number, theirs) in theirs.iter().enumerate() {
+            assert_like_cobrix(&ours[number], theirs, &format!("{data} {number}"));
         }
     }
+}
+
+#[test]
+fn a_sign_in_the_last_digit_goes_with_a_written_point() {
+    let layout = || Layout::from_copybook("       01 R. 05 A PIC S9(3).99.").unwrap();
+    let amount = json!({"A": "-35.03"});
+    let bytes = written(vec![amount.clone()], |path| FixedWidth::create(path, layout())).unwrap();
+    assert_eq!(bytes, b"035.0L\n");
+    let found: Vec<serde_json::Value> =
+        read(bytes, |path| FixedWidth::read(path, layout())).unwrap();
+    assert_eq!(found, [amount]);
+}
+
+#[test]
+fn filler_gets_its_value() {
+    let cards = [
+        "000100 01 R. 05 A PIC 9.9BCR. 05 FILLER PIC XX VALUE X'0D25'.",
+        "000200 05 FILLER PIC XX VALUE HIGH-VALUES. 05 FILLER PIC X(5) VALUE",
+        &format!("000300{:>66}", "'OK"),
+        "000400-   '''S'.",
+    ];
+    let layout = Layout::from_copybook(&cards.join("\n")).unwrap();
+    let bytes = written(vec![json!({"A": -1.5})], |path| {
+        FixedWidth::create(path, layout).descriptors(Descriptor::Ibm)
+    });
+    assert_eq!(bytes.unwrap()[4..], *b"1.5 CR\r\x25\xff\xffOK'S ");
 }

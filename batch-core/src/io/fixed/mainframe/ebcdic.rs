@@ -124,7 +124,11 @@ impl CodePage {
                 (true, _) if byte == SHIFT_IN && !is_double => is_shifted = false,
                 (true, _) => {
                     let code = u16::from_be_bytes([byte, *bytes.split_off_first()?]);
-                    text.push(self.doubles()?.character(code.into())?);
+                    text.push(if code == 0 {
+                        '\0'
+                    } else {
+                        self.doubles()?.character(code.into())?
+                    });
                 }
             }
         }

@@ -3,7 +3,11 @@
 /// The units that `text` shows, which has a character for each of the `picture`.
 pub fn decode(text: &[u8], picture: &[u8]) -> Option<i128> {
     let (mut units, mut signs, mut has_digits) = (0i128, Vec::new(), false);
-    for (&byte, &symbol) in text.iter().zip(picture) {
+    // Other programs than COBOL's pad on the right. The point still has to meet the picture's.
+    let (is_loose, shown) =
+        (picture.ends_with(b"9") && text.contains(&b'.'), text.trim_ascii_end());
+    let text = if is_loose { shown } else { text };
+    for (&byte, &symbol) in text.iter().zip(&picture[picture.len() - text.len()..]) {
         match (byte, symbol) {
             (b'0'..=b'9', b'9' | b'Z' | b'*' | b'+' | b'-' | b'$') => {
                 (units, has_digits) =
@@ -14,7 +18,8 @@ pub fn decode(text: &[u8], picture: &[u8]) -> Option<i128> {
             }
             (b'C', b'C') | (b'D', b'D') => signs.push(true),
             (b' ' | b'*' | b'$', _) if !has_digits => {}
-            (b' ', b'+' | b'-' | b'C' | b'R' | b'D' | b'B') | (b'R' | b'B' | b',' | b'.', _)
+            (b' ', b' ' | b'+' | b'-' | b'C' | b'R' | b'D' | b'B')
+            | (b'R' | b'B' | b',' | b'.', _)
                 if byte == symbol || byte == b' ' => {}
             _ => return None,
         }

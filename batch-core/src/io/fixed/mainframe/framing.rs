@@ -49,13 +49,13 @@ impl Descriptor {
         Ok(())
     }
 
-    /// Whether all of a file's start is such records.
-    fn fits(self, mut bytes: &[u8], is_whole: bool) -> bool {
-        while let Some(rest) = self.len(bytes).and_then(|len| bytes.get(len..)) {
+    /// Whether all of a file's start is such records, of which none is more than `widest`.
+    fn fits(self, mut bytes: &[u8], widest: usize, is_whole: bool) -> bool {
+        let len = |bytes| self.len(bytes).filter(|len| len - DESCRIPTOR_BYTES <= widest);
+        while let Some(rest) = len(bytes).and_then(|len| bytes.get(len..)) {
             bytes = rest;
         }
-        bytes.is_empty()
-            || (!is_whole && (bytes.len() < DESCRIPTOR_BYTES || self.len(bytes).is_some()))
+        bytes.is_empty() || (!is_whole && (bytes.len() < DESCRIPTOR_BYTES || len(bytes).is_some()))
     }
 }
 
@@ -74,10 +74,10 @@ impl Binary {
         let FixedWidth { layout, machine, descriptor, margins: (header, footer), .. } =
             format.clone();
         let bytes = head.bytes.get(header..).context("the file is shorter than its header")?;
-        let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+
         if let Some(page) = machine.page {
             ensure!(
-                !(bytes.iter().all(is_text) && bytes.iter().any(u8::is_ascii_digit)),
+                !looks_like_ascii(bytes),
                 "the file is ASCII text, not {}; its transfer may have translated it, so name `.encoding(\"windows-1252\")` or the like",
                 page.name()
             );
@@ -85,7 +85,7 @@ impl Binary {
         // A copybook may have the descriptor as a field.
         let fits = |kind: &Descriptor| {
             kind.len(bytes).is_some_and(|len| descriptor.is_some() || len != layout.widest())
-                && kind.fits(bytes, head.whole)
+                && kind.fits(bytes, layout.widest(), head.whole)
         };
         if !descriptor.as_ref().is_some_and(fits)
             && let Some(kind) = [Descriptor::Ibm, Descriptor::Exclusive, Descriptor::LittleEndian]
@@ -183,4 +183,12 @@ impl Binary {
         let start = self.descriptor.map_or(0, |_| DESCRIPTOR_BYTES);
         bytes.get(start..start + mark.len()).is_some_and(|start| self.machine.spells(start, mark))
     }
+}
+
+/// Whether most bytes are ASCII's letters, digits and spaces, and hardly any are EBCDIC's.
+fn looks_like_ascii(bytes: &[u8]) -> bool {
+    let ascii = bytes.iter().filter(|byte| byte.is_ascii_alphanumeric() || **byte == b' ').count();
+    let ebcdic =
+        bytes.iter().filter(|byte| matches!(byte, 0x40 | 0xc1..=0xe9 | 0xf0..=0xf9)).count();
+    bytes.len() >= 8 && ascii * 3 > bytes.len() * 2 && ebcdic * 50 < ascii
 }

@@ -24,6 +24,8 @@ pub enum Usage {
         is_leading: bool,
         is_separate: bool,
     },
+    /// As `S999.99`, with the point after so many digits.
+    ZonedWithPoint(usize),
     Packed,
     Binary,
     /// `COMP-5`, which may use all of its bits.
@@ -38,6 +40,7 @@ impl Number {
     pub fn width(&self) -> usize {
         match (&self.usage, self.digits) {
             (Usage::Zoned { is_separate, .. }, digits) => digits + usize::from(*is_separate),
+            (Usage::ZonedWithPoint(_), digits) => digits + 1,
             (Usage::Packed, digits) => digits / 2 + 1,
             (Usage::Float(width), _) => *width,
             (Usage::Edited(picture), _) => picture.len(),
@@ -51,7 +54,7 @@ impl Number {
     }
 
     pub fn is_binary(&self) -> bool {
-        !matches!(self.usage, Usage::Zoned { .. } | Usage::Edited(_))
+        !matches!(self.usage, Usage::Zoned { .. } | Usage::ZonedWithPoint(_) | Usage::Edited(_))
     }
 
     /// Whether it cannot be read on this `machine` until the user has said what is native there.
@@ -84,16 +87,25 @@ impl Number {
             Usage::Float(_) => {
                 return Ok(floats::decode(bytes, machine.native.unwrap_or(Native::Mainframe)));
             }
-            &Usage::Zoned { is_leading, is_separate } => {
-                (zoned(bytes, is_leading, is_separate, machine), "zoned number")
+            &Usage::Zoned { is_leading, is_separate } => (
+                zoned(bytes, (is_leading, is_separate), machine)
+                    .filter(|_| self.is_signed || is_unsigned(bytes, machine)),
+                "zoned number",
+            ),
+            &Usage::ZonedWithPoint(point) => (
+                zoned(&[&bytes[..point], &bytes[point + 1..]].concat(), (false, false), machine)
+                    .filter(|_| bytes[point] == machine.byte(b'.')),
+                "zoned number",
+            ),
+            Usage::Packed => {
+                (packed(bytes).filter(|_| self.digits % 2 == 1 || bytes[0] < 0x10), "packed number")
             }
-            Usage::Packed => (packed(bytes), "packed number"),
             Usage::Edited(picture) => (
                 in_ascii(bytes, machine).and_then(|text| edited::decode(&text, picture)),
                 "number as in its picture",
             ),
             Usage::Binary | Usage::NativeBinary => {
-                (self.binary(bytes), "number of its picture (`COMP-5` has no limit)")
+                (self.binary(bytes, machine), "number of its picture (`COMP-5` has no limit)")
             }
         };
         match units {
@@ -110,14 +122,18 @@ impl Number {
         }
     }
 
-    /// Compilers let a number outgrow its picture, but not so far that it looks negative.
-    fn binary(&self, bytes: &[u8]) -> Option<i128> {
+    /// Compilers let a number outgrow its picture, but not so far that it looks negative or like spaces.
+    fn binary(&self, bytes: &[u8], machine: Machine) -> Option<i128> {
         let is_high = *bytes.first()? >= 0x80;
         let units = bytes
             .iter()
             .fold(-i128::from(is_high && self.is_signed), |sum, &byte| sum << 8 | i128::from(byte));
-        let fits = self.is_signed || !is_high || self.usage == Usage::NativeBinary;
-        (fits || (0..10i128.pow(self.digits as u32)).contains(&units)).then_some(units)
+        let is_odd =
+            (is_high && !self.is_signed) || bytes.iter().all(|&byte| byte == machine.byte(b' '));
+        let fits = || {
+            units.unsigned_abs() < 10u128.pow(self.digits as u32) && (units >= 0 || self.is_signed)
+        };
+        (!is_odd || self.usage == Usage::NativeBinary || fits()).then_some(units)
     }
 
     /// Fills `out`, which is as wide as it is.
@@ -129,7 +145,7 @@ impl Number {
         out: &mut [u8],
     ) -> Result<(), CellError> {
         match (&self.usage, cell) {
-            (Usage::Zoned { .. } | Usage::Edited(_), Cell::Null) => out.fill(machine.byte(b' ')),
+            (_, Cell::Null) if !self.is_binary() => out.fill(machine.byte(b' ')),
             (Usage::Packed, Cell::Null) => out.fill(0),
             (_, Cell::Null) => {
                 return Err(CellError::expected("a value, since a binary number cannot be blank"));
@@ -185,6 +201,12 @@ impl Number {
                     None => OVERPUNCHES[usize::from(units < 0)][usize::from(out[sign] & 0xf)],
                 };
             }
+            &Usage::ZonedWithPoint(point) => {
+                let usage = Usage::Zoned { is_leading: false, is_separate: false };
+                Self { usage, ..*self }.encode_units(units, scale, machine, out);
+                out[0] = machine.byte(b'.');
+                out[..=point].rotate_left(1);
+            }
             Usage::Packed => {
                 for (at, byte) in out.iter_mut().rev().enumerate() {
                     *byte = if at == 0 { zone } else { next() } | next() << 4;
@@ -228,7 +250,12 @@ fn packed(bytes: &[u8]) -> Option<i128> {
     )
 }
 
-fn zoned(bytes: &[u8], is_leading: bool, is_separate: bool, machine: Machine) -> Option<i128> {
+/// Whether the last byte is a plain digit. In EBCDIC, programs also leave a plus there.
+fn is_unsigned(bytes: &[u8], machine: Machine) -> bool {
+    matches!((bytes.last(), machine.page), (Some(b'0'..=b'9'), None) | (Some(0xc0..=0xc9 | 0xf0..=0xf9), Some(_)))
+}
+
+fn zoned(bytes: &[u8], (is_leading, is_separate): (bool, bool), machine: Machine) -> Option<i128> {
     let [zero, space, minus, plus] =
         if machine.page.is_some() { [0xf0, 0x40, 0x60, 0x4e] } else { *b"0 -+" };
     let (&sign, rest) = if is_leading { bytes.split_first() } else { bytes.split_last() }?;

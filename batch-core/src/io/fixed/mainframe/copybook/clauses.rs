@@ -8,6 +8,7 @@ use super::Content;
 use crate::connect::quoted;
 use crate::io::fixed::mainframe::edited;
 use crate::io::fixed::mainframe::number::{MOST_DIGITS, Number, Usage};
+use crate::rows::Cell;
 
 const LONGEST_PICTURE: usize = 1 << 24;
 const KEYWORDS: [&str; 23] = [
@@ -43,7 +44,7 @@ pub struct Clauses {
     pub occurs: Option<(usize, usize)>,
     /// The counter's name, and then those of the groups that it is said to be in.
     pub counter: Vec<String>,
-    pub initial: Option<String>,
+    pub initial: Option<Cell<'static>>,
     /// Whether that fills the field, as `ZEROS` does.
     pub is_repeated: bool,
     pub picture: Option<String>,
@@ -134,13 +135,9 @@ impl Clauses {
             "VALUE" | "VALUES" => {
                 words.has(&["IS", "ARE"]);
                 let (is_all, value) = (words.has(&["ALL"]), words.take(&[])?);
-                self.is_repeated = is_all || value.starts_with(char::is_alphabetic);
-                self.initial = match value.to_ascii_uppercase().as_str() {
-                    "ZERO" | "ZEROS" | "ZEROES" => Some("0".into()),
-                    "LOW-VALUE" | "LOW-VALUES" => Some("\0".into()),
-                    number if number.parse::<f64>().is_ok() => Some(value.clone()),
-                    _ => value.strip_prefix(['"', '\'']).map(Into::into),
-                };
+                self.is_repeated =
+                    is_all || value.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
+                self.initial = literal(value);
             }
             "DISPLAY" | "DISPLAY-1" | "BINARY" | "PACKED-DECIMAL" | "COMP" | "COMP-0"
             | "COMP-1" | "COMP-2" | "COMP-3" | "COMP-4" | "COMP-5" => {
@@ -197,17 +194,39 @@ impl Clauses {
         }
         let is_double = count("G") > 0 || (count("N") > 0 && usage == "DISPLAY-1");
         ensure!(usage == "DISPLAY" || is_double, "{usage} needs a picture of 9, S, V and P");
+        if let Some((whole, fraction)) = picture.strip_prefix('S').and_then(|p| p.split_once('.'))
+            && count("9") == whole.len() + fraction.len()
+            && !fraction.is_empty()
+            && sign.is_none()
+        {
+            return number(
+                Usage::ZonedWithPoint(whole.len()),
+                count("9"),
+                true,
+                fraction.len() as i32,
+            );
+        }
         let symbols = picture.replace("CR", "").replace("DB", "");
-        if symbols.chars().all(|symbol| "9Z*+-$,.VS".contains(symbol)) {
-            let stored = picture.replace(['V', 'S'], "").into_bytes();
+        if symbols.chars().all(|symbol| "9Z*+-$,.VB".contains(symbol))
+            && count("9B") < picture.len()
+        {
+            let stored = picture
+                .replace("DB", "db")
+                .replace('B', " ")
+                .replace("db", "DB")
+                .replace('V', "")
+                .into_bytes();
+            let (whole, fraction) = symbols.split_once(['.', 'V']).unwrap_or((&symbols, ""));
+            let last_group =
+                whole.rsplit_once(',').map(|(_, last)| last.trim_end_matches(['B', '+', '-']));
             ensure!(
-                count(".V") < 2,
-                "the picture has two decimal points; DECIMAL-POINT IS COMMA is not supported"
+                !fraction.contains([',', '.']) && last_group.is_none_or(|group| group.len() >= 3),
+                "the picture seems to need DECIMAL-POINT IS COMMA, which is not supported; make it a PIC X"
             );
             let decimals = picture.split_once(['.', 'V']).map_or(0, |(whole, _)| {
                 edited::digits(&stored).saturating_sub(edited::digits(whole.as_bytes()))
             });
-            let (digits, is_signed) = (edited::digits(&stored), count("+-CDS") > 0);
+            let (digits, is_signed) = (edited::digits(&stored), count("+-CD") > 0);
             return number(Usage::Edited(stored), digits, is_signed, decimals as i32);
         }
         ensure!(
@@ -220,6 +239,26 @@ impl Clauses {
             picture.len() << usize::from(is_double),
         ))
     }
+}
+
+/// What a VALUE stands for, unless that is spaces.
+fn literal(word: &str) -> Option<Cell<'static>> {
+    let upper = word.to_ascii_uppercase();
+    let text = match upper.trim_end_matches('S') {
+        "ZERO" | "ZEROE" => "0".into(),
+        "QUOTE" => "\"".into(),
+        "LOW-VALUE" => return Some(Cell::Bytes(vec![0].into())),
+        "HIGH-VALUE" => return Some(Cell::Bytes(vec![0xff].into())),
+        _ if let Some(digits) = upper.strip_prefix("X'").or(upper.strip_prefix("X\"")) => {
+            let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+            return digits.as_bytes().chunks(2).map(byte).collect::<Option<_>>().map(Cell::Bytes);
+        }
+        number if number.parse::<f64>().is_ok() => number.into(),
+        _ => ["'", "\""]
+            .into_iter()
+            .find_map(|quote| Some(word.strip_prefix(quote)?.replace(&quote.repeat(2), quote)))?,
+    };
+    Some(Cell::Text(text.into()))
 }
 
 /// `X(3)9` as `XXX9`.

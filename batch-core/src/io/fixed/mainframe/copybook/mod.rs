@@ -47,7 +47,7 @@ struct Item {
     /// Whether any DEPENDING ON is in it.
     varies: bool,
     /// Its VALUE.
-    initial: Option<String>,
+    initial: Option<Cell<'static>>,
     parts: Vec<usize>,
     /// By their [`key`]s, its parts, and whatever they hold outside tables. `None` where two share one.
     names: HashMap<Vec<u8>, Option<usize>>,
@@ -123,8 +123,8 @@ impl Item {
     }
 }
 
-/// Gives the value of a counter.
-type Counter<'a> = &'a dyn Fn(&Item) -> Result<Cell<'static>, CellError>;
+/// Gives the value of a counter, which follows these gaps.
+type Counter<'a> = &'a dyn Fn(&Item, &[Range<usize>]) -> Result<Cell<'static>, CellError>;
 
 impl Parsed {
     /// The parts of a group, with each set of views together.
@@ -151,10 +151,15 @@ impl Parsed {
     }
 
     /// How often `item` occurs in this record.
-    fn count(&self, item: &Item, value_of: Counter) -> Result<usize, CellError> {
+    fn count(
+        &self,
+        item: &Item,
+        value_of: Counter,
+        gaps: &[Range<usize>],
+    ) -> Result<usize, CellError> {
         let Some(Occurs { least, most, counter }) = item.occurs else { return Ok(1) };
         let Some(counter) = counter.map(|counter| &self.items[counter]) else { return Ok(most) };
-        let count = value_of(counter).and_then(|cell| cell.parse()).ok();
+        let count = value_of(counter, gaps).and_then(|cell| cell.parse()).ok();
         count.filter(|count| (least..=most).contains(count)).ok_or_else(|| {
             let [counter, table] =
                 [counter, item].map(|item| item.name.as_deref().unwrap_or_default());
@@ -172,7 +177,7 @@ impl Parsed {
         value_of: Counter,
         gaps: &mut Vec<Range<usize>>,
     ) -> Result<(), CellError> {
-        let count = self.count(item, value_of)?;
+        let count = self.count(item, value_of, gaps)?;
         let varying =
             || item.parts.iter().map(|&part| &self.items[part]).filter(|part| part.varies);
         for turn in (0..count).take_while(|_| varying().next().is_some()) {

@@ -10,10 +10,11 @@ use super::clauses::{Clauses, Inherited};
 use super::words::{Sentence, sentences};
 use super::{Content, Item, Occurs, Parsed, key};
 use crate::connect::quoted;
+use crate::rows::Cell;
 
 const MOST_BYTES: usize = 1 << 24;
-/// Levels that name values or other items, and have no bytes.
-const NO_FIELDS: [u8; 3] = [66, 78, 88];
+/// Levels that name values or other items, and are no part of a record.
+const NO_FIELDS: [u8; 4] = [66, 77, 78, 88];
 
 struct Parser {
     rest: Peekable<vec::IntoIter<(u8, Sentence)>>,
@@ -25,7 +26,17 @@ pub fn parse(text: String) -> Result<Parsed> {
     for sentence in sentences(&text)? {
         match sentence.words[0].parse() {
             Ok(level @ 1..=49) => all.push((level, sentence)),
-            Ok(level) if NO_FIELDS.contains(&level) => {}
+            Ok(level) if NO_FIELDS.contains(&level) => {
+                let pictures = sentence
+                    .words
+                    .iter()
+                    .filter(|word| ["PIC", "PICTURE"].contains(&&*word.to_ascii_uppercase()));
+                ensure!(
+                    pictures.count() <= usize::from(level == 77),
+                    "line {} of the copybook: its period is missing",
+                    sentence.line
+                );
+            }
             _ => bail!(
                 "line {} of the copybook: expected a level number from 01 to 49, found {}",
                 sentence.line,
@@ -75,8 +86,14 @@ impl Parser {
             let item = &mut self.items[index];
             (item.content, item.width) = clauses.content().with_context(place)?;
             let is_repeated = clauses.is_repeated && matches!(item.content, Content::Text { .. });
-            item.initial = clauses.initial.map(|value| {
-                if is_repeated { value.chars().cycle().take(item.width).collect() } else { value }
+            item.initial = clauses.initial.map(|value| match value {
+                Cell::Text(text) if is_repeated => {
+                    Cell::Text(text.chars().cycle().take(item.width).collect())
+                }
+                Cell::Bytes(bytes) if is_repeated => {
+                    Cell::Bytes(bytes.iter().copied().cycle().take(item.width).collect())
+                }
+                once => once,
             });
         }
         let Item { start, width, occurs, .. } = &self.items[index];
@@ -147,11 +164,8 @@ impl Parser {
         };
         ensure!(
             matches!(self.items[counter].content, Content::Number(..))
-                && self.lineage(counter).all(|item| item.occurs.is_none())
-                && self.items[..counter]
-                    .iter()
-                    .all(|item| item.occurs.as_ref().is_none_or(|occurs| occurs.counter.is_none())),
-            "its counter {} must be a number that is in no table, and before all that vary",
+                && self.lineage(counter).all(|item| item.occurs.is_none()),
+            "its counter {} must be a number that is in no table",
             names[0]
         );
         Ok(counter)

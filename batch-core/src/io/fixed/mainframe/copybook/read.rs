@@ -1,6 +1,7 @@
 //! A record by its copybook.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
@@ -14,11 +15,12 @@ use crate::io::fixed::mainframe::number::Usage;
 use crate::rows::{Cell, CellError, Form, Memo, Node, Problem, TreeMapping, Wanted};
 
 /// What all nodes of one record share.
+#[derive(Clone, Copy)]
 struct Whole<'a> {
     book: &'a Parsed,
     record: Record<'a>,
     machine: Machine,
-    gaps: Vec<Range<usize>>,
+    gaps: &'a [Range<usize>],
     /// Whether text may have lost its trailing spaces.
     is_ragged: bool,
 }
@@ -44,15 +46,17 @@ impl Copybook {
         mapping: &TreeMapping,
     ) -> Result<T> {
         let (book, mut gaps) = (&*self.0, Vec::new());
-        let mut whole = Whole { book, record, machine, gaps: Vec::new(), is_ragged };
+        let whole = Whole { book, record, machine, gaps: &[], is_ragged };
         if book.has_counters {
-            let value_of = |counter: &Item| whole.cell(counter, 0).map(Cell::into_owned);
+            let value_of = |counter: &Item, gaps: &[_]| {
+                Whole { gaps, ..whole }.cell(counter, 0).map(Cell::into_owned)
+            };
             book.add_gaps(&book.items[0], 0, &value_of, &mut gaps)
                 .map_err(|error| error.blame(None, None))?;
         }
         let (len, expected) =
             (record.bytes.len(), self.width() - gaps.iter().map(Range::len).sum::<usize>());
-        whole.gaps = gaps;
+        let whole = Whole { gaps: &gaps, ..whole };
         let root = Field { whole: &whole, index: 0, shift: 0, is_table: false, is_view: false };
         let is_spaces = |extra: &[u8]| is_ragged && extra.trim_ascii().is_empty();
         let is_short = len < expected && !is_ragged && !(book.has_views && root.ends_within(len));
@@ -62,6 +66,19 @@ impl Copybook {
             let problem = format!(
                 "expected {expected} bytes, found {len}; check the copybook, and that the file has no block descriptors"
             );
+            bail!(BadRecord::new(None, problem, None));
+        }
+        let is_moved = gaps.last().is_some_and(|last| last.end < self.width());
+        if is_moved
+            && !is_ragged
+            && record
+                .bytes
+                .iter()
+                .skip(expected)
+                .any(|&byte| byte != 0 && byte != machine.byte(b' '))
+        {
+            let problem = "it has data after its end, so a table may not vary as the copybook says; drop its DEPENDING ON, \
+                           or if those bytes are only left over, add `.ragged()`";
             bail!(BadRecord::new(None, problem, None));
         }
         if book.has_views {
@@ -134,8 +151,11 @@ impl<'a> Field<'a> {
 
     fn turns(&self) -> Result<impl Iterator<Item = Self> + use<'a>, CellError> {
         let (this, Whole { book, .. }) = (*self, self.whole);
-        let count =
-            book.count(self.item(), &|counter| self.whole.cell(counter, 0).map(Cell::into_owned))?;
+        let count = book.count(
+            self.item(),
+            &|counter, _| self.whole.cell(counter, 0).map(Cell::into_owned),
+            &[],
+        )?;
         Ok((0..count).map(move |turn| Self {
             shift: this.shift + turn * this.item().width,
             is_table: false,
@@ -164,8 +184,15 @@ impl<'a> Field<'a> {
             self.whole.cell(item, self.shift).map_err(blame)?;
         }
         self.whole.book.sets(item).try_for_each(|views| {
-            let mut outcomes =
-                views.iter().map(|&view| self.part(view).check(is_strict || views.len() > 1));
+            // A view of nothing but FILLER would always do.
+            let has_fields = |view: &&usize| {
+                self.part(**view).item().name.is_some()
+                    || !self.part(**view).item().names.is_empty()
+            };
+            let mut outcomes = views
+                .iter()
+                .filter(has_fields)
+                .map(|&view| self.part(view).check(is_strict || views.len() > 1));
             let first = outcomes.next().unwrap_or(Ok(()));
             first.or_else(|error| outcomes.find(Result::is_ok).unwrap_or(Err(error)))
         })
@@ -247,6 +274,15 @@ impl Node for Field<'_> {
     fn entries(&self) -> Result<Vec<(Cow<'_, str>, Self)>, CellError> {
         let mut entries = Vec::new();
         self.add_entries(self.item(), &mut entries);
+        if self.item().names.values().any(Option::is_none) {
+            let mut names = HashSet::new();
+            if let Some((name, _)) = entries.iter().find(|(name, _)| !names.insert(name)) {
+                return Err(Problem::Unfit(format!(
+                    "the copybook has {name} twice in one group; rename one"
+                ))
+                .into());
+            }
+        }
         if self.is_table { Err(self.not_one()) } else { Ok(entries) }
     }
 

@@ -13,14 +13,9 @@ const LAST_COLUMN: usize = 72;
 
 pub fn sentences(text: &str) -> Result<Vec<Sentence>> {
     let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\x1a', '\r', '\n', ' ']);
-    let is_fixed = text.lines().all(may_be_fixed);
     let (mut sentences, mut open) = (Vec::new(), None::<Sentence>);
-    for (line, text) in (1..).zip(text.lines()) {
-        let mut rest = code(text, is_fixed).trim_start();
-        ensure!(
-            !is_fixed || text.chars().nth(INDICATOR) != Some('-'),
-            "line {line} of the copybook continues the one before it; join the two, or drop their VALUE"
-        );
+    for (line, code) in lines(text)? {
+        let mut rest = code.trim_start();
         while !rest.is_empty() && !rest.starts_with("*>") {
             let (word, len) = word(rest);
             let is_last = rest[..len].ends_with('.');
@@ -33,6 +28,32 @@ pub fn sentences(text: &str) -> Result<Vec<Sentence>> {
     }
     sentences.extend(open);
     Ok(sentences)
+}
+
+/// The code of each line that has any, with its number and with those that continue it.
+fn lines(text: &str) -> Result<Vec<(usize, String)>> {
+    let (is_fixed, mut lines) = (text.lines().all(may_be_fixed), Vec::<(usize, String)>::new());
+    for (number, line) in (1..).zip(text.lines()) {
+        let (code, indicator) =
+            (code(line, is_fixed), line.chars().nth(INDICATOR).filter(|_| is_fixed));
+        let mut words = line.split_whitespace();
+        let is_tagged = line.find('*').is_some_and(|star| star < INDICATOR)
+            && words.nth(1).is_some_and(|level| level.parse::<u8>().is_ok());
+        ensure!(
+            !(is_tagged && indicator == Some(' ') && words.any(|word| word.starts_with("PIC"))),
+            "line {number} of the copybook may be a comment or a field; move its `*` to column 7, or remove it"
+        );
+        match lines.last_mut().filter(|_| indicator == Some('-')) {
+            // A literal goes on to the margin, and again after a quote.
+            Some((_, last)) if let Some(more) = code.trim_start().strip_prefix(['"', '\'']) => {
+                *last = format!("{last:0$}{more}", LAST_COLUMN - INDICATOR - 1);
+            }
+            Some((_, last)) => *last = [last.trim_end(), code.trim_start()].concat(),
+            None if code.trim().is_empty() => {}
+            None => lines.push((number, code.into())),
+        }
+    }
+    Ok(lines)
 }
 
 /// Whether a line can be one of a punched card, whose first six columns are no code.
@@ -55,9 +76,9 @@ fn code(line: &str, is_fixed: bool) -> &str {
     match line.trim_start().starts_with('*') {
         true => "",
         false if !is_fixed || line[..start].contains('\t') => line,
-        // What runs across the margin, or has a period beyond it, is no card's number.
+        // What runs across the margin, or ends with a period beyond it, is no card's number.
         false if line[start..].starts_with([' ', '-']) => {
-            let is_numbered = line[end..].trim_end().len() <= 8 && !line[end..].contains('.');
+            let is_numbered = line[end..].trim_end().len() <= 8 && !line.trim_end().ends_with('.');
             &line[start + 1..if is_numbered { end } else { line.len() }]
         }
         false => "",

@@ -57,7 +57,7 @@ impl Copybook {
             writer.check_lengths()?;
             let is_full = !writer.is_set.contains(&false);
             let end = if is_full { self.width() } else { writer.complete(0, 0)? };
-            book.add_gaps(&book.items[0], 0, &|counter| writer.value_of(counter), &mut gaps)
+            book.add_gaps(&book.items[0], 0, &|counter, _| writer.value_of(counter), &mut gaps)
                 .map(|()| end)
         };
         let end = written.and_then(finish).map_err(|error| match writer.fault.take() {
@@ -86,7 +86,7 @@ impl Writer<'_> {
     }
 
     fn count(&self, item: &Item) -> Result<usize, CellError> {
-        self.book.count(item, &|counter| self.value_of(counter))
+        self.book.count(item, &|counter, _| self.value_of(counter), &[])
     }
 
     fn check_lengths(&mut self) -> Result<(), CellError> {
@@ -203,10 +203,18 @@ impl Writer<'_> {
             Content::Text { is_right, is_double } => (is_right, is_double),
             Content::Group => (false, false),
         };
+        if let Cell::Bytes(bytes) = &*cell {
+            self.field.extend_from_slice(bytes);
+            return self.pad(item, is_right);
+        }
         (cell.spell_plainly(|text| {
             self.machine.encode((text, is_double), None, self.style.charset, &mut self.field)
         })?)
         .map_err(|bad| Problem::Custom(bad.to_string()))?;
+        self.pad(item, is_right)
+    }
+
+    fn pad(&mut self, item: &Item, is_right: bool) -> Result<(), CellError> {
         let Some(spare) = item.width.checked_sub(self.field.len()) else {
             return Err(CellError::expected(format!(
                 "at most {} bytes, not {}",
@@ -231,7 +239,7 @@ impl Writer<'_> {
                     end = start + item.width;
                 }
                 (None, Some(value)) if !self.is_set[start..][..item.width].contains(&true) => {
-                    self.put(index, shift, Kind::Text, &Cell::Text(value.into()))?;
+                    self.put(index, shift, Kind::Text, value)?;
                     end = start + item.width;
                 }
                 (None, _) => end = start + item.width,
