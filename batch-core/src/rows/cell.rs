@@ -187,6 +187,10 @@ impl Cell<'_> {
             }
             Self::Bool(value) => value.to_string().into(),
             Self::Int(value) => value.to_string().into(),
+            // Its shortest digits would be another integer.
+            Self::Float(whole) if (9e15..2e19).contains(&whole.abs()) => {
+                format!("{whole:.0}").into()
+            }
             Self::Float(value) => value.to_string().into(),
             Self::Decimal(text) | Self::Text(text) | Self::Json(text) => Cow::Borrowed(&**text),
             Self::Bytes(_) => return Err(CellError::expected("something other than bytes")),

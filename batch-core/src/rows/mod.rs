@@ -61,7 +61,7 @@ pub use self::names::find_name;
 pub use self::parts::Parts;
 pub use self::shape::{Kind, Shape, schema};
 pub use self::spelling::Spelling;
-pub use self::titles::{Top, count_named};
+pub use self::titles::{Top, count_named, is_wider_header};
 pub use self::totals::{is_totals, may_be_totals};
 pub use self::tree::{Form, Memo, Node, TreeMapping, Wanted};
 pub use self::typed::{Column, Scalar, Schema, TimeUnit, Type, in_order, write_in_order};

@@ -15,6 +15,12 @@ pub fn count_named(row: &[String], fields: &[&str]) -> usize {
     named.len()
 }
 
+/// Whether the `next` row, after an empty one, is words that reach further than those of the `first`.
+pub fn is_wider_header(first: &[String], next: &[String]) -> bool {
+    let reach = |row: &[String]| row.iter().rposition(|cell| !cell.trim().is_empty());
+    reach(next) > reach(first) && outline(next).iter().all(|kind| *kind == Kind::Words)
+}
+
 /// The rows around a header.
 #[derive(Debug)]
 pub struct Top<'a> {

@@ -1,6 +1,18 @@
 //! Telling a spreadsheet's row of totals from a record.
 
-const LABELS: [&str; 7] = ["total", "totals", "subtotal", "grand total", "合計", "小計", "総計"];
+const LABELS: [&str; 11] = [
+    "total",
+    "totals",
+    "totaal",
+    "sum",
+    "summe",
+    "gesamt",
+    "subtotal",
+    "grand total",
+    "合計",
+    "小計",
+    "総計",
+];
 
 /// Whether a row that starts with these bytes may be [one of totals](is_totals), as few may.
 #[inline(always)]

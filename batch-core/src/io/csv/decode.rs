@@ -167,7 +167,10 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     #[inline(always)]
     fn decode(&self, record: Record, index: &mut Index) -> Result<T> {
         let text = &*record.text()?;
-        let text = self.trailing.as_ref().map_or(text, |end| without_trailing(text, end));
+        let text = self
+            .trailing
+            .as_ref()
+            .map_or(Ok(text), |end| self.without_trailing(record, text, end))?;
         let is_well_formed = self.syntax.index(text, index);
         let is_suspect = self.header_row.as_ref().is_some_and(|header| {
             header.len() == text.len() && header.as_bytes().first() == text.as_bytes().first()
@@ -184,14 +187,27 @@ impl<T: DeserializeOwned> Decoder<T> for CsvDecoder {
     }
 }
 
-#[inline(never)]
-fn without_trailing<'a>(row: &'a str, separator: &str) -> &'a str {
-    row.strip_suffix(separator)
-        .or_else(|| row.strip_suffix(' ')?.strip_suffix(separator))
-        .unwrap_or(row)
-}
-
 impl CsvDecoder {
+    #[inline(never)]
+    fn without_trailing<'a>(
+        &self,
+        record: Record,
+        row: &'a str,
+        separator: &str,
+    ) -> Result<&'a str> {
+        let shorter =
+            row.strip_suffix(separator).or_else(|| row.strip_suffix(' ')?.strip_suffix(separator));
+        let is_no_text = |_: &&str| {
+            self.syntax.unusual.is_none()
+                || self.syntax.split(row).0.last().is_some_and(String::is_empty)
+        };
+        match shorter.filter(is_no_text) {
+            None if self.header_row.as_deref() != Some(row) => Err(record
+                .incomplete("the first rows end with a separator, and this one does not".into())),
+            shorter => Ok(shorter.unwrap_or(row)),
+        }
+    }
+
     #[inline(always)]
     fn may_be_totals(&self, row: &str) -> bool {
         may_be_totals(row.as_bytes().strip_prefix(&[self.syntax.quote]).unwrap_or(row.as_bytes()))
@@ -248,9 +264,7 @@ impl Cells for Line<'_> {
         let is_unquoted =
             || is_bare && !text.as_bytes()[..index.spans[column].start].ends_with(&[syntax.quote]);
         Ok(match index.text(text, column) {
-            cell if nulls.iter().any(|null| null == cell) && (*quotes_all || is_unquoted()) => {
-                Cell::Null
-            }
+            cell if nulls.iter().any(|null| null == cell) && is_unquoted() => Cell::Null,
             cell if !nulls.is_empty() => Cell::Text(cell.into()),
             "" if is_bare
                 || *quotes_all

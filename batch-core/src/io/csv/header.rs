@@ -7,7 +7,7 @@ use super::split::{Syntax, check_cell_count};
 use super::{Csv, is_tsv};
 use crate::connect::format::{HEAD_BYTES, Head, Sniffed, count_line_breaks, not_in};
 use crate::connect::quoted;
-use crate::rows::{Kind, Shape, Top, count_named};
+use crate::rows::{Kind, Shape, Top, count_named, is_wider_header};
 use crate::text::count;
 
 const SEPARATORS: [&str; 4] = [",", ";", "\t", "|"];
@@ -80,7 +80,7 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     );
     ensure!(
         fields.is_some() || !header.as_ref().is_some_and(|row| sniffer.is_padded_title(row)),
-        "the first row names only its first column, so it may be a title; if it is, add `.title_rows(1)`, and otherwise `.title_rows(0)`"
+        "the first row names only its first columns, so it may be a title; if it is, add `.title_rows(1)`, and otherwise `.title_rows(0)`"
     );
     ensure!(
         header.as_ref().is_none_or(|header| !header.undecodable),
@@ -97,6 +97,13 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
             "the header seems to be separated by {long:?}; if so, add `.separator({long:?})`, and otherwise `.separator('|')`"
         );
     }
+    if let Some(([only], separator)) = header.as_ref().map(|row| &row.cells[..]).zip(declared) {
+        ensure!(
+            !only.contains(|c| c == '\t' || (separator.len() > 1 && ",;|".contains(c))),
+            "the header has no {separator:?}, so that may not be its separator: {}",
+            quoted(only)
+        );
+    }
     let mut len = header.as_ref().map_or(start, |header| header.end);
     for _ in 0..header.as_ref().map_or(0, |_| csv.rows_under_header) {
         let under = syntax.frame(&head.bytes[len..], head.whole)?.filter(|row| row.len > 0);
@@ -109,9 +116,18 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
         let text = head.encoding.decode_without_bom_handling(&head.bytes[header.start..header.end]);
         syntax.has_needless_quotes(text.0.trim_end_matches(['\r', '\n']))
     });
+    let ends_with_separator = header.as_ref().is_some_and(|row| {
+        head.bytes[row.start..row.end].trim_ascii_end().ends_with(syntax.whole_separator())
+            || syntax.separator == b'\t'
+    });
     let (mut header, rows) =
         (header.map(|header| header.cells), Vec::from_iter(sniffer.rows_from(len, syntax)));
-    let has_trailing = has_trailing_separator(header.as_mut(), shape, &rows);
+    let has_trailing = has_trailing_separator(
+        header.as_mut(),
+        shape.kind == Kind::Map && ends_with_separator,
+        shape,
+        &rows,
+    );
     let is_wordy = |row: &&Candidate| {
         header.is_some() && row.cells.iter().all(|cell| cell.contains(char::is_alphabetic))
     };
@@ -125,16 +141,15 @@ pub fn sniff(csv: &Csv, head: &Head, shape: Shape) -> Result<Sniffed<Dialect>> {
     })
 }
 
-/// Whether most of the first `rows` have an empty cell too many. If the `header` has one too, a map does
-/// not get it as a column.
+/// Whether most of the first `rows` have an empty cell too many, and none is whole without it. The same cell of the
+/// `header` is taken off, if it `may_shorten` that.
 fn has_trailing_separator(
     mut header: Option<&mut Vec<String>>,
+    may_shorten: bool,
     shape: Shape,
     rows: &[Candidate],
 ) -> bool {
-    if let Some(header) =
-        header.as_mut().filter(|header| shape.kind == Kind::Map && header.len() > 1)
-    {
+    if let Some(header) = header.as_mut().filter(|header| may_shorten && header.len() > 1) {
         let last = header.len() - 1;
         header.pop_if(|name| {
             name.is_empty()
@@ -149,7 +164,10 @@ fn has_trailing_separator(
     let has_it = |row: &&Candidate| {
         width.is_some_and(|width| row.cells.get(width..) == Some(&[String::new()]))
     };
-    rows.iter().filter(has_it).count() * 2 > rows.len()
+    let lacks_it = |row: &Candidate| {
+        Some(row.cells.len()) == width && row.cells.last().is_some_and(|last| !last.is_empty())
+    };
+    rows.iter().filter(has_it).count() * 2 > rows.len() && !rows.iter().any(lacks_it)
 }
 
 /// The separator such as `||` or `~|~` that would explain a `header` which has been split at each bar.
@@ -162,7 +180,7 @@ pub fn long_separator(header: &[String], syntax: Syntax) -> Option<String> {
         return Some("||".into());
     }
     let inner = &header[1..header.len() - 1];
-    let marks = ["~", "^", "@", "*", "!"];
+    let marks = ["~", "^"];
     let before = marks.into_iter().find(|mark| {
         !last.ends_with(mark) && inner.iter().chain([first]).all(|name| name.ends_with(mark))
     });
@@ -338,10 +356,12 @@ impl Sniffer<'_> {
     fn is_padded_title(&self, row: &Candidate) -> bool {
         let has_one_cell =
             |row: &Candidate| row.cells[1..].iter().all(|cell| cell.trim().is_empty());
+        let is_header =
+            |next: Candidate| next.start > row.end && is_wider_header(&row.cells, &next.cells);
         self.head.title_rows.is_none()
             && row.cells.len() > 1
-            && has_one_cell(row)
-            && !self.rows_after(row).all(|row| has_one_cell(&row))
+            && ((has_one_cell(row) && !self.rows_after(row).all(|row| has_one_cell(&row)))
+                || self.rows_after(row).next().is_some_and(is_header))
     }
 
     fn is_table(&self, first: &Candidate, width: usize) -> bool {

@@ -77,7 +77,11 @@ impl Type {
         let nanos = |count: i128, unit: &TimeUnit| count.saturating_mul(unit.nanos());
         Ok(match (self, scalar) {
             (_, Scalar::Bool(truth)) => Cell::Bool(truth),
-            (Self::Float { bits: 32 }, Scalar::Float(float)) => Cell::from_f32(float as f32),
+            (Self::Float { bits: 32 }, Scalar::Float(float))
+                if !(1e7..2e19).contains(&float.abs()) =>
+            {
+                Cell::from_f32(float as f32)
+            }
             (_, Scalar::Float(float)) => Cell::Float(float),
             (Self::Decimal { scale, .. }, Scalar::Int(units)) => {
                 Cell::from_units(units, (*scale).into())
@@ -160,7 +164,11 @@ impl Type {
             ),
             (Self::Float { .. }, _) => {
                 let float: f32 = cell.parse()?;
-                if !float.is_nan() && Cell::from_f32(float) != Cell::Float(cell.parse()?) {
+                let given = cell.parse()?;
+                if !float.is_nan()
+                    && f64::from(float) != given
+                    && Cell::from_f32(float) != Cell::Float(given)
+                {
                     return Err(CellError::expected(
                         "no more digits than a float of 32 bits keeps",
                     ));
