@@ -1,5 +1,6 @@
 use batch_core::prelude::*;
-use batch_core::rows::Value;
+use batch_core::rows::{TypedRow, Value};
+use batch_core::testing::{Harness, Point};
 use batch_excel::{Excel, ExcelReader};
 use batch_tests::{Folder, assert_mentions};
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{all, with_skips};
+use crate::{all, recorded, with_skips};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Typed {
@@ -192,4 +193,51 @@ fn each_variant_gets_a_sheet() {
         all(Excel::read::<Vec<String>>(folder.path("a.xlsx")).sheet("Summary")).unwrap(),
         [["count", "by"], ["1", "2"]]
     );
+}
+
+#[test]
+fn a_sheet_that_goes_on_is_not_passed_over() {
+    let header = json!(["May", "sku", "net amount", "note"]);
+    for second in [json!(["June", "B", 2, "y"]), json!(["June", "sku", "net amount", "remark"])] {
+        let (_folder, path) = book(json!([header, ["May", "A", 1, "x"], second]));
+        assert_mentions(all(Excel::read::<Sale>(&path)).unwrap_err(), &["\"May\", \"June\""]);
+        assert_mentions(all(Excel::read::<TypedRow>(&path)).unwrap_err(), &["\"May\", \"June\""]);
+    }
+}
+
+#[test]
+fn notes_and_titles_are_no_records() {
+    let (_folder, path) = book(json!([
+        ["S", "Report", "May"],
+        ["S"],
+        ["S", "sku", "net amount", "by"],
+        ["S", "A", 1],
+        ["S", null, null, null, "ask Bo"]
+    ]));
+    assert_mentions(all(Excel::read::<TypedRow>(&path)).unwrap_err(), &[".title_rows(1)"]);
+    assert_eq!(nets(all(Excel::read(path).title_rows(2))), ["A 1"]);
+}
+
+#[test]
+fn only_rows_after_the_checkpoint_may_be_corrected() {
+    for (first, is_refused) in [(1, false), (9, true)] {
+        let rows = |first, last| {
+            json!([
+                ["S", "sku", "net amount"],
+                ["S", "A", first],
+                ["S", "B", 2],
+                ["S", "C", 3],
+                ["S", "D", last]
+            ])
+        };
+        let ((folder, path), mut harness) = (book(rows(1, 4)), Harness::new::<recorded>());
+        let copy = || Excel::read::<TypedRow>(&path).write(JsonLines::create(folder.path("out")));
+        harness.fail_at(Point::Chunk("skipping", 2)).run(|| recorded(&copy)).unwrap();
+        let (_other, corrected) = book(rows(first, 5));
+        std::fs::copy(corrected, &path).unwrap();
+        match harness.run(|| recorded(&copy)).unwrap().error.as_ref() {
+            Some(error) => assert!(is_refused && error.contains("has changed"), "{error}"),
+            None => assert!(!is_refused && folder.read("out").ends_with(":5}\n")),
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Finding a sheet's header, by the rules of CSV.
 
 use batch_core::connect::quoted;
-use batch_core::rows::{Kind, Shape, Top, count_named};
+use batch_core::rows::{Kind, Shape, Top, count_named, is_wider_header};
 use batch_core::{Context, Result, bail, ensure};
 
 use super::book::Book;
@@ -57,7 +57,8 @@ impl Sheet {
         let read = book.cells(name, |row, column, value| {
             let is_wanted = top.len() < 2 * ROWS_LOOKED_AT || top.last_number() == Some(row);
             if is_wanted && row >= options.title_rows.unwrap_or(0) {
-                top.add(row, column, value)?;
+                let counts = !value.is_blank();
+                top.add((row, column), value, counts)?;
             }
             Ok(is_wanted)
         });
@@ -79,22 +80,24 @@ impl Sheet {
         }))
     }
 
-    /// Whether it may hold more of the `best` one's records.
+    /// Whether it may hold more of the `best` one's records: under most of its header, or under none.
     pub fn is_like(&self, best: &Self) -> bool {
-        let first = |sheet: &Self| {
-            Vec::from_iter(
-                sheet.rows[0]
-                    .1
-                    .iter()
-                    .map(|text| text.trim().to_lowercase())
-                    .filter(|text| !text.is_empty()),
-            )
+        let outline = |row: &[String]| {
+            Vec::from_iter(filled(row).map(|column| row[column as usize].parse::<f64>().is_ok()))
         };
-        match self.header {
-            _ if best.named > 0 => self.named == best.named,
-            Some(_) => first(self) == first(best),
-            None => first(self).len() == first(best).len(),
-        }
+        let Some(header) = best.header else {
+            return outline(&self.rows[0].1).len() == outline(&best.rows[0].1).len();
+        };
+        let (top, (_, names)) = (&self.rows[0].1, &best.rows[header]);
+        let names = Vec::from_iter(filled(names).map(|column| names[column as usize].as_str()));
+        let (named, most) = if best.named > 0 {
+            (self.named, best.named)
+        } else {
+            (count_named(top, &names), names.len())
+        };
+        let goes_on = names.len() > 2
+            && best.rows.get(header + 1).is_some_and(|(_, first)| outline(first) == outline(top));
+        self.name == best.name || named * 2 > most || (named == 0 && goes_on)
     }
 
     pub fn layout(self, options: &Excel, shape: Shape) -> Result<Layout> {
@@ -140,12 +143,15 @@ impl Sheet {
     fn check(&self, header: usize, options: &Excel, fields: Option<&[&str]>) -> Result<()> {
         let ((above, rest), (number, row)) = (self.rows.split_at(header), &self.rows[header]);
         let Some(fields) = fields else {
-            let is_title = options.title_rows.is_none()
-                && filled(row).count() == 1
-                && rest.iter().any(|(_, row)| filled(row).count() > 1);
+            let is_lone =
+                filled(row).count() == 1 && rest.iter().any(|(_, row)| filled(row).count() > 1);
+            let is_apart = rest
+                .get(1)
+                .is_some_and(|(next, cells)| *next > number + 1 && is_wider_header(row, cells));
+            let is_title = options.title_rows.is_none() && (is_lone || is_apart);
             ensure!(
                 !is_title,
-                "row {} has one cell and others have several; if it is a title add `.title_rows({0})`, and otherwise `.title_rows(0)`",
+                "row {} has fewer cells than those below it; if it is a title add `.title_rows({0})`, and otherwise `.title_rows(0)`",
                 number + 1
             );
             return Ok(());

@@ -12,6 +12,7 @@ use std::{iter, mem, thread};
 use batch_core::connect::{ContainerFormat, InputFile, Units, quoted};
 use batch_core::rows::Shape;
 use batch_core::{Context, Result, anyhow, bail, ensure};
+use crc32fast::Hasher;
 use serde::de::DeserializeOwned;
 
 use self::book::Book;
@@ -36,9 +37,10 @@ impl<T: DeserializeOwned> ContainerFormat<T> for Excel {
             .collect::<Result<_>>()?;
         let ((sender, receiver), trailer) = (mpsc::sync_channel(2), self.trailer.clone());
         thread::Builder::new().name("batch-excel".into()).spawn(move || {
-            let sent = tables
-                .iter()
-                .try_for_each(|table| send(&mut book, table, trailer.as_deref(), &sender));
+            let mut crc = Hasher::new();
+            let sent = tables.iter().try_for_each(|table| {
+                send(&mut book, table, trailer.as_deref(), &mut crc, &sender)
+            });
             drop(sender.send(sent.map(|()| None)));
         })?;
         book::check_parts(&file, true)?;
@@ -88,13 +90,13 @@ impl Excel {
             return Ok(Vec::new());
         };
         let is_wanted = |sheet: &Sheet| match self.sheets {
-            Sheets::All => sheet.named > 0 || best.named == 0,
+            Sheets::All if best.named == 0 => true,
             _ => sheet.is_like(&best),
         };
         let (chosen, others): (Vec<_>, Vec<_>) = sheets.into_iter().partition(is_wanted);
         ensure!(
             chosen.len() == 1 || matches!(self.sheets, Sheets::All),
-            "the sheets {} have the same columns; choose with `.sheet(..)` or `.all_sheets()`",
+            "the sheets {} seem to have the same columns; choose with `.sheet(..)` or `.all_sheets()`",
             list(chosen.iter().map(|sheet| &sheet.name).collect())
         );
         if !others.is_empty() {
@@ -112,18 +114,23 @@ fn send(
     book: &mut Book,
     table: &Arc<Table>,
     trailer: Option<&str>,
+    crc: &mut Hasher,
     to: &SyncSender<Result<Option<Batch>>>,
 ) -> Result<()> {
-    let (Layout { sheet, first_row, .. }, mut rows) = (&table.layout, Rows::default());
-    let pass = |rows| to.send(Ok(Some(Batch { table: table.clone(), rows }))).is_ok();
+    let (Layout { sheet, first_row, names, .. }, mut rows) = (&table.layout, Rows::default());
+    crc.update(format!("{names:?}").as_bytes());
+    let mut pass = |rows: Rows| {
+        to.send(Ok(Some(Batch { table: table.clone(), digests: rows.digests(crc), rows }))).is_ok()
+    };
+    let mut is_wanted = true;
     let read = book.cells(sheet, |row, column, value| {
+        let counts = !value.is_blank() && table.looks_at(column);
         // The last row stays, since it may be the trailer.
-        let is_wanted = rows.bytes() < BATCH_BYTES
-            || rows.last_number() == Some(row)
-            || value.is_blank()
-            || pass(mem::take(&mut rows));
+        if counts && rows.bytes() >= BATCH_BYTES && rows.last_number() != Some(row) {
+            is_wanted = pass(mem::take(&mut rows));
+        }
         if row >= *first_row {
-            rows.add(row, column, value)?;
+            rows.add((row, column), value, counts)?;
         }
         Ok(is_wanted)
     });

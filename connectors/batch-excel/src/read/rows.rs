@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use batch_core::rows::{Cell, CellError};
 use batch_core::{Result, ensure};
 use calamine::ExcelDateTime;
+use crc32fast::Hasher;
 use jiff::SignedDuration;
 use jiff::civil::{DateTime, Time};
 
@@ -29,7 +30,13 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn add(&mut self, row: u32, column: u32, value: Value<Cow<str>>) -> Result<()> {
+    /// A row is there from the first value that `counts`.
+    pub fn add(
+        &mut self,
+        (row, column): (u32, u32),
+        value: Value<Cow<str>>,
+        counts: bool,
+    ) -> Result<()> {
         ensure!(
             column < MOST_COLUMNS && self.last.is_none_or(|last| (last.0, last.1) < (row, column)),
             "its cells are out of order"
@@ -44,7 +51,7 @@ impl Rows {
             self.entries.truncate(first);
         }
         self.last = Some((row, column, first));
-        if self.last_number() != Some(row) && !value.is_blank() {
+        if self.last_number() != Some(row) && counts {
             self.starts.push((row, first));
         }
         let mut keep = |text: Cow<str>| {
@@ -54,7 +61,7 @@ impl Rows {
         let value = match value {
             Value::Text(text) => Value::Text(keep(text)),
             Value::Error(text) => Value::Error(keep(text)),
-            Value::Number(number) => Value::Number(number),
+            Value::Number(number, origin) => Value::Number(number, origin),
             Value::Bool(truth) => Value::Bool(truth),
             Value::Moment(moment) => Value::Moment(moment),
         };
@@ -94,6 +101,28 @@ impl Rows {
             ..self.starts.get(row + 1).map(|next| next.1).or(blanks).unwrap_or(self.entries.len())]
     }
 
+    /// The checksum up to and with each row, which go on from `crc`.
+    pub fn digests(&self, crc: &mut Hasher) -> Vec<u32> {
+        let mut bytes = Vec::new();
+        let digest = |row| {
+            bytes.clear();
+            for (column, value) in self.entries(row) {
+                bytes.extend(column.to_le_bytes());
+                match *value {
+                    Value::Text((start, end)) | Value::Error((start, end)) => {
+                        bytes.extend_from_slice(&self.text.as_bytes()[start..end]);
+                    }
+                    Value::Number(number, _) => bytes.extend(number.to_le_bytes()),
+                    Value::Bool(truth) => bytes.push(truth.into()),
+                    Value::Moment(moment) => bytes.extend(iso(moment).unwrap_or_default().bytes()),
+                }
+            }
+            crc.update(&bytes);
+            crc.clone().finalize()
+        };
+        (0..self.len()).map(digest).collect()
+    }
+
     /// A text for each column of a row, from A on.
     pub fn texts(&self, row: usize) -> Vec<String> {
         let mut texts = Vec::new();
@@ -124,15 +153,18 @@ impl Rows {
                 )));
             }
             Value::Bool(truth) => Cell::Bool(truth),
-            Value::Number(whole) if whole.abs() < LEAST_ROUNDED && whole as i64 as f64 == whole => {
+            Value::Number(whole, _)
+                if whole.abs() < LEAST_ROUNDED && whole as i64 as f64 == whole =>
+            {
                 Cell::Int(whole as i64)
             }
-            Value::Number(number) if is_wanted => Cell::Float(number),
-            // An exact type refuses this, since the last digits may be gone.
-            Value::Number(large) if large.abs() >= LEAST_ROUNDED => {
-                Cell::Text(format!("{:e}", rounded(large)).into())
+            Value::Number(number, _) if is_wanted => Cell::Float(number),
+            Value::Number(large, _) if large.abs() >= LEAST_ROUNDED => {
+                return Err(CellError::expected(
+                    "a number of at most 15 digits (the spreadsheet has rounded this one; make its column text)",
+                ));
             }
-            Value::Number(number) => Cell::Float(rounded(number)),
+            Value::Number(number, _) => Cell::Float(rounded(number)),
             Value::Moment(moment) => Cell::Text(
                 iso(moment)
                     .ok_or_else(|| CellError::expected("a date or time that exists"))?

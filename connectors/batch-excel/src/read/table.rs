@@ -9,9 +9,12 @@ use batch_core::rows::{
 use batch_core::{Result, bail};
 use serde::de::DeserializeOwned;
 
+use super::book::{Origin, Value};
 use super::header::Layout;
 use super::rows::Rows;
 use crate::{Excel, column_letters};
+
+const TOTALS: &str = "this looks like a row of totals; remove it or declare `.trailer(..)`, or if it is a record add `.keep_totals()`";
 
 /// What all rows of a sheet share.
 pub struct Table {
@@ -43,19 +46,23 @@ impl Table {
         })?;
         mapping.check_distinct()?;
         let shape = Shape::of::<T>();
-        let kind_of = |column: usize| match shape.kind {
-            kind if shape.list => kind,
-            Kind::Struct(fields) if layout.names.is_empty() => {
-                Shape::at::<T>(&fields[column..=column]).kind
-            }
-            Kind::Struct(_) => Shape::at::<T>(&[&mapping.keys()[column]]).kind,
-            _ => Kind::Text,
+        let takes_floats = |column: usize| {
+            let Shape { kind, optional, .. } = match shape.kind {
+                _ if shape.list => shape,
+                Kind::Struct(fields) if layout.names.is_empty() => {
+                    Shape::at::<T>(&fields[column..=column])
+                }
+                Kind::Struct(_) | Kind::Map if column < layout.names.len() => {
+                    Shape::at::<T>(&[&mapping.keys()[column]])
+                }
+                _ => return false,
+            };
+            // The second is a `Value`.
+            matches!((kind, optional), (Kind::Float { .. }, _) | (Kind::Unknown, true))
         };
         let is_struct = matches!(shape, Shape { kind: Kind::Struct(_), list: false, .. });
         Ok(Self {
-            takes_floats: (0..layout.columns.len())
-                .map(|column| matches!(kind_of(column), Kind::Float { .. }))
-                .collect(),
+            takes_floats: (0..layout.columns.len()).map(takes_floats).collect(),
             takes_all: !is_struct || layout.names.is_empty(),
             is_list: shape.list && layout.names.is_empty(),
             refuses_totals: !options.keep_totals
@@ -64,11 +71,17 @@ impl Table {
             mapping,
         })
     }
+
+    /// Whether a value in this column makes a record of its row.
+    pub fn looks_at(&self, column: u32) -> bool {
+        self.takes_all || self.layout.columns.binary_search(&column).is_ok()
+    }
 }
 
 pub struct Batch {
     pub(super) table: Arc<Table>,
     pub(super) rows: Rows,
+    pub(super) digests: Vec<u32>,
 }
 
 impl Batch {
@@ -91,6 +104,13 @@ impl Batch {
             );
             bail!(BadRecord::new(None, problem, None));
         }
+        if *refuses_totals
+            && has_only_sums(
+                entries.iter().map(|(_, value)| value).filter(|value| !is_blank(value)),
+            )
+        {
+            bail!(BadRecord::new(None, TOTALS, None));
+        }
         let Some(Ok(Cell::Text(first))) =
             entries.first().map(|(_, value)| self.rows.cell(value, true))
         else {
@@ -102,8 +122,7 @@ impl Batch {
             bail!(BadRecord::new(None, "the header is repeated here; remove this row", None));
         }
         if *refuses_totals && may_be_totals(first.as_bytes()) && is_totals(&texts()) {
-            let problem = "this looks like a row of totals; remove it or declare `.trailer(..)`, or if it is a record add `.keep_totals()`";
-            bail!(BadRecord::new(None, problem, None));
+            bail!(BadRecord::new(None, TOTALS, None));
         }
         Ok(())
     }
@@ -126,9 +145,28 @@ impl<T: DeserializeOwned> Unit<T> for Batch {
         self.table.mapping.json(&mut Row(self, row))
     }
 
+    fn digest(&self, row: usize) -> Option<u32> {
+        self.digests.get(row).copied()
+    }
+
     fn place(&self, row: usize) -> Option<(&str, u64)> {
         Some((&self.table.layout.sheet, u64::from(self.rows.number(row)) + 1))
     }
+}
+
+/// Whether a row has a sum over other rows, and nothing else but formulas and one label.
+fn has_only_sums<'a>(values: impl Iterator<Item = &'a Value<(usize, usize)>>) -> bool {
+    let (mut has_sum, mut labels) = (false, 0);
+    for value in values {
+        match value {
+            Value::Number(_, origin @ (Origin::Sum | Origin::OtherFormula)) => {
+                has_sum |= *origin == Origin::Sum;
+            }
+            Value::Text(_) if labels == 0 => labels += 1,
+            _ => return false,
+        }
+    }
+    has_sum
 }
 
 struct Row<'a>(&'a Batch, usize);

@@ -22,6 +22,8 @@ pub struct Within {
     pub rows: u64,
     /// The length and checksum of the whole file.
     pub file: (u64, u32),
+    /// Of those rows.
+    pub digest: Option<u32>,
 }
 
 /// Some of a unit's rows.

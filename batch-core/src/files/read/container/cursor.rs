@@ -13,6 +13,7 @@ use crate::files::read::InputFile;
 use crate::files::read::input::cannot_read;
 use crate::files::read::list::list;
 use crate::pipeline::parts::{ChunkLimit, Cursor, Filled, Opening, Part};
+use crate::text::count;
 use crate::work::{Ambient, catch};
 
 pub struct ContainerCursor<T, F: ContainerFormat<T>> {
@@ -53,6 +54,15 @@ impl<U> Current<U> {
         }
         Ok(self.unit.as_ref())
     }
+
+    /// Of the rows that are done, if the last of them is in the unit at hand.
+    fn digest<T>(&self) -> Option<u32>
+    where
+        U: Unit<T>,
+    {
+        let (unit, ahead) = (self.unit.as_ref()?, self.units.passed.checked_sub(self.done)?);
+        unit.digest(unit.rows().checked_sub(ahead as usize + 1)?)
+    }
 }
 
 /// A library may panic on a damaged file, and may hide that the file has changed.
@@ -82,19 +92,29 @@ impl<T, F: ContainerFormat<T>> ContainerCursor<T, F> {
         let file = InputFile::open(disk, name).with_context(|| cannot_read(name))?;
         let evidence = about(&file, || file.evidence(disk))?;
         self.step.verify_input(&evidence.path)?;
-        ensure!(
-            within.is_none_or(|within| within.file == (evidence.len, evidence.checksum)),
-            Refusal::new(format!(
-                "{} has changed since a part of it was processed; undo that change to go on",
-                name.display()
-            ))
-        );
         self.step.note_aside((self.read)(evidence.clone()));
         let (ContainerReader { format, optional, .. }, done) =
             (&self.reader, within.map_or(0, |within| within.rows));
+        let changed = within
+            .filter(|within| within.rows > 0 && within.file != (evidence.len, evidence.checksum));
+        let refusal = || {
+            Refusal::new(format!(
+                "{} has changed, and its first {} may not be those that are already processed; undo that change to go on",
+                name.display(),
+                count(done, "row")
+            ))
+        };
+        ensure!(changed.is_none_or(|within| within.digest.is_some()), refusal());
         let units = about(&file, || format.open(file.clone(), done, optional))?;
         ensure!(units.passed <= done, "the format has passed over rows that are not done");
-        Ok(Current { file, name: name.into(), evidence, units, unit: None, done })
+        let mut current = Current { file, name: name.into(), evidence, units, unit: None, done };
+        if let Some(Within { digest, .. }) = changed {
+            current.done -= 1;
+            current.unit()?;
+            current.done += 1;
+            ensure!(current.digest() == digest, refusal());
+        }
+        Ok(current)
     }
 }
 
@@ -151,9 +171,10 @@ impl<T, F: ContainerFormat<T>> Cursor for ContainerCursor<T, F> {
             }
             self.current = Some(current);
         }
-        let within = self.current.as_ref().map(|Current { done, evidence, .. }| Within {
-            rows: *done,
+        let within = self.current.as_ref().map(|current @ Current { evidence, .. }| Within {
+            rows: current.done,
             file: (evidence.len, evidence.checksum),
+            digest: current.digest(),
         });
         let progress = match self.paths.len() {
             1 => block.slices.last().and_then(|last| last.unit.progress()),

@@ -55,6 +55,12 @@ pub trait Unit<T>: Send + Sync {
         None
     }
 
+    /// A checksum of the file's rows up to and with this one, if that is cheap. The file may then be corrected
+    /// after the checkpoint.
+    fn digest(&self, _row: usize) -> Option<u32> {
+        None
+    }
+
     /// How much of the file is done after it.
     fn progress(&self) -> Option<Progress> {
         None
@@ -64,7 +70,8 @@ pub trait Unit<T>: Send + Sync {
 /// A [`Pipeline`](crate::Pipeline) that reads items of type `T` from files in the container format `F`. It is
 /// also a plain iterator.
 ///
-/// A resume in the middle of a file is refused if any of its bytes has changed.
+/// A resume in the middle of a file is refused if any of its bytes has changed, unless the format can tell that
+/// the rows so far have not.
 #[must_use = "a pipeline does nothing until `write` or `fold` runs it"]
 pub struct ContainerReader<T, F> {
     path: PathBuf,
