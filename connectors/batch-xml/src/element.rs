@@ -167,6 +167,9 @@ impl Node for Found<'_> {
     fn cell(&self, _: Wanted) -> Result<Cell<'_>, CellError> {
         let At(tree, part) = self.only()?;
         match tree.parts[part].has_elements {
+            false if tree.text(part).is_empty() && self.first.is_nil() => {
+                Err(CellError::expected("a value, not nil (an `Option` takes either)"))
+            }
             true => {
                 Err(CellError::expected("text, not elements (a struct or a path goes into them)"))
             }

@@ -27,6 +27,7 @@ pub struct Place {
     /// Whether a child of the last of those may be a record.
     is_at_parent: bool,
     seen: Seen,
+    ignores_namesakes: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +46,7 @@ struct Ancestor {
     kept: String,
     /// How far below it the last record was, if any.
     record_depth: Option<usize>,
+    is_parent: bool,
 }
 
 impl Place {
@@ -72,6 +74,7 @@ impl Place {
             wanted,
             open: Vec::new(),
             seen: Seen::default(),
+            ignores_namesakes: xml.ignores_namesakes,
         })
     }
 
@@ -106,6 +109,13 @@ impl Place {
     #[inline]
     fn is_record(&self, tag: &[u8]) -> bool {
         self.is_at_parent && self.is_step(0, tag, self.open.len())
+    }
+
+    /// Whether a `tag` that is no record has their name, inside their parent.
+    fn is_namesake(&self, tag: &[u8]) -> bool {
+        !self.ignores_namesakes
+            && self.open.iter().any(|open| open.is_parent)
+            && self.is_step(0, tag, self.open.len())
     }
 
     /// Whether a `tag` has the name of the records or of their parent.
@@ -150,6 +160,7 @@ impl Place {
             tag: text(tag)?.into(),
             kept: String::new(),
             record_depth: None,
+            is_parent: false,
         });
         self.look_around();
         Ok(())
@@ -177,6 +188,7 @@ impl Place {
         };
         self.is_at_parent = (1..self.steps.len()).all(is_parent);
         self.seen.parent |= self.is_at_parent;
+        self.open.iter_mut().rev().take(1).for_each(|last| last.is_parent = self.is_at_parent);
     }
 
     fn keep(&mut self, element: &[u8]) -> Result<()> {
@@ -232,6 +244,12 @@ impl Framer for Place {
             }
             Token::Start | Token::Empty if self.is_record(bytes) => {
                 return Self::record(bytes).map_or_else(needs_more, |record| Ok(Some(record)));
+            }
+            Token::Start | Token::Empty if self.is_namesake(bytes) => {
+                bail!(
+                    "this {} is deeper than the records; if it is one, leave their parent out of the path, and otherwise add `.ignore_namesakes()`",
+                    quoted(name(bytes))
+                )
             }
             Token::Start => match self.other_element(bytes, len) {
                 Some(len) => len,

@@ -47,6 +47,7 @@ pub struct Xml {
     records: String,
     /// Each prefix with its URI.
     namespaces: Vec<(String, String)>,
+    ignores_namesakes: bool,
     /// All of a reader's decoders share it, and there is one for each parent of records.
     mapping: OnceLock<Arc<TreeMapping>>,
 }
@@ -57,7 +58,12 @@ impl Xml {
     pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>, records: &str) -> FileReader<T, Self> {
         FileReader::new(
             path,
-            Self { records: records.into(), namespaces: Vec::new(), mapping: OnceLock::new() },
+            Self {
+                records: records.into(),
+                namespaces: Vec::new(),
+                ignores_namesakes: false,
+                mapping: OnceLock::new(),
+            },
         )
     }
 
@@ -73,11 +79,19 @@ pub trait XmlReader {
     /// Lets paths have names such as `prefix:Id`, which then match only in this namespace, whatever the file
     /// calls it. A name without a prefix matches in any.
     fn namespace(self, prefix: &str, uri: &str) -> Self;
+
+    /// Confirms that elements with the records' name are no records if they are deeper inside the parent, or in a
+    /// record. By default they fail the step.
+    fn ignore_namesakes(self) -> Self;
 }
 
 impl<T> XmlReader for FileReader<T, Xml> {
     fn namespace(self, prefix: &str, uri: &str) -> Self {
         self.with_format(|xml| xml.namespaces.push((prefix.into(), uri.into())))
+    }
+
+    fn ignore_namesakes(self) -> Self {
+        self.with_format(|xml| xml.ignores_namesakes = true)
     }
 }
 

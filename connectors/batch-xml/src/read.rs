@@ -4,13 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use batch_core::connect::format::{Decoder, Encoding, Framer, Head, ReadFormat, Record, Sniffed};
 use batch_core::connect::{Unskippable, Wrapping};
-use batch_core::rows::{Spelling, TreeMapping};
+use batch_core::rows::{Kind, Shape, Spelling, TreeMapping};
 use batch_core::{Result, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::Xml;
 use crate::element::Document;
 use crate::frame::{Place, REJECTS_MARK};
+use crate::names::{is_alike, split};
 use crate::scan::name;
 use crate::tree::Tree;
 
@@ -40,6 +41,7 @@ impl<T: DeserializeOwned> ReadFormat<T> for Xml {
         Ok(XmlDecoder {
             mapping: self.mapping::<T>().clone(),
             namespaces: self.namespaces.clone(),
+            refuses_namesakes: !self.ignores_namesakes && self.is_struct_without_namesakes::<T>(),
             context: place.context(),
             ancestors: OnceLock::new(),
         })
@@ -47,6 +49,13 @@ impl<T: DeserializeOwned> ReadFormat<T> for Xml {
 }
 
 impl Xml {
+    fn is_struct_without_namesakes<T: DeserializeOwned>(&self) -> bool {
+        let own = split(self.records.trim_matches('/').rsplit('/').next().unwrap_or_default()).1;
+        let reads_it =
+            |path: &&str| path.split('/').next().is_some_and(|first| is_alike(split(first).1, own));
+        matches!(Shape::of::<T>().kind, Kind::Struct(fields) if !fields.iter().any(reads_it))
+    }
+
     fn mapping<T: DeserializeOwned>(&self) -> &Arc<TreeMapping> {
         self.mapping.get_or_init(|| Arc::new(TreeMapping::new::<T>(None, &[])))
     }
@@ -74,6 +83,8 @@ fn wrapping(mut place: Place, head: &Head) -> Wrapping {
 pub struct XmlDecoder {
     mapping: Arc<TreeMapping>,
     namespaces: Vec<(String, String)>,
+    /// Whether a record inside a record would be lost.
+    refuses_namesakes: bool,
     context: String,
     /// Made of that by a worker, and only if a record follows.
     ancestors: OnceLock<Result<Tree, String>>,
@@ -94,6 +105,10 @@ impl<T: DeserializeOwned> Decoder<T> for XmlDecoder {
         ensure!(
             tree.open.is_none() && !tree.parts.is_empty(),
             Unskippable("this record is not well-formed".into())
+        );
+        ensure!(
+            !self.refuses_namesakes || tree.children(0).all(|child| tree.parts[child].is_attribute || tree.name(child) != tree.name(0)),
+            Unskippable("this record has another in it, which no field reads; move its end tag, or add `.ignore_namesakes()`".into())
         );
         self.mapping.read(Document { record: tree, ancestors, namespaces: &self.namespaces }.root())
     }

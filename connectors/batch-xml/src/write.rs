@@ -115,11 +115,13 @@ impl<'a> Writer<'a> {
 
     #[inline]
     fn check(&self, name: &str) -> Result<(), CellError> {
+        let is_letter = |c: char| {
+            c.is_ascii_alphabetic()
+                || (c >= 'À' && c.is_alphabetic() && !('\u{2190}'..'\u{2c00}').contains(&c))
+        };
         let is_plain = |name: &str| {
-            name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-                && name
-                    .chars()
-                    .all(|c| c.is_alphabetic() || matches!(c, '0'..='9' | '_' | '-' | '.'))
+            name.starts_with(|first: char| is_letter(first) || first == '_')
+                && name.chars().all(|c| is_letter(c) || matches!(c, '0'..='9' | '_' | '-' | '.'))
         };
         let is_declared = |prefix| {
             ["xml", "xmlns"].contains(&prefix)

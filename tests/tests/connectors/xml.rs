@@ -116,6 +116,12 @@ fn what_would_give_a_wrong_result_is_refused() {
         (format!("<Rpt>{entry}</Rpt>"), "no `Stmt`"),
         (format!("<Stmt>{entry}</Rpt>"), "expected the end of"),
         (format!("<Stmt><Ntry><Amount>{entry}</Ntry></Ntry></Stmt>"), "not well-formed"),
+        (format!("<Stmt>{entry}<Batch>{entry}</Batch></Stmt>"), "deeper than the records"),
+        (
+            format!("<Stmt>{}</Stmt>", entry.replace("</N", &format!("{entry}</N"))),
+            "has another in it",
+        ),
+        (format!("<Stmt>{}</Stmt>", entry.replace(">1<", " xsi:nil='true'><")), "not nil"),
         (
             format!("<Stmt>{}</Stmt>", entry.replace("</N", "<Amount>2</Amount></N")),
             "one element, not 2",
