@@ -51,6 +51,32 @@ def pain(path):
     yield [error.reason for error in xmlschema.XMLSchema(str(schema)).iter_errors(path)]
 
 
+def samples(folder):
+    """Writes files with habits that our writers lack."""
+    import fastavro
+    import pyarrow.parquet
+    import xlsxwriter
+
+    for name, formula, result in [("uncomputed", "=100+250", 0), ("sum", "=SUM(B1:B2)", 5)]:
+        with xlsxwriter.Workbook(f"{folder}/{name}.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["id", "cents"])
+            sheet.write_row(1, 0, ["A", 5])
+            sheet.write_formula(2, 1, formula, None, result)
+
+    def record(name, field, kind):
+        return {"type": "record", "name": name, "fields": [{"name": field, "type": kind}]}
+
+    entry = record("Entry", "op", [record(name, "cents", "long") for name in ("Credit", "Debit")])
+    with open(f"{folder}/union.avro", "wb") as file:
+        fastavro.writer(file, [entry, "null"], [{"op": ("Debit", {"cents": 5})}])
+
+    columns = {"op": [{"at": datetime.datetime(2027, 1, 31)}], "cents": [2.0**60]}
+    path = f"{folder}/spark.parquet"
+    pyarrow.parquet.write_table(pyarrow.table(columns), path, use_deprecated_int96_timestamps=True)
+    return []
+
+
 def plain(value):
     """As `recode` spells it."""
     match value:

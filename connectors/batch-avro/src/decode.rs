@@ -1,6 +1,6 @@
 //! Avro's binary encoding, read.
 
-use batch_core::rows::{Cell, CellError, Scalar, Type};
+use batch_core::rows::{Cell, CellError, Problem, Scalar, Type};
 
 use crate::schema::{Node, Plan};
 
@@ -42,7 +42,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline(always)]
-    fn len(&mut self) -> Option<usize> {
+    pub fn len(&mut self) -> Option<usize> {
         self.long()?.try_into().ok()
     }
 
@@ -100,7 +100,7 @@ impl<'a> Input<'a> {
         self.fuel = self.fuel.checked_sub(1)?;
         match self.branch(node)? {
             Node::Null => Some(()),
-            node @ (Node::Array(_) | Node::Map(_) | Node::Record(_)) => {
+            node @ (Node::Foreign(..) | Node::Array(_) | Node::Map(_) | Node::Record(_)) => {
                 self.skip_parts(node, depth + 1)
             }
             node => self.scalar(node).map(drop),
@@ -110,6 +110,7 @@ impl<'a> Input<'a> {
     fn skip_parts(&mut self, node: &Node, depth: usize) -> Option<()> {
         match node {
             _ if depth > MOST_DEPTH => return None,
+            Node::Foreign(plain, _) => self.skip(*plain, depth)?,
             Node::Record(fields) => {
                 fields.iter().try_for_each(|(_, field)| self.skip(*field, depth))?;
             }
@@ -140,7 +141,7 @@ impl<'a> Input<'a> {
     pub fn cell(&mut self, node: usize) -> Result<Cell<'a>, CellError> {
         match self.branch(node).ok_or_else(damaged)? {
             Node::Null => Ok(Cell::Null),
-            node @ (Node::Array(_) | Node::Map(_) | Node::Record(_)) => {
+            node @ (Node::Foreign(..) | Node::Array(_) | Node::Map(_) | Node::Record(_)) => {
                 let mut json = String::new();
                 self.append_json(node, &mut json).map(|()| Cell::Json(json.into()))
             }
@@ -154,6 +155,12 @@ impl<'a> Input<'a> {
         let is_array = match node {
             _ if out.len() > MOST_JSON_BYTES => {
                 return Err(CellError::expected("a nested value of less than 256 MiB"));
+            }
+            Node::Foreign(_, name) => {
+                return Err(Problem::Unfit(format!(
+                    "the type {name} cannot be read; leave its field out"
+                ))
+                .into());
             }
             Node::Null => {
                 out.push_str("null");

@@ -132,7 +132,7 @@ impl Block {
     #[inline]
     fn unpacked(&self) -> Result<&Unpacked, Unskippable> {
         let unpacked = self.unpacked.get_or_init(|| {
-            self.unpack().map_err(|error| format!("its block is damaged: {error}"))
+            self.unpack().map_err(|error| format!("its block cannot be read: {error}"))
         });
         unpacked.as_ref().map_err(|problem| Unskippable(problem.clone()))
     }
@@ -144,7 +144,11 @@ impl Block {
             Input::new(plan, &bytes),
             Vec::with_capacity(bytes.len().min(self.rows * plan.columns.len())),
         );
-        for (_, node) in (0..self.rows).flat_map(|_| &plan.columns) {
+        for (column, (_, node)) in (0..self.rows).flat_map(|_| plan.columns.iter().enumerate()) {
+            ensure!(
+                plan.top_branch.is_none_or(|branch| column > 0 || input.len() == Some(branch)),
+                "one of its records is null"
+            );
             starts.push((bytes.len() - input.rest.len()) as u32);
             input.skip(*node, 0).context(
                 "its bytes do not fit the schema, or are nested more than 100 levels deep",

@@ -34,6 +34,8 @@ pub enum Node {
     Map(usize),
     Union(Vec<usize>),
     Record(Vec<(String, usize)>),
+    /// A node with a logical type that has no cell.
+    Foreign(usize, &'static str),
 }
 
 pub struct Plan {
@@ -42,12 +44,33 @@ pub struct Plan {
     pub columns: Vec<(String, usize)>,
     /// Each named type by its full name.
     names: HashMap<String, usize>,
+    /// The short name of each record.
+    records: HashMap<usize, String>,
+    /// If the top is a union of null and a record, the number of the record's branch.
+    pub top_branch: Option<usize>,
 }
 
 impl Plan {
     pub fn new(json: &[u8]) -> Result<Self> {
-        let mut plan = Self { nodes: Vec::new(), columns: Vec::new(), names: HashMap::new() };
-        let top = plan.add(&serde_json::from_slice(json)?, "")?;
+        let mut plan = Self {
+            nodes: Vec::new(),
+            columns: Vec::new(),
+            names: HashMap::new(),
+            records: HashMap::new(),
+            top_branch: None,
+        };
+        let mut top = plan.add(&serde_json::from_slice(json)?, "")?;
+        if let Node::Union(branches) = &plan.nodes[top]
+            && let [(branch, &only)] = Vec::from_iter(
+                branches
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, node)| !matches!(plan.nodes[**node], Node::Null)),
+            )[..]
+            && plan.records.contains_key(&only)
+        {
+            (top, plan.top_branch) = (only, Some(branch));
+        }
         plan.columns = if let Node::Record(fields) = &plan.nodes[top] {
             fields.clone()
         } else {
@@ -68,14 +91,14 @@ impl Plan {
             (&full_name, kind.as_str())
         {
             self.names.insert(name.clone(), index);
+            let short = name.rsplit('.').next().filter(|_| kind == "record" || kind == "error");
+            self.records.extend(short.map(|short| (index, short.into())));
         }
         let list =
             |key: &str| schema[key].as_array().with_context(|| format!("a {kind} has no {key}"));
         let text = |name: &Value| name.as_str().map(String::from).context("a name is missing");
         self.nodes[index] = match kind {
-            Value::Array(branches) => Node::Union(
-                branches.iter().map(|branch| self.add(branch, namespace)).collect::<Result<_>>()?,
-            ),
+            Value::Array(branches) => self.union(branches, namespace)?,
             Value::Object(_) => return self.add(kind, namespace),
             _ => match kind.as_str().context("a type is missing")? {
                 "null" => Node::Null,
@@ -113,7 +136,29 @@ impl Plan {
                 }
             },
         };
+        if let Some(name) =
+            ["big-decimal", "duration"].into_iter().find(|name| Some(*name) == logical)
+        {
+            let plain = std::mem::replace(&mut self.nodes[index], Node::Null);
+            self.nodes[index] = Node::Foreign(self.nodes.len(), name);
+            self.nodes.push(plain);
+        }
         Ok(index)
+    }
+
+    /// Where there are several records, each is put under its name, as serde's variants are. The bytes are the same.
+    fn union(&mut self, branches: &[Value], namespace: &str) -> Result<Node> {
+        let mut nodes: Vec<_> =
+            branches.iter().map(|branch| self.add(branch, namespace)).collect::<Result<_>>()?;
+        if nodes.iter().filter(|node| self.records.contains_key(node)).count() > 1 {
+            for node in &mut nodes {
+                if let Some(name) = self.records.get(node) {
+                    self.nodes.push(Node::Record(vec![(name.clone(), *node)]));
+                    *node = self.nodes.len() - 1;
+                }
+            }
+        }
+        Ok(Node::Union(nodes))
     }
 }
 

@@ -203,3 +203,38 @@ fn public_iso_20022() {
         assert!(transfers.iter().all(|transfer| transfer.amount == transfer.sum));
     }
 }
+
+#[test]
+#[ignore = "needs BATCH_TEST_PYTHON"]
+fn other_writers_habits() {
+    #[derive(Debug, serde::Deserialize, PartialEq)]
+    struct Entry<T> {
+        op: T,
+        cents: Option<i64>,
+    }
+    #[derive(Debug, serde::Deserialize, PartialEq)]
+    enum Op {
+        Credit { cents: u8 },
+        Debit { cents: u8 },
+    }
+    #[derive(Debug, serde::Deserialize, PartialEq)]
+    struct Stamp {
+        at: jiff::Timestamp,
+    }
+    let folder = Folder::default();
+    theirs("samples", &folder.path(""));
+    let book = |name| {
+        all(Excel::read::<Entry<Option<u8>>>(folder.path(name)).optional(["op"])).unwrap_err()
+    };
+    assert_mentions(book("uncomputed.xlsx"), &["row 3", "not been computed"]);
+    assert_mentions(book("sum.xlsx"), &["row 3", "totals"]);
+    assert_eq!(
+        all(Avro::read::<Entry<Op>>(folder.path("union.avro")).optional(["cents"])).unwrap()[0].op,
+        Op::Debit { cents: 5 }
+    );
+    let op = Stamp { at: "2027-01-31T00:00Z".parse().unwrap() };
+    assert_eq!(
+        all(Parquet::read::<Entry<Stamp>>(folder.path("spark.parquet"))).unwrap(),
+        [Entry { op, cents: Some(1 << 60) }]
+    );
+}

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use batch_core::connect::{ContainerFormat, InputFile, Units};
 use batch_core::rows::{Heading, Kind, Mapping, Shape, TimeUnit, Type};
-use batch_core::{Context, Progress, Result};
+use batch_core::{Context, Progress, Result, ensure};
 use bytes::Bytes;
-use parquet::basic::Type as Physical;
+use parquet::basic::{Compression, ConvertedType, LogicalType, Type as Physical};
 use parquet::column::reader::{ColumnReader, get_column_reader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use serde::de::DeserializeOwned;
 
@@ -45,13 +45,20 @@ impl<T: DeserializeOwned> ContainerFormat<T> for Parquet {
             plan.columns.iter().enumerate().filter(|(column, _)| mapping.reads(*column))
         {
             is_needed[node.leaves.clone()].fill(true);
-            // INT96 does not say whether it is in UTC.
-            let wants_instant = Shape::at::<T>(&[&mapping.keys()[column]]).kind == Kind::Timestamp;
-            if wants_instant && schema.column(node.leaves.start).physical_type() == Physical::INT96
-            {
-                plan.types[node.leaves.start] = Type::Timestamp(TimeUnit::Nanos);
-            }
+            node.each_leaf(&[&mapping.keys()[column]], &mut |leaf, path| {
+                // INT96 does not say whether it is in UTC.
+                if schema.column(leaf).physical_type() == Physical::INT96
+                    && Shape::at::<T>(path).kind == Kind::Timestamp
+                {
+                    plan.types[leaf] = Type::Timestamp(TimeUnit::Nanos);
+                }
+            });
         }
+        let chunks =
+            metadata.row_groups().iter().flat_map(|group| group.columns().iter().zip(&is_needed));
+        chunks
+            .filter(|(_, is_needed)| **is_needed)
+            .try_for_each(|(chunk, _)| check_readable(chunk))?;
         let sizes: Vec<u64> = metadata
             .row_groups()
             .iter()
@@ -80,6 +87,20 @@ impl<T: DeserializeOwned> ContainerFormat<T> for Parquet {
             rest: Box::new(std::iter::from_fn(move || groups.batch().transpose())),
         })
     }
+}
+
+fn check_readable(chunk: &ColumnChunkMetaData) -> Result<()> {
+    let (leaf, name) = (chunk.column_descr(), chunk.column_path());
+    ensure!(
+        !matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO),
+        "its column {name} has the codec Brotli or LZO, and only snappy, gzip, zstd and LZ4 can be read"
+    );
+    ensure!(
+        leaf.converted_type() != ConvertedType::INTERVAL
+            && leaf.logical_type_ref() != Some(&LogicalType::Float16),
+        "its column {name} is an interval or a float of 16 bits, which cannot be read; use a struct without that field"
+    );
+    Ok(())
 }
 
 struct Groups {

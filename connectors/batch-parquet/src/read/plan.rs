@@ -33,6 +33,19 @@ pub enum Content {
     },
 }
 
+impl Node {
+    /// Gives `visit` the number of each leaf, and the fields that lead there after `path`.
+    pub fn each_leaf(&self, path: &[&str], visit: &mut impl FnMut(usize, &[&str])) {
+        match &self.content {
+            Content::Leaf => visit(self.leaves.start, path),
+            Content::Record(fields) => fields
+                .iter()
+                .for_each(|(name, field)| field.each_leaf(&[path, &[name]].concat(), visit)),
+            Content::List { item, .. } => item.each_leaf(path, visit),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Levels {
     defined: i16,
