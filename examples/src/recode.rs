@@ -17,6 +17,7 @@ struct Options {
     escape: Option<char>,
     null: Option<String>,
     sheet: Option<String>,
+    title_rows: Option<u32>,
 }
 
 fn from_csv<T: DeserializeOwned + Serialize>(
@@ -26,13 +27,16 @@ fn from_csv<T: DeserializeOwned + Serialize>(
 ) -> Result<Counts> {
     let mut rows = Csv::read::<T>(input).encoding(&options.encoding);
     if let Some(separator) = &options.separator {
-        rows = rows.separator(separator);
+        rows = rows.separator(separator.replace("\\t", "\t"));
     }
     if let Some(escape) = options.escape {
         rows = rows.escape(escape);
     }
     if let Some(null) = &options.null {
         rows = rows.null(null);
+    }
+    if let Some(titles) = options.title_rows {
+        rows = rows.title_rows(titles as usize);
     }
     rows.write(JsonLines::create(output))
 }
@@ -45,13 +49,20 @@ fn from_excel<T: DeserializeOwned + Serialize>(
 ) -> Result<Counts> {
     use batch_excel::{Excel, ExcelReader};
     let rows = options.sheet.iter().fold(Excel::read::<T>(input), |rows, name| rows.sheet(name));
+    let rows = options.title_rows.into_iter().fold(rows, |rows, titles| rows.title_rows(titles));
     rows.write(JsonLines::create(output))
 }
 
 #[chunk]
 fn to_json_lines(input: &Path, output: &Path, options: &Options) -> Result<Counts> {
     let extension = input.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_for_csv =
+        options.separator.is_some() || options.escape.is_some() || options.null.is_some();
     match (extension.as_str(), options.no_header) {
+        ("json" | "jsonl" | "xml", _) => bail!("{} is no table", input.display()),
+        ("avro" | "parquet" | "xlsx" | "xlsb" | "xls" | "ods", _) if is_for_csv => {
+            bail!("--separator, --escape and --null are only for CSV")
+        }
         #[cfg(feature = "formats")]
         ("avro", _) => batch_avro::Avro::read::<TypedRow>(input).write(JsonLines::create(output)),
         #[cfg(feature = "formats")]
@@ -85,7 +96,7 @@ pub fn recode(
     encoding: String,
     /// The input has no header; write arrays instead.
     no_header: bool,
-    /// What separates fields, if that is unusual.
+    /// What separates fields, if that is unusual; \t is a tab.
     separator: Option<String>,
     /// The character that makes a quote or a separator plain text.
     escape: Option<char>,
@@ -93,11 +104,13 @@ pub fn recode(
     null: Option<String>,
     /// Which sheet of a workbook to read.
     sheet: Option<String>,
+    /// How many rows stand above the header.
+    title_rows: Option<u32>,
 ) -> Result<()> {
     to_json_lines(
         &input,
         &output,
-        &Options { encoding, no_header, separator, escape, null, sheet },
+        &Options { encoding, no_header, separator, escape, null, sheet, title_rows },
     )?;
     Ok(())
 }

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::path::Path;
 
 use batch_core::io::{Row, Totals};
@@ -75,8 +76,8 @@ fn euros(cents: i128) -> String {
 
 fn checked_text(field: &str, text: String, most: usize) -> Result<String> {
     ensure!(
-        (1..=most).contains(&text.chars().count()),
-        "the {field} must have from 1 to {most} characters"
+        text.chars().count() <= most && !text.trim().is_empty() && !text.contains(char::is_control),
+        "the {field} must have from 1 to {most} characters, on one line"
     );
     Ok(text)
 }
@@ -113,8 +114,12 @@ fn instruction(Transfer { id, cents, name, iban, purpose }: Transfer) -> Result<
 /// A step, so that a resumed run keeps its time.
 #[step]
 fn prepare(input: &Path, id: &str, due: Date, debtor: &str, iban: &str) -> Result<Order> {
-    let first = Csv::read::<Transfer>(input).into_iter().next();
-    ensure!(first.is_some(), "{} has no transfer, and an order needs one", input.display());
+    let mut ids = HashSet::new();
+    for transfer in Csv::read::<Transfer>(input) {
+        let id = transfer?.id;
+        ensure!(ids.insert(id.clone()), "{} has the id {id:?} twice", input.display());
+    }
+    ensure!(!ids.is_empty(), "{} has no transfer, and an order needs one", input.display());
     let (id, debtor) =
         (checked_text("id", id.into(), 35)?, checked_text("debtor", debtor.into(), 70)?);
     Ok(Order { id, created: Timestamp::now(), due, debtor, iban: checked_iban(iban)? })
