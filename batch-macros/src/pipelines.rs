@@ -14,7 +14,11 @@ pub fn allow_one(block: &mut Block) {
     let mut ends = Ends { token: Ident::new(TOKEN, block.brace_token.span.open()), found: false };
     ends.visit_block_mut(block);
     if let Ends { token, found: true } = ends {
-        block.stmts.insert(0, parse_quote!(#[allow(non_snake_case)] let #token = &mut ();));
+        // It is unused if `cfg` has removed each pipeline.
+        block.stmts.insert(
+            0,
+            parse_quote!(#[allow(non_snake_case, unused_variables)] let #token = &mut ();),
+        );
     }
 }
 
