@@ -64,6 +64,13 @@ def samples(folder):
             sheet.write_row(1, 0, ["A", 5])
             sheet.write_formula(2, 1, formula, None, result)
 
+    for name, code in [("bare", "#,##0.00 USD"), ("quoted", '#,##0.00 "USD"')]:
+        with xlsxwriter.Workbook(f"{folder}/{name}.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["op", "cents"])
+            sheet.write(1, 1, 1234, book.add_format({"num_format": code}))
+            sheet.write(1, 0, 45000.5, book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss.000"}))
+
     def record(name, field, kind):
         return {"type": "record", "name": name, "fields": [{"name": field, "type": kind}]}
 

@@ -228,6 +228,9 @@ fn other_writers_habits() {
     };
     assert_mentions(book("uncomputed.xlsx"), &["row 3", "not been computed"]);
     assert_mentions(book("sum.xlsx"), &["row 3", "totals"]);
+    assert_mentions(book("bare.xlsx"), &["0.00 USD", "put quotes around"]);
+    let quoted = all(Excel::read::<Entry<jiff::civil::DateTime>>(folder.path("quoted.xlsx")));
+    assert_eq!(quoted.unwrap()[0].cents, Some(1234));
     assert_eq!(
         all(Avro::read::<Entry<Op>>(folder.path("union.avro")).optional(["cents"])).unwrap()[0].op,
         Op::Debit { cents: 5 }

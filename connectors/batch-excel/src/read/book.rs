@@ -12,6 +12,8 @@ use calamine::{
 };
 use zip::ZipArchive;
 
+use super::styles;
+
 /// What one part of a workbook may expand to. A sheet of xlsx is streamed, and may have more.
 const MOST_PART_BYTES: u64 = 1 << 30;
 const MOST_SHEET_RATIO: u64 = 200;
@@ -113,6 +115,9 @@ impl Book {
             [_, true] => Sheets::Xlsb(Xlsb::new(reader)?),
             _ => Sheets::Xlsx(Xlsx::new(reader)?),
         };
+        if let Ok(part) = archive.by_name("xl/styles.xml") {
+            styles::check(BufReader::new(part))?;
+        }
         archive
             .by_name("xl/workbook.xml")
             .ok()

@@ -3,6 +3,7 @@
 mod book;
 mod header;
 mod rows;
+mod styles;
 mod table;
 
 use std::sync::Arc;
